@@ -1,0 +1,1 @@
+"""The contract between clients, the service and workers."""

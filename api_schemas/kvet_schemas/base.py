@@ -1,0 +1,50 @@
+"""The base of every model, and the wording of mistakes in names."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+def unknown(what: str, typed: object, known: Iterable[str]) -> ValueError:
+    """An error for a name that does not exist, with the nearest one that does."""
+    names = list(known)
+    message = f"unknown {what} {str(typed)[:80]!r}"
+    nearest = difflib.get_close_matches(str(typed)[:80].lower(), names, n=1, cutoff=0.5)
+    if nearest:
+        message += f"; did you mean {nearest[0]!r}?"
+    elif names:
+        message += "."
+    return ValueError(f"{message} Valid: {', '.join(names)}" if names else message)
+
+
+def explain(errors: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Pydantic's errors as lines of `field: cause`."""
+    lines = []
+    for error in errors:
+        where = ".".join(str(part) for part in error["loc"] if part != "body")
+        cause = error["msg"].removeprefix("Value error, ")
+        lines.append(f"{where}: {cause}" if where else cause)
+    return lines
+
+
+class Model(BaseModel):
+    """What the lab sends. Unknown fields are dropped, so an older client can read a newer lab."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Input(Model):
+    """What people write. A misspelt field must not be ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise unknown("field", key, cls.model_fields)
+        return data

@@ -1,0 +1,97 @@
+"""A job and its results."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from kvet_schemas.base import Model
+from kvet_schemas.cases import Case
+from kvet_schemas.findings import Finding
+from kvet_schemas.names import DeviceName
+from kvet_schemas.requests import JobRequest
+
+Outcome = Literal["passed", "failed", "skipped", "error"]
+Status = Literal["queued", "running", "finished", "cancelled"]
+Verdict = Literal["pass", "fail", "incomplete", "error"]
+Engine = Literal["gpu", "interpreter", "pytorch"]
+
+
+class Timing(Model):
+    subject: Literal["candidate", "baseline", "reference"]
+    phase: Literal["forward", "backward"]
+    clock: Literal["graph", "events", "cpu", "interpreter"] = Field(
+        description="`graph` is device time alone. `interpreter` says nothing about a GPU."
+    )
+    median_us: float
+    low_us: float = Field(description="With `high_us`, a 95% interval for the median.")
+    high_us: float
+    samples: int
+    host_us: float | None = Field(None, description="The host's cost of one call.")
+    gb_per_s: float | None = None
+    share_of_limit: float | None = Field(None, description="Of the card's measured copy rate.")
+
+
+class Check(Model):
+    """One case in one mode."""
+
+    mode: str
+    case: Case
+    outcome: Outcome
+    reason: str | None = Field(None, description="Why it was skipped or ended in error.")
+    engine: Engine | None = Field(
+        None, description="What ran: a GPU, Triton's interpreter, or plain PyTorch on a CPU."
+    )
+    findings: list[Finding] = []
+    notes: list[str] = []
+    timings: list[Timing] = []
+    artifacts: dict[str, str] = Field({}, description="An exported graph, a report, a traceback.")
+    duration_s: float = 0
+
+
+class Environment(Model):
+    device: DeviceName
+    card: str
+    driver: str | None = None
+    memory_bytes: int
+    multiprocessors: int
+    interpreter: bool
+    torch: str
+    triton: str
+    python: str
+    kernelvet: str
+    sandbox: bool = False
+
+
+class JobSummary(Model):
+    id: str
+    status: Status
+    verdict: Verdict | None = None
+    reason: str | None = Field(None, description="Why it waits, or why its verdict is not plain.")
+    op: str
+    entry: str
+    owner: str
+    seed: int
+    worker: str | None = None
+    environment: Environment | None = None
+    planned_checks: int = 0
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ("finished", "cancelled")
+
+
+class Job(JobSummary):
+    findings: list[Finding] = []
+    checks: list[Check] = []
+    time_spent: dict[str, float] = Field({}, description="Seconds in each stage of the job.")
+    log: str = Field("", description="What the job's processes printed.")
+    request: JobRequest
+
+
+class JobPage(Model):
+    jobs: list[JobSummary]
+    next: str | None = Field(None, description="Pass as `before` for the next page.")

@@ -1,0 +1,10 @@
+"""The most that one job may ask for."""
+
+REQUEST_BYTES = 16 * 2**20
+SOURCE_BYTES = 8 * 2**20
+FILES = 500
+CASES = 1000
+RANK = 8
+ELEMENTS = 2**40
+TIMEOUT_S = 7200
+INPUTS = 32

@@ -1,0 +1,64 @@
+"""The registry of modes. `module` names the mode's file in the harness."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+from kvet_schemas.base import unknown
+from kvet_schemas.names import SuiteName
+
+# Which of a suite's cases a mode takes. Each reach includes those before it.
+Reach = Literal["typical", "varied", "light", "every"]
+
+
+@dataclass(frozen=True)
+class Mode:
+    module: str
+    group: str | None
+    suite: SuiteName  # the smallest suite that chooses it
+    reach: Reach | Literal["timed"]
+    needs_gpu: bool = False
+    tool: bool = False  # a compute-sanitizer tool of the mode's name
+
+
+MODES: dict[str, Mode] = {
+    "bounds": Mode("bounds", "sanitizer", "quick", "every"),
+    "eager": Mode("eager", None, "quick", "every"),
+    "memcheck": Mode("sanitized", "sanitizer", "standard", "light", needs_gpu=True, tool=True),
+    "racecheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
+    "initcheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
+    "synccheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
+    "opcheck": Mode("opcheck", "tracing", "standard", "varied"),
+    "export": Mode("export", "tracing", "standard", "typical"),
+    "dynamo": Mode("compiled", "tracing", "standard", "typical"),
+    "aot_eager": Mode("compiled", "tracing", "standard", "typical"),
+    "inductor": Mode("compiled", "tracing", "standard", "typical"),
+    "pipeline": Mode("pipeline", "tracing", "standard", "typical"),
+    "cudagraph": Mode("cudagraph", "tracing", "standard", "typical", needs_gpu=True),
+    "bench": Mode("bench", None, "standard", "timed"),
+}
+
+GROUPS = {
+    "sanitizer": [name for name, mode in MODES.items() if mode.group == "sanitizer"],
+    "tracing": [name for name, mode in MODES.items() if mode.group == "tracing"],
+    "all": list(MODES),
+}
+
+
+def expand(names: list[str]) -> list[str]:
+    """Modes and groups as modes, in the registry's order."""
+    chosen = {mode for name in names for mode in GROUPS.get(name, [name])}
+    return [name for name in MODES if name in chosen]
+
+
+def _read(typed: object) -> str:
+    name = str(typed).strip().lower().replace("-", "_")
+    if name not in MODES and name not in GROUPS:
+        raise unknown("mode", typed, [*MODES, *GROUPS])
+    return name
+
+
+ModeOrGroup = Annotated[
+    str, BeforeValidator(_read), WithJsonSchema({"type": "string", "enum": [*MODES, *GROUPS]})
+]

@@ -1,0 +1,180 @@
+"""What a job asks for."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StrictInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from kvet_schemas import limits
+from kvet_schemas.base import Input, unknown
+from kvet_schemas.builtin_ops import builtin_op
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.findings import KindName
+from kvet_schemas.modes import MODES, ModeOrGroup, expand
+from kvet_schemas.names import (
+    FLOAT_DTYPES,
+    Device,
+    Distinct,
+    FloatDType,
+    Identifier,
+    LayoutName,
+    Listed,
+    Shape,
+    Suite,
+    SuiteName,
+)
+from kvet_schemas.ops import GRAD, OpSpec
+from kvet_schemas.sources import Entry, Files, entry_file
+
+DTypes = Annotated[list[FloatDType], Listed, Distinct]
+Modes = Annotated[list[ModeOrGroup], Listed, Distinct]
+Shapes = Annotated[
+    list[Shape],
+    BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed),
+    Field(max_length=limits.CASES),
+]
+
+
+class Waiver(Input):
+    """Findings that match every given field no longer fail the job. Reports still show them."""
+
+    kind: KindName
+    reason: str = Field(pattern=r"\S", max_length=1000)
+    argument: str | None = None
+    mode: ModeOrGroup | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Intent(Input):
+    """What a candidate claims. Generated cases keep to it; named cases need not."""
+
+    dtypes: DTypes = Field(list(FLOAT_DTYPES), min_length=1)
+    mixed_dtypes: bool = True
+    layouts: dict[str, Annotated[list[LayoutName], Listed]] = Field(
+        {},
+        description="Layouts beside contiguous, for an input, for `grad`, or for `*`, all others. "
+        "A plain list stands for `*`.",
+    )
+    overwrites_grad: bool = Field(False, description="Backward may write the incoming gradient.")
+    backward: bool | None = Field(None, description="Null: checked if the candidate has one.")
+    waivers: list[Waiver] = Field([], max_length=100)
+
+    @field_validator("layouts", mode="before")
+    @classmethod
+    def _for_all(cls, layouts: Any) -> Any:
+        return {"*": layouts} if isinstance(layouts, list | str) else layouts
+
+    def takes(self, tensor: str, layout: str) -> bool:
+        allowed = self.layouts.get(tensor, self.layouts.get("*"))
+        return allowed is None or layout == "contiguous" or layout in allowed
+
+
+class Candidate(Input):
+    files: Files = {}
+    entry: Entry = Field(description="FILE.py:NAME in `files`, or an installed module:NAME.")
+    args: dict[Identifier, JsonValue] = Field({}, max_length=limits.INPUTS)
+
+    @model_validator(mode="after")
+    def _check_entry(self) -> Self:
+        self.require(self.entry)
+        return self
+
+    def require(self, entry: str) -> None:
+        if (file := entry_file(entry)) and file not in self.files:
+            raise unknown("file", file, list(self.files)[:20])
+
+
+class JobRequest(Input):
+    op: str | OpSpec = Field("rmsnorm", description="A built-in op's name, or a spec.")
+    candidate: Candidate | None = Field(None, description="By default the lab's own op.")
+    reference: Entry | None = Field(None, description="Replaces the op's reference.")
+    intent: Intent = Intent()
+    shapes: Shapes = Field([], description="Of the op's first input; each runs in each dtype.")
+    dtypes: DTypes = []
+    cases: list[Case] = Field([], max_length=limits.CASES)
+    modes: Modes = []
+    suite: Suite | None = None
+    strict: bool = Field(False, description="Refusals and untraceable code fail the job.")
+    baseline: Candidate | None = Field(None, description="Timed beside the candidate by `bench`.")
+    regression_threshold: float = Field(0.03, ge=0, le=100, description="0.03 is 3% slower.")
+    fail_on_regression: bool = False
+    device: Device | None = Field(None, description="By default a GPU, if the lab has one.")
+    timeout_s: float = Field(600, gt=0, le=limits.TIMEOUT_S)
+    seed: StrictInt = Field(0, ge=0, lt=2**63)
+
+    @field_validator("op", mode="wrap")
+    @classmethod
+    def _read_op(cls, op: Any, _: ValidatorFunctionWrapHandler) -> str | OpSpec:
+        # Left to itself, the union would report each mistake once for each of its members.
+        return builtin_op(op).name if isinstance(op, str) else OpSpec.model_validate(op)
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        spec = self.spec
+        self.subject.require(spec.reference)
+        for name in self.intent.layouts:
+            if name not in (*spec.inputs, GRAD, "*"):
+                raise unknown("input in `layouts`", name, [*spec.inputs, GRAD, "*"])
+        count = len(self.shapes) * len(self.case_dtypes) + len(self.cases)
+        if count > limits.CASES:
+            raise ValueError(f"{count} cases are past the limit of {limits.CASES} in one job")
+        self.named_cases()
+        return self
+
+    @property
+    def spec(self) -> OpSpec:
+        """The op, with this job's reference and the scalars that its `args` pin."""
+        op = builtin_op(self.op) if isinstance(self.op, str) else self.op
+        args = self.candidate.args if self.candidate else {}
+        scalars = {name: [args[name]] if name in args else v for name, v in op.scalars.items()}
+        changes = {"reference": self.reference or op.reference, "scalars": scalars}
+        return OpSpec.model_validate(dict(op) | changes)
+
+    @property
+    def subject(self) -> Candidate:
+        """What the job checks."""
+        if self.candidate:
+            return self.candidate
+        if not (own := self.spec.implementation):
+            raise ValueError(f"the lab has no {self.spec.name} of its own: send a `candidate`")
+        return Candidate(entry=own)
+
+    @property
+    def case_dtypes(self) -> list[FloatDType]:
+        return self.dtypes or self.intent.dtypes
+
+    @property
+    def generated_suite(self) -> SuiteName | None:
+        return self.suite or (None if self.shapes or self.cases else "standard")
+
+    @property
+    def asked_modes(self) -> list[str]:
+        return expand(self.modes)
+
+    def modes_on(self, device: Device) -> list[str]:
+        """The modes asked for, or else those of the suite that mean something on `device`."""
+        suites = ["quick", "standard", "deep"]
+        included = suites[: suites.index(self.suite or "standard") + 1]
+        return self.asked_modes or [
+            name
+            for name, mode in MODES.items()
+            if mode.suite in included
+            and (device == "cuda" or not (mode.needs_gpu or mode.reach == "timed"))
+        ]
+
+    def named_cases(self) -> list[Case]:
+        spec = self.spec
+        short = [Case(shape=s, dtype=dtype) for s in self.shapes for dtype in self.case_dtypes]
+        by_id: dict[str, Case] = {}
+        for case in (complete(spec, case) for case in [*short, *self.cases]):
+            if by_id.setdefault(case.id, case) != case:
+                raise ValueError(f"two different cases have the id {case.id!r}")
+        return list(by_id.values())

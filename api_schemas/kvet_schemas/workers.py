@@ -1,0 +1,68 @@
+"""What workers and the service tell each other."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from kvet_schemas.base import Model
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Environment
+from kvet_schemas.requests import JobRequest
+
+CLAIM_TASK = "kvet.claim"
+
+WORKER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def queue_of(worker: str) -> str:
+    """Each worker has its own queue, so a busy one cannot swallow an idle one's call."""
+    return f"kvet.worker.{worker}"
+
+
+class Slot(Model):
+    index: Count
+    environment: Environment
+    modes: list[str] = Field(description="Those that it can run.")
+    job_id: str | None = None
+
+
+class Heartbeat(Model):
+    slots: list[Slot] = Field(max_length=64)
+
+
+class Worker(Heartbeat):
+    name: str
+    online: bool
+    seen_at: datetime
+
+
+class Claim(Model):
+    slot: Slot
+
+
+class Lease(Model):
+    job_id: str
+    fence: int = Field(description="Reports with an older fence are refused.")
+    seconds: float
+    owner: str
+    request: JobRequest
+
+
+class Ending(Model):
+    out_of_time: bool = False
+    error: str | None = Field(None, description="A fault of the lab that stopped the job.")
+    repro: str | None = None
+    log: str = ""
+    time_spent: dict[str, float] = {}
+
+
+class Report(Model):
+    """Renews a lease and stores new checks. With `ending`, it finishes the job."""
+
+    fence: Count
+    planned_checks: Count = 0
+    checks: list[Check] = []
+    findings: list[Finding] | None = Field(None, description="Replaces those reported before.")
+    ending: Ending | None = None

@@ -1,0 +1,7 @@
+"""A fused RMSNorm that tracers treat as one node."""
+
+from kvet_kernels import sharding  # noqa: F401  (registers the ops' DTensor rules)
+from kvet_kernels.module import RMSNorm
+from kvet_kernels.ops import rms_norm
+
+__all__ = ["RMSNorm", "rms_norm"]

@@ -1,0 +1,121 @@
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+"""RMSNorm's Triton kernels.
+
+With r = 1 / sqrt(mean(x^2) + eps) and n = x r:
+
+    y = n w        dx = (dy w - n mean(dy w n)) r        dw = sum over rows of dy n
+
+Inputs have any strides and outputs are dense. Offsets are int64, sums are float32, and nothing
+is atomic, so a call gives the same bits every time. Arguments other than constants have no
+annotations, because Triton would read them as types.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _load_tile(base, rows, cols, row_stride, col_stride, mask):
+    offsets = rows[:, None] * row_stride + cols.to(tl.int64)[None, :] * col_stride
+    return tl.load(base + offsets, mask=mask, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _load_weight(W, cols, w_stride, N):
+    w = tl.load(W + cols.to(tl.int64) * w_stride, mask=cols < N, other=0.0)
+    return w.to(tl.float32)[None, :]
+
+
+@triton.jit
+def forward_kernel(
+    X, W, Y, RSTD, x_row_stride, x_col_stride, w_stride, M, N, eps,
+    ROWS: tl.constexpr, COLS: tl.constexpr,
+):  # fmt: skip
+    """A program holds ROWS whole rows."""
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    cols = tl.arange(0, COLS)
+    mask = (rows < M)[:, None] & (cols < N)[None, :]
+    x = _load_tile(X, rows, cols, x_row_stride, x_col_stride, mask)
+    w = _load_weight(W, cols, w_stride, N)
+    rstd = tl.rsqrt(tl.sum(x * x, axis=1) / N + eps)
+    tl.store(RSTD + rows, rstd, mask=rows < M)
+    tl.store(Y + rows[:, None] * N + cols[None, :], x * rstd[:, None] * w, mask=mask)
+
+
+@triton.jit
+def wide_forward_kernel(
+    X, W, Y, RSTD, x_row_stride, x_col_stride, w_stride, N, eps, blocks, COLS: tl.constexpr
+):
+    """A program passes twice over one row that is too wide for its registers."""
+    row = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
+    lanes = tl.arange(0, COLS).to(tl.int64)
+    squares = tl.zeros((1, COLS), tl.float32)
+    for block in range(blocks):
+        cols = lanes + block * tl.full((), COLS, tl.int64)
+        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, (cols < N)[None, :])
+        squares += x * x
+    rstd = tl.rsqrt(tl.sum(squares, axis=1) / N + eps)
+    tl.store(RSTD + row, rstd)
+    for block in range(blocks):
+        cols = lanes + block * tl.full((), COLS, tl.int64)
+        mask = (cols < N)[None, :]
+        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
+        y = x * rstd[:, None] * _load_weight(W, cols, w_stride, N)
+        tl.store(Y + row[:, None] * N + cols[None, :], y, mask=mask)
+
+
+@triton.jit
+def wide_dot_kernel(
+    DY, X, W, DOT, dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, N, blocks,
+    COLS: tl.constexpr,
+):  # fmt: skip
+    """sum(dy w x) for one row that `backward_kernel` sees only in pieces."""
+    row = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
+    lanes = tl.arange(0, COLS).to(tl.int64)
+    products = tl.zeros((1, COLS), tl.float32)
+    for block in range(blocks):
+        cols = lanes + block * tl.full((), COLS, tl.int64)
+        mask = (cols < N)[None, :]
+        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
+        dy = _load_tile(DY, row, cols, dy_row_stride, dy_col_stride, mask)
+        products += dy * _load_weight(W, cols, w_stride, N) * x
+    tl.store(DOT + row, tl.sum(products, axis=1))
+
+
+@triton.jit(do_not_specialize=["programs", "tiles"])
+def backward_kernel(
+    DY, X, W, RSTD, DOT, DX, PARTIAL_DW,
+    dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, M, N, programs, tiles,
+    ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    """`programs` programs share a block of columns. Each takes `tiles` tiles of ROWS rows in
+    turn, and keeps its part of dw in registers."""
+    program = (tl.program_id(0) % programs).to(tl.int64)
+    cols = (tl.program_id(0) // programs).to(tl.int64) * COLS + tl.arange(0, COLS)
+    w = _load_weight(W, cols, w_stride, N)
+    dw = tl.zeros((ROWS, COLS), tl.float32)
+    for tile in tl.range(0, tiles, num_stages=STAGES):
+        rows = (program + tile * programs.to(tl.int64)) * ROWS + tl.arange(0, ROWS)
+        mask = (rows < M)[:, None] & (cols < N)[None, :]
+        x = _load_tile(X, rows, cols, x_row_stride, x_col_stride, mask)
+        dy = _load_tile(DY, rows, cols, dy_row_stride, dy_col_stride, mask)
+        rstd = tl.load(RSTD + rows[:, None], mask=(rows < M)[:, None], other=0.0)
+        normed = x * rstd
+        if DOT is None:
+            dot = tl.sum(dy * w * normed, axis=1)[:, None]
+        else:
+            dot = tl.load(DOT + rows[:, None], mask=(rows < M)[:, None], other=0.0) * rstd
+        dx = (dy * w - normed * (dot / N)) * rstd
+        tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
+        dw += dy * normed
+    if PARTIAL_DW is not None:
+        tl.store(PARTIAL_DW + program * N + cols, tl.sum(dw, axis=0), mask=cols < N)
+
+
+@triton.jit(do_not_specialize=["M"])
+def column_sum_kernel(PARTIAL, TOTAL, M, N, ROWS: tl.constexpr, COLS: tl.constexpr):
+    """Adds up to ROWS partial sums in one step, so that all their loads are in flight at once."""
+    rows = tl.arange(0, ROWS).to(tl.int64)
+    cols = tl.program_id(0).to(tl.int64) * COLS + tl.arange(0, COLS)
+    partial = _load_tile(PARTIAL, rows, cols, N, 1, (rows < M)[:, None] & (cols < N)[None, :])
+    tl.store(TOTAL + cols, tl.sum(partial, axis=0), mask=cols < N)

@@ -1,0 +1,101 @@
+"""Runs RMSNorm's kernels on tensors of any rank and layout."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kvet_kernels import kernels, tiling
+
+INTERPRETED = not isinstance(kernels.forward_kernel, triton.JITFunction)
+
+
+def forward(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor) -> None:
+    n = x.shape[-1]
+    m = x.numel() // n
+    rows, x_strides = _as_rows(x, n)
+    tile = tiling.forward(n)
+    inputs = (rows, weight, y, rstd, *x_strides, weight.stride(0))
+    with _on_device_of(x):
+        if n <= tile.cols:
+            kernels.forward_kernel[(_ceil_div(m, tile.rows),)](
+                *inputs, m, n, eps, tile.rows, tile.cols, num_warps=tile.warps
+            )
+        else:
+            blocks = _loop_count(_ceil_div(n, tile.cols))
+            kernels.wide_forward_kernel[(m,)](
+                *inputs, n, eps, blocks, tile.cols, num_warps=tile.warps
+            )
+
+
+def backward(
+    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, dx: Tensor, dw: Tensor | None
+) -> None:
+    n = x.shape[-1]
+    m = x.numel() // n
+    # Rows and strides come from the same view: x's own stride(0) may be a whole batch's.
+    x_rows, x_strides = _as_rows(x, n)
+    dy_rows, dy_strides = _as_rows(dy, n)
+    strides = (*dy_strides, *x_strides, weight.stride(0))
+    multiprocessors, shared_bytes = _resources(x.device)
+    tile = tiling.backward(n, x.element_size() + dy.element_size(), shared_bytes)
+    blocks = _ceil_div(n, tile.cols)
+    most_programs = max(multiprocessors * tile.programs_per_multiprocessor // blocks, 1)
+    tiles = _ceil_div(m, tile.rows * most_programs)
+    programs = _ceil_div(m, tile.rows * tiles)
+    # A lone program's part of dw is all of it.
+    partial = dw if dw is None or programs == 1 else rstd.new_empty((programs, n))
+    with _on_device_of(x):
+        dot = None
+        if blocks > 1:
+            dot = rstd.new_empty(m)
+            kernels.wide_dot_kernel[(m,)](
+                dy_rows, x_rows, weight, dot, *strides, n, _loop_count(blocks), tile.cols,
+                num_warps=tile.warps,
+            )  # fmt: skip
+        kernels.backward_kernel[(programs * blocks,)](
+            dy_rows, x_rows, weight, rstd.contiguous(), dot, dx, partial, *strides, m, n, programs,
+            _loop_count(tiles), tile.rows, tile.cols, tile.stages, num_warps=tile.warps,
+        )  # fmt: skip
+        if partial is not dw:
+            total = tiling.column_sum(most_programs)
+            kernels.column_sum_kernel[(_ceil_div(n, total.cols),)](
+                partial, dw, programs, n, total.rows, total.cols, num_warps=total.warps
+            )
+
+
+def _as_rows(tensor: Tensor, width: int) -> tuple[Tensor, tuple[int, ...]]:
+    """Copies only where the leading dimensions have no common stride."""
+    if tensor.is_contiguous():
+        return tensor, (width, 1)
+    rows = tensor.reshape(-1, width)
+    return rows, rows.stride()
+
+
+def _ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def _loop_count(count: int) -> Any:
+    # With NumPy 2.4, Triton 3.6's interpreter cannot loop up to a plain argument.
+    return tl.constexpr(count) if INTERPRETED else count
+
+
+def _on_device_of(x: Tensor) -> AbstractContextManager[Any]:
+    """Triton launches on the current device, whichever holds the tensors."""
+    if x.is_cuda and x.get_device() != torch.cuda.current_device():
+        return torch.cuda.device(x.device)
+    return nullcontext()
+
+
+@cache
+def _resources(device: torch.device) -> tuple[int, int]:
+    """The multiprocessor count, and the shared memory that one program may have."""
+    if device.type != "cuda":
+        return 2, 2**16
+    card = torch.cuda.get_device_properties(device)
+    return card.multi_processor_count, card.shared_memory_per_block_optin

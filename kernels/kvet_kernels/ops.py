@@ -1,0 +1,122 @@
+"""RMSNorm's registration with `torch.library`.
+
+Both ops take any strides and return dense tensors, so no compiler can hand them a layout that
+they do not expect.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kvet_kernels import launchers
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+# `custom_op` would do, but its wrappers cost more than a small launch.
+_library = torch.library.Library("kvet", "DEF")
+_library.define(
+    "fused_rmsnorm_forward(Tensor x, Tensor weight, float eps) -> (Tensor y, Tensor rstd)",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_library.define(
+    "fused_rmsnorm_backward(Tensor dy, Tensor x, Tensor weight, Tensor rstd, bool needs_dw)"
+    " -> (Tensor dx, Tensor dw)",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+forward_op = torch.ops.kvet.fused_rmsnorm_forward.default
+backward_op = torch.ops.kvet.fused_rmsnorm_backward.default
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
+    """x / sqrt(mean(x^2) + eps) * weight over the last dimension, in x's dtype."""
+    y: Tensor = forward_op(x, weight, eps)[0]
+    return y
+
+
+def _check(x: Tensor, weight: Tensor) -> None:
+    if x.dtype not in DTYPES or weight.dtype not in DTYPES:
+        raise TypeError(
+            f"rms_norm takes float32, float16 and bfloat16, not {x.dtype} with {weight.dtype}"
+        )
+    if x.dim() == 0 or weight.dim() != 1 or weight.shape[0] != x.shape[-1]:
+        raise ValueError(
+            f"rms_norm needs a weight with the shape of x's last dimension, "
+            f"but x is {tuple(x.shape)} and weight is {tuple(weight.shape)}"
+        )
+    if x.device != weight.device:
+        raise ValueError(f"rms_norm needs one device, but x is on {x.device} and weight on {weight.device}")
+
+
+def _forward_outputs(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    _check(x, weight)
+    return x.new_empty(x.shape), x.new_empty(x.shape[:-1], dtype=torch.float32)
+
+
+def _backward_outputs(
+    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: bool
+) -> tuple[Tensor, Tensor]:
+    _check(x, weight)
+    if dy.shape != x.shape or rstd.shape != x.shape[:-1] or rstd.dtype != torch.float32:
+        raise ValueError("rms_norm's backward needs a dy shaped like x, and the forward's rstd")
+    if not dy.device == rstd.device == x.device:
+        raise ValueError("rms_norm's backward needs dy, x and rstd on one device")
+    return x.new_empty(x.shape), weight.new_empty(weight.shape if needs_dw else (0,))
+
+
+def _uses_triton(x: Tensor) -> bool:
+    return (x.is_cuda or launchers.INTERPRETED) and x.numel() > 0
+
+
+def _forward(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    y, rstd = _forward_outputs(x, weight, eps)
+    if _uses_triton(x):
+        launchers.forward(x, weight, eps, y, rstd)
+    else:
+        wide = x.float()
+        rstd.copy_(torch.rsqrt(wide.square().sum(-1) / max(x.shape[-1], 1) + eps))
+        y.copy_(wide * rstd.unsqueeze(-1) * weight)
+    return y, rstd
+
+
+def _backward(
+    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: bool
+) -> tuple[Tensor, Tensor]:
+    dx, dw = _backward_outputs(dy, x, weight, rstd, needs_dw)
+    if _uses_triton(x):
+        launchers.backward(dy, x, weight, rstd, dx, dw if needs_dw else None)
+    else:
+        scale = rstd.unsqueeze(-1)
+        normed, weighted = x * scale, dy.float() * weight
+        dx.copy_((weighted - normed * (weighted * normed).mean(-1, keepdim=True)) * scale)
+        if needs_dw:
+            dw.copy_((dy * normed).sum_to_size(weight.shape))
+    return dx, dw
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(inputs[0], inputs[1], output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, Tensor | None, None]:
+    if dy is None:
+        return None, None, None
+    needs_dx, needs_dw = ctx.needs_input_grad[:2]
+    dx, dw = backward_op(dy, *ctx.saved_tensors, needs_dw)
+    return dx if needs_dx else None, dw if needs_dw else None, None
+
+
+def _second_derivative(ctx: Any, *grads: Tensor) -> None:
+    raise NotImplementedError("kvet_kernels.rms_norm has no second derivative")
+
+
+_library.impl("fused_rmsnorm_forward", _forward, "CompositeExplicitAutograd")
+_library.impl("fused_rmsnorm_backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake(forward_op, _forward_outputs, lib=_library)
+torch.library.register_fake(backward_op, _backward_outputs, lib=_library)
+torch.library.register_autograd(
+    forward_op, _gradients, setup_context=_save_for_backward, lib=_library
+)
+torch.library.register_autograd(backward_op, _second_derivative, lib=_library)
