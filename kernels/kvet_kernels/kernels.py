@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
 """RMSNorm's Triton kernels.
 
 With r = 1 / sqrt(mean(x^2) + eps) and n = x r:

@@ -97,5 +97,5 @@ def _resources(device: torch.device) -> tuple[int, int]:
     """The multiprocessor count, and the shared memory that one program may have."""
     if device.type != "cuda":
         return 2, 2**16
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)  # PyTorch's stubs lack the opt-in size.
     return card.multi_processor_count, card.shared_memory_per_block_optin

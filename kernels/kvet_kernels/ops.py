@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from kvet_kernels import launchers
 
@@ -19,8 +20,9 @@ _library.define(
     "fused_rmsnorm_forward(Tensor x, Tensor weight, float eps) -> (Tensor y, Tensor rstd)",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
+# needs_dw decides dw's shape, and DTensor's cache of shapes is keyed on ints but not on bools.
 _library.define(
-    "fused_rmsnorm_backward(Tensor dy, Tensor x, Tensor weight, Tensor rstd, bool needs_dw)"
+    "fused_rmsnorm_backward(Tensor dy, Tensor x, Tensor weight, Tensor rstd, int needs_dw)"
     " -> (Tensor dx, Tensor dw)",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
@@ -30,6 +32,9 @@ backward_op = torch.ops.kvet.fused_rmsnorm_backward.default
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """x / sqrt(mean(x^2) + eps) * weight over the last dimension, in x's dtype."""
+    # PyTorch would take a registered op's tangent to be zero, without a word.
+    if unpack_dual(x).tangent is not None or unpack_dual(weight).tangent is not None:
+        raise NotImplementedError("kvet_kernels.rms_norm has no forward-mode derivative")
     y: Tensor = forward_op(x, weight, eps)[0]
     return y
 
@@ -45,7 +50,9 @@ def _check(x: Tensor, weight: Tensor) -> None:
             f"but x is {tuple(x.shape)} and weight is {tuple(weight.shape)}"
         )
     if x.device != weight.device:
-        raise ValueError(f"rms_norm needs one device, but x is on {x.device} and weight on {weight.device}")
+        raise ValueError(
+            f"rms_norm needs one device, but x is on {x.device} and weight on {weight.device}"
+        )
 
 
 def _forward_outputs(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -54,7 +61,7 @@ def _forward_outputs(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Ten
 
 
 def _backward_outputs(
-    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: bool
+    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: int
 ) -> tuple[Tensor, Tensor]:
     _check(x, weight)
     if dy.shape != x.shape or rstd.shape != x.shape[:-1] or rstd.dtype != torch.float32:
@@ -80,7 +87,7 @@ def _forward(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 
 
 def _backward(
-    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: bool
+    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: int
 ) -> tuple[Tensor, Tensor]:
     dx, dw = _backward_outputs(dy, x, weight, rstd, needs_dw)
     if _uses_triton(x):
@@ -104,7 +111,7 @@ def _gradients(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, Ten
     if dy is None:
         return None, None, None
     needs_dx, needs_dw = ctx.needs_input_grad[:2]
-    dx, dw = backward_op(dy, *ctx.saved_tensors, needs_dw)
+    dx, dw = backward_op(dy, *ctx.saved_tensors, int(needs_dw))
     return dx if needs_dx else None, dw if needs_dw else None, None
 
 

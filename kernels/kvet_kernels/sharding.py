@@ -19,7 +19,7 @@ if torch.distributed.is_available():
     def _forward_rules(x: Any, weight: Any, eps: float) -> list[Rule]:
         return [([rows, rows], [rows, Replicate(), None]) for rows in _row_placements(x)]
 
-    def _backward_rules(dy: Any, x: Any, weight: Any, rstd: Any, needs_dw: bool) -> list[Rule]:
+    def _backward_rules(dy: Any, x: Any, weight: Any, rstd: Any, needs_dw: int) -> list[Rule]:
         return [
             ([rows, Partial() if rows.is_shard() else rows], [rows, rows, Replicate(), rows, None])
             for rows in _row_placements(x)
