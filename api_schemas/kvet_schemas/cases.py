@@ -125,7 +125,9 @@ def _dims(op: OpSpec, case: Case) -> Dims:
         if isinstance(size, list) != (dim == LEADING):
             raise ValueError(f"{dim!r} takes {'a list of sizes' if dim == LEADING else 'a size'}")
     spec = op.inputs[op.first]
-    dims: Dims = {dim: [] if dim == LEADING else op.nearest_size(dim, OPEN_SIZE) for dim in op.dim_names}
+    dims: Dims = {
+        dim: [] if dim == LEADING else op.nearest_size(dim, OPEN_SIZE) for dim in op.dim_names
+    }
     if case.shape:
         fixed = [axis for axis in spec.axes if axis != LEADING]
         split = max(len(case.shape) - len(fixed), 0)

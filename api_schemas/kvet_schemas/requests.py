@@ -127,6 +127,7 @@ class JobRequest(Input):
         if count > limits.CASES:
             raise ValueError(f"{count} cases are past the limit of {limits.CASES} in one job")
         self.named_cases()
+        self.model_dump_json()  # raises on text that cannot be stored, such as half a surrogate
         return self
 
     @property

@@ -17,7 +17,7 @@ def clean_path(typed: str) -> str:
     return str(path)
 
 
-def _clean_entry(typed: str) -> str:
+def clean_entry(typed: str) -> str:
     where, _, name = typed.strip().replace("::", ":").rpartition(":")
     where, name = where.strip(), name.strip()
     is_file = where.endswith(".py")
@@ -52,5 +52,5 @@ def entry_file(entry: str) -> str | None:
     return where if where.endswith(".py") else None
 
 
-Entry = Annotated[str, Field(max_length=500), AfterValidator(_clean_entry)]
+Entry = Annotated[str, Field(max_length=500), AfterValidator(clean_entry)]
 Files = Annotated[dict[Annotated[str, Field(max_length=400)], str], AfterValidator(_clean_files)]

@@ -12,7 +12,6 @@ from kvet_schemas.requests import JobRequest
 
 CLAIM_TASK = "kvet.claim"
 
-WORKER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 

@@ -1,0 +1,3 @@
+from kvet.cli.main import app
+
+app()

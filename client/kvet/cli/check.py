@@ -1,0 +1,86 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from kvet.cli import exits
+
+Op = Annotated[
+    str | None,
+    Option(help="rmsnorm, layernorm, softmax, swiglu or an op of kvet.toml. By default by name."),
+]
+Reference = Annotated[
+    str | None, Option("--ref", metavar="FILE.py:NAME", help="Another reference.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
+
+
+def check(
+    target: Annotated[
+        str | None,
+        Argument(
+            metavar="[FILE.py:NAME | KERNEL]",
+            help="A function, autograd.Function or module class, or a kernel of kvet.toml. "
+            "By default that file's only kernel, or else kernelvet's own RMSNorm.",
+        ),
+    ] = None,
+    op: Op = None,
+    shape: Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")] = None,
+    dtype: Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")] = None,
+    mode: Annotated[list[str] | None, Option(help="A mode, or sanitizer, tracing or all.")] = None,
+    suite: Annotated[str | None, Option(help="quick, standard or deep.")] = None,
+    arg: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")
+    ] = None,
+    reference: Reference = None,
+    baseline: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="Timed beside the candidate by bench.")
+    ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail on refusals and untraceable code.")
+    ] = False,
+    device: Annotated[str | None, Option(help="cuda or cpu. By default a GPU if any.")] = None,
+    seed: int | None = None,
+    timeout: Annotated[float | None, Option(help="Seconds for the whole job.")] = None,
+    config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a kernel, on the lab at KVET_URL or else on this machine.
+
+    Exits with 0 for pass, 1 for fail, 2 for bad usage or input, 3 for error or incomplete.
+    """
+    with exits.reporting():
+        from kvet import project, sources
+        from kvet.cli.running import run
+
+        fields = {
+            "shapes": shape, "dtypes": dtype, "modes": mode, "suite": suite, "device": device,
+            "strict": strict or None, "seed": seed, "timeout_s": timeout,
+        }  # fmt: skip
+        typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
+        request, _ = project.request_for(typed)
+        if baseline:
+            request = project.with_baseline(request, sources.collect([baseline]))
+        raise typer.Exit(run(request, as_json))
+
+
+def init(
+    entry: Annotated[str, Argument(metavar="[FILE.py:NAME]")] = "kernel.py:rms_norm",
+    op: Annotated[str | None, Option(help="A built-in op. By default guessed by name.")] = None,
+    reference: Reference = None,
+) -> None:
+    """Write a kvet.toml for a kernel, in the current folder."""
+    with exits.reporting():
+        from kvet.starter import starter
+        from kvet_schemas.project import FILE_NAME
+
+        try:
+            text = starter(entry, op, reference)
+        except ValueError as error:
+            exits.fail(error, exits.BAD_INPUT)
+        if Path(FILE_NAME).exists():
+            exits.fail(f"{FILE_NAME} exists, and is left as it is", exits.BAD_INPUT)
+        Path(FILE_NAME).write_text(text, encoding="utf-8")
+        print(f"Wrote {FILE_NAME}. Look it over, then run `kvet check`.", file=sys.stderr)

@@ -1,0 +1,47 @@
+"""Exit codes, and errors as one clear message."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import typer
+
+PASS, FAIL, BAD_INPUT, NO_VERDICT = 0, 1, 2, 3
+CODES = {"pass": PASS, "fail": FAIL}
+
+
+def fail(message: object, code: int) -> NoReturn:
+    print(f"kvet: {message}", file=sys.stderr)
+    raise typer.Exit(code)
+
+
+@contextmanager
+def reporting(level: int = logging.WARNING) -> Iterator[None]:
+    from pydantic import ValidationError
+
+    from kvet.client import LabError
+    from kvet.embedded import WorkerFailed
+    from kvet.sources import SourceError
+    from kvet_schemas.base import explain
+
+    timed = "%(asctime)s %(levelname)s " if level < logging.WARNING else "kvet: "
+    logging.basicConfig(format=f"{timed}%(message)s")
+    for name in ("kvet_service", "kvet_workers"):
+        logging.getLogger(name).setLevel(level)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except SourceError as error:
+        fail(error, BAD_INPUT)
+    except ValidationError as error:
+        if not error.title.endswith("Settings"):
+            fail(f"the lab's answer makes no sense: {error}", NO_VERDICT)
+        causes = (line.partition(":") for line in explain(error.errors()))
+        fail("\n".join(f"KVET_{name.upper()}:{cause}" for name, _, cause in causes), BAD_INPUT)
+    except LabError as error:
+        fail(error, BAD_INPUT if (error.status or 500) < 500 else NO_VERDICT)
+    except (WorkerFailed, OSError) as error:
+        fail(error, NO_VERDICT)

@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from kvet.cli import exits
+from kvet.cli.check import AsJson
+
+if TYPE_CHECKING:
+    from kvet.client import Client
+
+JobId = Annotated[str | None, Argument(metavar="[JOB]", help="By default the latest.")]
+
+
+def jobs(
+    limit: int = 20,
+    status: Annotated[str | None, Option(help="queued, running, finished or cancelled.")] = None,
+    verdict: Annotated[str | None, Option(help="pass, fail, incomplete or error.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    with exits.reporting():
+        from rich.console import Console
+
+        from kvet import Client
+        from kvet.cli.report import plain, state, table
+
+        with Client() as client:
+            page = client.jobs(
+                limit, status=status and status.lower(), verdict=verdict and verdict.lower()
+            )
+        if as_json:
+            print(page.model_dump_json(indent=2))
+            return
+        rows = table("job", "state", "op", "candidate", "owner", "submitted")
+        rows.columns[0].min_width = 12
+        for job in page.jobs:
+            submitted = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
+            rows.add_row(job.id, state(job), *map(plain, (job.op, job.entry, job.owner)), submitted)
+        Console().print(rows if page.jobs else "No jobs yet. Start one with `kvet check`.")
+
+
+def show(job_id: JobId = None, as_json: AsJson = False) -> None:
+    """Show a job's report."""
+    with exits.reporting():
+        from kvet import Client
+        from kvet.cli import running
+
+        with Client() as client:
+            running.show(client.job(job_id or _latest(client)), as_json)
+
+
+def cancel(job_id: Annotated[str, Argument(metavar="JOB")]) -> None:
+    """Cancel a job. Checks that have ended are kept."""
+    with exits.reporting():
+        from kvet import Client
+
+        with Client() as client:
+            job = client.cancel(job_id)
+        print(f"Job {job.id} is {job.status}.")
+
+
+def repro(
+    job_id: JobId = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="By default standard output.")
+    ] = None,
+) -> None:
+    """Print a script that shows a job's failures, and exits 0 once they are fixed."""
+    with exits.reporting():
+        from kvet import Client
+
+        with Client() as client:
+            job_id = job_id or _latest(client)
+            script = client.repro(job_id)
+        if output is None and not sys.stdout.isatty():
+            print(script, end="")
+            return
+        # It is too long to read as it scrolls by.
+        output = output or Path(f"repro_{job_id}.py")
+        output.write_text(script, encoding="utf-8")
+        print(f"Wrote {output}. Run it with Python, beside the candidate's files.", file=sys.stderr)
+
+
+def _latest(client: "Client") -> str:
+    if not (found := client.jobs(1).jobs):
+        exits.fail("there is no job yet", exits.BAD_INPUT)
+    return found[0].id

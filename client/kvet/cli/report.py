@@ -1,0 +1,146 @@
+"""A job for the terminal: findings first, then a short table."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kvet_schemas.findings import Finding, Location
+from kvet_schemas.jobs import Check, Job, JobSummary
+from kvet_schemas.modes import MODES
+
+STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
+MOST_REMARKS = 8
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """A candidate's words cannot steer the terminal, or be read as markup."""
+    return Text(_CONTROL.sub("?", str(text)), style)
+
+
+def table(*headers: str) -> Table:
+    return Table(*headers, box=None, pad_edge=False, header_style="dim")
+
+
+def print_job(job: Job, console: Console) -> None:
+    for finding in job.findings:
+        console.print()
+        for line in _finding(finding):
+            console.print(line, soft_wrap=True)
+    for part in (_outcomes(job.checks), _timings(job.checks)):
+        if part.row_count:
+            console.print()
+            console.print(part)
+    if remarks := _remarks(job.checks):
+        console.print()
+        for remark in remarks:
+            console.print(plain(remark, "dim"), soft_wrap=True)
+    console.print()
+    for line in _verdict(job):
+        console.print(line, soft_wrap=True)
+
+
+def state(job: JobSummary) -> Text:
+    return Text(job.verdict or job.status, STYLES.get(job.verdict or "", ""))
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    label, colour = ("waived", "blue") if finding.waiver else (finding.severity, "yellow")
+    style = f"bold {'red' if finding.severity == 'error' else colour}"
+    yield plain(f"{label}: {finding.kind}", style) + plain(f" (found by {finding.mode})", "dim")
+    yield plain(f"  {finding.message}")
+    yield from _place("at", finding.location)
+    yield from _place("launched at", finding.launch)
+    rows = []
+    if finding.access:
+        scalars = (f"{name}={value}" for name, value in finding.access.scalars.items())
+        rows.append(("arguments", " ".join(scalars)))
+    if finding.case and finding.kind not in ("bad_candidate", "not_traceable"):
+        seen = f" (seen on {len(finding.cases)} cases)" if len(finding.cases) > 1 else ""
+        rows.append(("smallest case", f"{finding.case.id}{seen}"))
+    rows += [("what matters", condition) for condition in finding.conditions]
+    rows += [("also causes", symptom) for symptom in finding.symptoms[:3]]
+    rows += [("hint", finding.hint)] if finding.hint else []
+    rows += [("waived because", finding.waiver)] if finding.waiver else []
+    for name, value in rows:
+        yield plain(f"  {name}: ", "dim") + plain(value)
+
+
+def _place(label: str, place: Location | None) -> Iterator[Text]:
+    if place:
+        yield Text.assemble((f"  {label} ", "dim"), plain(f"{place.file}:{place.line}", "bold"))
+        if place.source:
+            yield plain(f"      {place.source}", "cyan")
+
+
+def _outcomes(checks: list[Check]) -> Table:
+    counts = Counter((check.mode, check.outcome) for check in checks)
+    outcomes = ["passed", "failed", "skipped"]
+    outcomes += ["error"] if any(check.outcome == "error" for check in checks) else []
+    summary = table("mode", *outcomes)
+    for column in summary.columns[1:]:
+        column.justify = "right"
+    for mode in MODES:
+        if any(row := [counts[mode, outcome] for outcome in outcomes]):  # type: ignore[index]
+            summary.add_row(mode, *(str(count or "-") for count in row))
+    return summary
+
+
+def _timings(checks: list[Check]) -> Table:
+    timings = table("case", "timed", "us", "95% interval", "GB/s", "of limit", "host us")
+    for check in checks:
+        for timing in sorted(check.timings, key=lambda timing: timing.phase, reverse=True):
+            clock = "" if timing.clock == "graph" else f" ({timing.clock})"
+            timings.add_row(
+                plain(check.case.id),
+                f"{timing.subject} {timing.phase}{clock}",
+                f"{timing.median_us:.1f}",
+                f"{timing.low_us:.1f}-{timing.high_us:.1f}",
+                f"{timing.gb_per_s:.0f}" if timing.gb_per_s else "-",
+                f"{timing.share_of_limit:.0%}" if timing.share_of_limit else "-",
+                f"{timing.host_us:.0f}" if timing.host_us else "-",
+            )
+    return timings
+
+
+def _remarks(checks: list[Check]) -> list[str]:
+    """Why checks did not run, and what those that did run left out."""
+    modes: dict[str, list[str]] = {}
+    for check in checks:
+        reasons = (
+            [f"{check.outcome}: {check.reason}"] if check.reason and not check.findings else []
+        )
+        gaps = [
+            note
+            for note in check.notes
+            if note.startswith(("not ", "forward only", "the card", "other proc"))
+        ]
+        for remark in (*reasons, *gaps):
+            modes.setdefault(remark, []).append(check.mode)
+    remarks = [f"{remark} [{', '.join(dict.fromkeys(names))}]" for remark, names in modes.items()]
+    more = [f"and {len(remarks) - MOST_REMARKS} more; see --json"]
+    return remarks[:MOST_REMARKS] + (more if len(remarks) > MOST_REMARKS else [])
+
+
+def _verdict(job: Job) -> Iterator[Text]:
+    headline = state(job)
+    headline.plain = headline.plain.upper()
+    headline.stylize("bold")
+    where = ""
+    if found := job.environment:
+        engines = {check.engine for check in job.checks}
+        how = "in Triton's interpreter" if "interpreter" in engines else "in plain PyTorch"
+        where = f" on {found.card}" if found.device == "cuda" else f" {how}, not on a GPU"
+        where += f" (torch {found.torch}, Triton {found.triton})"
+    yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
+    if job.reason:
+        yield plain(job.reason)
+    took = ""
+    if job.finished_at and job.started_at:
+        took = f", {(job.finished_at - job.started_at).total_seconds():.1f} s"
+    again = f". For a script that shows it: kvet repro {job.id}" if job.verdict == "fail" else ""
+    yield plain(f"Job {job.id}, seed {job.seed}{took}{again}", "dim")

@@ -1,0 +1,62 @@
+"""Every request needs a token, unless its path is listed here."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from kvet_schemas.access import Principal, Role
+from kvet_service.store.tokens import Tokens
+
+OPEN_PATHS = {"/healthz", "/login"}
+# Only pages take the cookie, so another site cannot make a browser call the API with it.
+PAGES = {"/docs", "/openapi.json"}
+COOKIE = "kvet_session"
+
+
+class Authentication:
+    """Middleware, so that no body is read for a stranger and no new route can forget it."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
+            request = Request(scope)
+            secret = _secret(request)
+            holder = await run_in_threadpool(self._tokens.holder, secret) if secret else None
+            request.state.principal = holder
+            if holder is None:
+                cause = "the token is not valid" if secret else "send `Authorization: Bearer TOKEN`"
+                app = JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
+        await app(scope, receive, send)
+
+
+def _secret(request: Request) -> str:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return secret.strip()
+    return request.cookies.get(COOKIE, "") if request.scope["path"] in PAGES else ""
+
+
+def _holding(*roles: Role) -> Callable[..., Awaitable[Principal]]:
+    documented = Depends(HTTPBearer(auto_error=False))
+
+    async def principal(request: Request, _: Annotated[object, documented]) -> Principal:
+        holder: Principal = request.state.principal
+        if holder.role not in roles:
+            raise HTTPException(403, f"this needs the role {' or '.join(roles)}, not {holder.role}")
+        return holder
+
+    return principal
+
+
+AsViewer = Annotated[Principal, Depends(_holding("viewer", "submitter", "admin"))]
+AsSubmitter = Annotated[Principal, Depends(_holding("submitter", "admin"))]
+AsWorker = Annotated[Principal, Depends(_holding("worker", "admin"))]
+AsAdmin = Annotated[Principal, Depends(_holding("admin"))]

@@ -1,0 +1,37 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from kvet_service import errors
+from kvet_service.access import Authentication
+from kvet_service.bodies import Bodies
+from kvet_service.lab import Lab
+from kvet_service.routes import health, jobs, login, ops, tokens, workers
+from kvet_service.settings import ServiceSettings
+
+
+def create_app(settings: ServiceSettings) -> FastAPI:
+    lab = Lab(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        lab.scheduler.start()
+        yield
+        lab.scheduler.stop()
+        lab.database.engine.dispose()
+
+    app = FastAPI(
+        title="kernelvet",
+        summary="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
+        version="1",
+        lifespan=lifespan,
+        redoc_url=None,
+    )
+    app.state.lab = lab
+    for resource in (jobs, ops, workers, tokens, health, login):
+        app.include_router(resource.router)
+    errors.install(app)
+    app.add_middleware(Bodies)
+    app.add_middleware(Authentication, tokens=lab.tokens)
+    return app

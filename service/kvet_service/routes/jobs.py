@@ -1,0 +1,126 @@
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from kvet_schemas.jobs import Job, JobPage, JobSummary, Status, Verdict
+from kvet_schemas.requests import JobRequest
+from kvet_service.access import AsSubmitter, AsViewer
+from kvet_service.lab import Lab, TheLab
+from kvet_service.scheduler import why_it_waits
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+LONGEST_WAIT_S = 600
+_EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
+
+
+@router.post("", status_code=202)
+def submit(
+    lab: TheLab,
+    caller: AsSubmitter,
+    response: Response,
+    request: Annotated[JobRequest | None, Body(examples=[_EXAMPLE])] = None,
+) -> Job:
+    """The job is stored before this answers."""
+    job = lab.jobs.add(request or JobRequest(), caller.name, lab.settings.only_worker)
+    lab.scheduler.nudge()
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(
+    lab: TheLab,
+    _: AsViewer,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    before: str | None = None,
+    status: Status | None = None,
+    verdict: Verdict | None = None,
+) -> JobPage:
+    """Newest first."""
+    return lab.jobs.page(limit, before, status, verdict)
+
+
+@router.get("/{job_id}")
+async def get(
+    lab: TheLab, _: AsViewer, job_id: str, wait: Annotated[float, Query(ge=0)] = 0
+) -> Job:
+    """With `wait`, answers when the job ends or after that many seconds, at most 600."""
+    deadline = time.monotonic() + min(wait, LONGEST_WAIT_S)
+    with lab.changes.watching(job_id) as watch:
+        while (left := deadline - time.monotonic()) > 0:
+            if (await run_in_threadpool(lab.jobs.summary, job_id)).ended:
+                break
+            await watch.change(left)
+    return await run_in_threadpool(_whole, lab, job_id)
+
+
+@router.get("/{job_id}/events", response_class=StreamingResponse)
+def events(
+    lab: TheLab,
+    _: AsViewer,
+    job_id: str,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
+) -> StreamingResponse:
+    """Server-sent events: `check` as each check ends, and `job` when the summary changes.
+
+    The stream closes after the `job` event of a job that has ended.
+    """
+    lab.jobs.summary(job_id)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_events(lab, job_id, last_event_id), 200, headers, "text/event-stream")
+
+
+@router.post("/{job_id}/cancel")
+def cancel(lab: TheLab, caller: AsSubmitter, job_id: str) -> Job:
+    """Checks that have ended are kept. A job that has ended stays as it is."""
+    if caller.role != "admin" and lab.jobs.summary(job_id).owner != caller.name:
+        raise HTTPException(403, "only its owner or an admin may cancel a job")
+    lab.jobs.cancel(job_id)
+    lab.changes.announce(job_id)
+    return lab.jobs.get(job_id)
+
+
+@router.get("/{job_id}/repro", response_class=PlainTextResponse)
+def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
+    """A Python script that shows the job's failures, and exits 0 once they are fixed."""
+    if (script := lab.jobs.repro(job_id)) is None:
+        raise HTTPException(404, f"job {job_id} has no failure to reproduce, or has not finished")
+    disposition = f'attachment; filename="repro_{job_id}.py"'
+    return PlainTextResponse(script, headers={"Content-Disposition": disposition})
+
+
+def _whole(lab: Lab, job_id: str) -> Job:
+    job = lab.jobs.get(job_id)
+    if job.status == "queued":
+        job.reason = why_it_waits(job.request.device, lab.workers.online())
+    return job
+
+
+def _summary(lab: Lab, job_id: str) -> JobSummary:
+    summary = lab.jobs.summary(job_id)
+    if summary.status == "queued":
+        summary.reason = _whole(lab, job_id).reason
+    return summary
+
+
+async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
+    told = None
+    with lab.changes.watching(job_id) as watch:
+        while True:
+            # Read first, so that no check of a job that has ended can be missed.
+            summary = await run_in_threadpool(_summary, lab, job_id)
+            checks = await run_in_threadpool(lab.jobs.checks_after, job_id, number)
+            for number, check in checks:
+                yield f"id: {number}\nevent: check\ndata: {check.model_dump_json()}\n\n"
+            yield (
+                f"event: job\ndata: {summary.model_dump_json()}\n\n" if summary != told else ":\n\n"
+            )
+            if summary.ended:
+                return
+            told = summary
+            await watch.change()

@@ -1,0 +1,25 @@
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path
+
+from kvet_schemas.access import NAME, NewToken, Principal, Token
+from kvet_service.access import AsAdmin
+from kvet_service.lab import TheLab
+
+router = APIRouter(prefix="/v1/tokens", tags=["tokens"])
+
+
+@router.post("", status_code=201)
+def make(lab: TheLab, _: AsAdmin, holder: Principal) -> NewToken:
+    return lab.tokens.make(holder)
+
+
+@router.get("")
+def list_tokens(lab: TheLab, _: AsAdmin) -> list[Token]:
+    return lab.tokens.all()
+
+
+@router.delete("/{name}", status_code=204)
+def revoke(lab: TheLab, _: AsAdmin, name: Annotated[str, Path(pattern=NAME)]) -> None:
+    if not lab.tokens.revoke(name):
+        raise HTTPException(404, f"there is no token named {name!r}")

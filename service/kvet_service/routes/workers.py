@@ -1,0 +1,45 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+
+from kvet_schemas.access import NAME
+from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Worker
+from kvet_service.access import AsViewer, AsWorker
+from kvet_service.lab import TheLab
+from kvet_service.scheduler import takes_any_device
+
+router = APIRouter(prefix="/v1/workers", tags=["workers"])
+
+Name = Annotated[str, Path(pattern=NAME)]
+
+
+@router.get("")
+def list_workers(lab: TheLab, _: AsViewer) -> list[Worker]:
+    return lab.workers.known()
+
+
+@router.put("/{name}", status_code=204)
+def heartbeat(lab: TheLab, _: AsWorker, name: Name, body: Heartbeat) -> None:
+    lab.workers.beat(name, body)
+    lab.scheduler.nudge()
+
+
+@router.delete("/{name}", status_code=204)
+def leave(lab: TheLab, _: AsWorker, name: Name) -> None:
+    lab.workers.leave(name)
+
+
+@router.post("/{name}/claim")
+def claim(lab: TheLab, _: AsWorker, name: Name, body: Claim) -> Lease | None:
+    """Null if no job waits for this slot."""
+    lease = lab.leases.claim(name, body.slot, takes_any_device(body.slot, lab.workers.online()))
+    if lease:
+        lab.changes.announce(lease.job_id)
+    return lease
+
+
+@router.post("/{name}/jobs/{job_id}", status_code=204)
+def report(lab: TheLab, _: AsWorker, name: Name, job_id: str, body: Report) -> None:
+    """409 tells the worker to drop the job: it was cancelled, or given to another."""
+    lab.leases.report(name, job_id, body)
+    lab.changes.announce(job_id)

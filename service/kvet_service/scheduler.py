@@ -1,0 +1,96 @@
+"""Calls workers while jobs wait, and takes jobs back from workers that went quiet."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+
+from celery import Celery
+
+from kvet_schemas.names import DeviceName
+from kvet_schemas.workers import CLAIM_TASK, Slot, Worker, queue_of
+from kvet_service.changes import Changes
+from kvet_service.settings import ServiceSettings
+from kvet_service.store.leases import Leases
+from kvet_service.store.workers import Workers
+
+log = logging.getLogger(__name__)
+
+TICK_S = 1.0
+CALL_EXPIRES_S = 30
+
+
+def takes_any_device(slot: Slot, online: Sequence[Worker]) -> bool:
+    """A job that names no device gets a GPU if the lab has one."""
+    return slot.environment.device == "cuda" or "cuda" not in _devices(online)
+
+
+def why_it_waits(device: DeviceName | None, online: Sequence[Worker]) -> str:
+    if not online:
+        return "no worker is online"
+    if device and device not in _devices(online):
+        return f"no worker with the device {device} is online"
+    return "waiting for a free slot"
+
+
+class Scheduler:
+    """It calls again on every tick, so a lost message or a lost broker loses nothing."""
+
+    def __init__(
+        self, settings: ServiceSettings, leases: Leases, workers: Workers, changes: Changes
+    ) -> None:
+        self._settings, self._leases = settings, leases
+        self._workers, self._changes = workers, changes
+        self._celery = Celery("kvet", broker=settings.broker_url, set_as_current=False, fixups=[])
+        timeouts = {"socket_timeout": 3, "socket_connect_timeout": 3, "max_retries": 0}
+        self._celery.conf.update(task_ignore_result=True, broker_transport_options=timeouts)
+        self._nudged, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="scheduler", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._nudged.set()
+        self._thread.join(5)
+
+    def ping_broker(self) -> None:
+        with self._celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+
+    def _run(self) -> None:
+        # While the service or its database was away, no worker could renew a lease.
+        next_expiry = time.monotonic() + self._settings.lease_s
+        while not self._stopping.is_set():
+            self._nudged.clear()
+            try:
+                if time.monotonic() >= next_expiry:
+                    for job_id in self._leases.expire():
+                        log.warning("job %s lost its worker", job_id)
+                        self._changes.announce(job_id)
+                    next_expiry = time.monotonic() + TICK_S
+                called = self._workers.online() if self._leases.anything_waits() else []
+            except Exception as error:
+                log.warning("the database does not answer: %s", error)
+                next_expiry = time.monotonic() + self._settings.lease_s
+            else:
+                self._call(called)
+            self._nudged.wait(TICK_S)
+
+    def _call(self, workers: Sequence[Worker]) -> None:
+        try:
+            for worker in workers:
+                for _ in worker.slots:
+                    self._celery.send_task(
+                        CLAIM_TASK, queue=queue_of(worker.name), expires=CALL_EXPIRES_S, retry=False
+                    )
+        except Exception as error:
+            log.warning("the broker does not answer: %s", error)
+
+
+def _devices(workers: Sequence[Worker]) -> set[DeviceName]:
+    return {slot.environment.device for worker in workers for slot in worker.slots}

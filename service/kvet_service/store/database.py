@@ -1,0 +1,69 @@
+"""Connections, transactions and migrations, for SQLite and PostgreSQL."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection, create_engine, event, text
+from sqlalchemy.orm import Session
+
+_MIGRATION_LOCK = 0x6B766574
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
+        self._sqlite = url.startswith("sqlite")
+        options = {"timeout": 30} if self._sqlite else {"connect_timeout": 5}
+        self.engine = create_engine(
+            url, connect_args=options, pool_size=10, max_overflow=40, pool_pre_ping=not self._sqlite
+        )
+        self._writer = self.engine.execution_options(writes=True)
+        # SQLite makes a second writer sleep and poll. A lock wakes it at once.
+        self._one_writer: AbstractContextManager[Any] = (
+            threading.Lock() if self._sqlite else nullcontext()
+        )
+        if self._sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+
+    def migrate(self) -> None:
+        """Brings the tables up to date. Several processes may try at once."""
+        config = Config()
+        folder = Path(__file__).with_name("migrations")
+        config.set_main_option("script_location", str(folder).replace("%", "%%"))
+        with self._writer.begin() as connection:
+            if not self._sqlite:
+                connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+    def reading(self) -> Session:
+        return Session(self.engine)
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        with self._one_writer, Session(self._writer, expire_on_commit=False) as session:
+            yield session
+            session.commit()
+
+    def ping(self) -> None:
+        with self.reading() as session:
+            session.execute(text("SELECT 1"))
+
+
+def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # `_begin_sqlite` starts transactions instead of the driver
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that reads first and writes later would fail, not wait, beside another writer.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

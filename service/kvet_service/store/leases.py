@@ -1,0 +1,135 @@
+"""Jobs as workers see them. Work may run twice, but the fence lets it be recorded only once."""
+
+import json
+import time
+
+from pydantic import TypeAdapter
+from sqlalchemy import delete, func, or_, select
+from sqlalchemy.orm import Session, aliased
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.workers import Ending, Lease, Report, Slot
+from kvet_service.settings import ServiceSettings
+from kvet_service.store.database import Database
+from kvet_service.store.jobs import find
+from kvet_service.store.tables import CheckRow, JobRow
+from kvet_service.verdicts import Ended, decide
+
+_findings = TypeAdapter(list[Finding])
+# A `kvet check` that has not run its job by then was killed.
+_ABANDONED_S = 3600
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Leases:
+    def __init__(self, database: Database, settings: ServiceSettings) -> None:
+        self._database, self._settings = database, settings
+        self._ours = JobRow.only_worker.is_not_distinct_from(settings.only_worker)
+
+    def anything_waits(self) -> bool:
+        query = select(JobRow.number).where(JobRow.status == "queued", self._ours).limit(1)
+        with self._database.reading() as session:
+            return session.scalar(query) is not None
+
+    def claim(self, worker: str, slot: Slot, takes_any_device: bool) -> Lease | None:
+        """The oldest job of the owner who has the fewest running."""
+        fits = JobRow.device == slot.environment.device
+        other = aliased(JobRow)
+        running = select(func.count()).where(other.status == "running", other.owner == JobRow.owner)
+        query = (
+            select(JobRow)
+            .where(JobRow.status == "queued", self._ours)
+            .where(or_(fits, JobRow.device.is_(None)) if takes_any_device else fits)
+            .order_by(running.scalar_subquery(), JobRow.number)
+            .limit(1)
+            .with_for_update(skip_locked=True, of=JobRow)
+        )
+        with self._database.writing() as session:
+            if (row := session.scalar(query)) is None:
+                return None
+            # An earlier attempt may have run on another card, so its checks do not mix with these.
+            session.execute(delete(CheckRow).where(CheckRow.job_number == row.number))
+            row.status, row.worker, row.findings, row.reason = "running", worker, "[]", None
+            row.environment = slot.environment.model_dump_json()
+            row.fence += 1
+            row.started_at = time.time()
+            row.lease_until = row.started_at + self._settings.lease_s
+            return Lease(
+                job_id=row.id,
+                fence=row.fence,
+                seconds=self._settings.lease_s,
+                owner=row.owner,
+                request=JobRequest.model_validate_json(row.request),
+            )
+
+    def report(self, worker: str, job_id: str, report: Report) -> None:
+        with self._database.writing() as session:
+            row = find(session, job_id, locked=True)
+            if (row.status, row.worker, row.fence) != ("running", worker, report.fence):
+                raise LeaseLost(f"job {job_id} is {row.status}, and not held by {worker}")
+            row.lease_until = time.time() + self._settings.lease_s
+            row.planned_checks = report.planned_checks
+            _add_checks(session, row, report)
+            if report.findings is not None:
+                row.findings = _findings.dump_json(report.findings).decode()
+            if report.ending:
+                _finish(session, row, report.ending)
+
+    def expire(self) -> list[str]:
+        """Queues again the jobs whose workers have gone quiet. Returns their ids."""
+        now = time.time()
+        lost = (JobRow.status == "running") & (JobRow.lease_until < now)
+        abandoned = (JobRow.status == "queued") & JobRow.only_worker.is_not(None)
+        query = select(JobRow).where(lost | abandoned & (JobRow.created_at < now - _ABANDONED_S))
+        with self._database.reading() as session:
+            if session.scalar(query.limit(1)) is None:
+                return []
+        with self._database.writing() as session:
+            rows = session.scalars(query.with_for_update(skip_locked=True)).all()
+            for row in rows:
+                if row.only_worker not in (None, self._settings.only_worker):
+                    row.status, row.finished_at = "cancelled", now
+                    row.reason = "the command that ran it was stopped"
+                elif row.fence >= self._settings.attempts:
+                    _finish(session, row, Ending(error=f"its worker was lost {row.fence} times"))
+                else:
+                    row.status, row.reason = "queued", f"its worker, {row.worker}, was lost"
+            return [row.id for row in rows]
+
+
+def _add_checks(session: Session, row: JobRow, report: Report) -> None:
+    """A report may come twice, if its answer was lost."""
+    if not report.checks:
+        return
+    query = select(CheckRow.mode, CheckRow.case_id).where(CheckRow.job_number == row.number)
+    ids = {check.case.id for check in report.checks}
+    stored = {
+        (mode, case) for mode, case in session.execute(query.where(CheckRow.case_id.in_(ids)))
+    }
+    for (mode, case), check in {(c.mode, c.case.id): c for c in report.checks}.items():
+        if (mode, case) not in stored:
+            fields = {"outcome": check.outcome, "body": check.model_dump_json()}
+            session.add(CheckRow(job_number=row.number, mode=mode, case_id=case, **fields))
+
+
+def _finish(session: Session, row: JobRow, ending: Ending) -> None:
+    query = select(CheckRow).where(CheckRow.job_number == row.number).order_by(CheckRow.number)
+    checks = [
+        Ended(
+            c.mode,
+            c.case_id,
+            c.outcome,
+            None if c.outcome == "passed" else json.loads(c.body)["reason"],
+        )
+        for c in session.scalars(query)
+    ]
+    request = JobRequest.model_validate_json(row.request)
+    row.verdict, row.reason = decide(request, checks, ending)
+    row.status, row.finished_at = "finished", time.time()
+    row.repro, row.log = ending.repro, ending.log
+    waited = round((row.started_at or row.created_at) - row.created_at, 3)
+    row.time_spent = json.dumps({"queue": waited, **ending.time_spent})

@@ -1,0 +1,61 @@
+"""Jobs, checks, workers and tokens."""
+
+from alembic import op
+from sqlalchemy import Column, Double, ForeignKey, Integer, Text, UniqueConstraint
+
+revision = "1"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "jobs",
+        Column("number", Integer, primary_key=True),
+        Column("id", Text, nullable=False, unique=True),
+        Column("owner", Text, nullable=False),
+        Column("op", Text, nullable=False),
+        Column("entry", Text, nullable=False),
+        Column("seed", Text, nullable=False),
+        Column("device", Text),
+        Column("only_worker", Text),
+        Column("status", Text, nullable=False),
+        Column("verdict", Text),
+        Column("reason", Text),
+        Column("worker", Text),
+        Column("environment", Text),
+        Column("fence", Integer, nullable=False),
+        Column("lease_until", Double),
+        Column("planned_checks", Integer, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("started_at", Double),
+        Column("finished_at", Double),
+        Column("time_spent", Text, nullable=False),
+        Column("findings", Text, nullable=False),
+        Column("request", Text, nullable=False),
+        Column("log", Text, nullable=False),
+        Column("repro", Text),
+    )
+    op.create_index("jobs_by_status", "jobs", ["status", "number"])
+    op.create_table(
+        "checks",
+        Column("number", Integer, primary_key=True),
+        Column("job_number", Integer, ForeignKey("jobs.number"), nullable=False),
+        Column("mode", Text, nullable=False),
+        Column("case_id", Text, nullable=False),
+        Column("outcome", Text, nullable=False),
+        Column("body", Text, nullable=False),
+        UniqueConstraint("job_number", "mode", "case_id", name="one_check"),
+    )
+    op.create_table(
+        "workers",
+        Column("name", Text, primary_key=True),
+        Column("heartbeat", Text, nullable=False),
+        Column("seen_at", Double, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        Column("name", Text, primary_key=True),
+        Column("role", Text, nullable=False),
+        Column("digest", Text, nullable=False, unique=True),
+        Column("created_at", Double, nullable=False),
+    )

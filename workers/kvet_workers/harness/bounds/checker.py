@@ -1,0 +1,60 @@
+"""Runs each launch under the guard, and raises at the first that leaves its arguments."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kvet_workers.harness.bounds.explanation import explain
+from kvet_workers.harness.bounds.model import Experiment, Sightings, extents_of
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.internals import guard_gpu, guard_interpreter
+from kvet_workers.harness.internals.launches import Launch, intercepting
+from kvet_workers.harness.places import Place
+
+
+class Checker:
+    def __init__(self, experiment: Experiment | None = None) -> None:
+        self.sightings = Sightings()
+        self.guarded = 0
+        self.launches: dict[int, Place | None] = {}  # by site, the first launch that showed it
+        self._experiment = experiment or Experiment()
+        self._unguarded: list[str] = []
+        self._fault: Fault | None = None
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        try:
+            with intercepting(self._launch):
+                yield
+        finally:
+            if self._fault:  # even if the candidate caught it
+                raise self._fault
+
+    @property
+    def not_checked(self) -> list[str]:
+        unfollowed = [
+            f"the {site.operation} at {site.place}, whose pointer does not come straight from "
+            "a tensor argument"
+            for site in sorted(self.sightings.unfollowed)
+        ]
+        return [f"not checked: {what}" for what in dict.fromkeys([*self._unguarded, *unfollowed])]
+
+    def _launch(self, launch: Launch) -> Any:
+        extents = extents_of(launch.arguments, launch.constants)
+        guard = guard_interpreter if launch.interpreted else guard_gpu
+        try:
+            violation = guard.run(launch, extents, self._experiment, self.sightings)
+        except guard_gpu.Unguardable as reason:
+            self._unguarded.append(f"`{launch.name}`, because {reason}")
+        else:
+            self.guarded += 1
+            for name, value in launch.arguments.items():
+                if hasattr(value, "block_shape"):
+                    self._unguarded.append(f"the tensor descriptor `{name}` of `{launch.name}`")
+            for site in self.sightings.unpadded | self.sightings.foreign:
+                self.launches.setdefault(site, launch.site)
+            if violation:
+                self._fault = self._fault or explain(launch, extents, violation)
+                raise self._fault
+            return None
+        return launch.proceed()

@@ -1,0 +1,53 @@
+"""Forward and backward as two CUDA graphs."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+
+from kvet_workers.harness import tensors
+from kvet_workers.harness.callee import OpFunction
+from kvet_workers.harness.trial import Run, Trial
+
+TRACER = "CUDA graph capture"
+
+
+class Captured:
+    """Each of `runs` is called once in each graph. Its `results` then show the latest replay's."""
+
+    def __init__(self, trial: Trial, function: OpFunction, runs: Sequence[Run]) -> None:
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            # Compiling and autotuning cannot be captured, so they happen here.
+            warm = trial.run(function)
+        for run in runs:
+            for index in warm.incoming:
+                run.incoming[index] = tensors.make_incoming(
+                    warm.outputs[index], index, trial.case, run.seed
+                )
+                run.given_incoming[index] = tensors.copy_of(run.incoming[index])
+        self.forward = torch.cuda.CUDAGraph()
+        self.backward = torch.cuda.CUDAGraph() if warm.incoming else None
+        with trial.blaming(TRACER):
+            with torch.cuda.graph(self.forward, stream=stream), trial.autocast():
+                returned = [function(*run.given.values()) for run in runs]
+            for run, outputs in zip(runs, returned, strict=True):
+                run.outputs = trial.expectation.accept(outputs)
+                run.results = {
+                    trial.expectation.keys[i]: t.detach() for i, t in run.outputs.items()
+                }
+            if self.backward:
+                with torch.cuda.graph(self.backward, self.forward.pool(), stream=stream):
+                    gradients = [trial.gradients(run, retain=True) for run in runs]
+                for run, kept in zip(runs, gradients, strict=True):
+                    trial.keep_gradients(run, kept)
+
+    def replay(self, run: Run) -> Run:
+        """Both graphs. Returns `run` with copies of its results, taken as each graph ends."""
+        self.forward.replay()
+        results = {key: t.clone() for key, t in run.results.items() if key.role == "output"}
+        if self.backward:
+            self.backward.replay()
+        results |= {key: t.clone() for key, t in run.results.items() if key.role == "gradient"}
+        return dataclasses.replace(run, results=results, oracle=None)

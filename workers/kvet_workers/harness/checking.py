@@ -1,0 +1,45 @@
+"""Runs one check, and says how it ended."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.internals import autotuning, interpreter
+from kvet_workers.harness.internals.stand_in_card import stand_in_card
+from kvet_workers.harness.trial import Trial
+
+
+@contextmanager
+def prepared(device: str) -> Iterator[None]:
+    """The state in which candidates are loaded and checked."""
+    with ExitStack() as stack:
+        # Backward then runs on this thread, where the watchdog can see its stack.
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        if device == "cpu":
+            stack.enter_context(interpreter.mended())
+            stack.enter_context(stand_in_card())
+        yield
+
+
+def check(trial: Trial, module: str) -> str | None:
+    """Fills `trial.record`. Returns the reason if the check was skipped."""
+    mode = importlib.import_module(f"kvet_workers.harness.modes.{module}")
+    autotuning.forget()
+    try:
+        with ExitStack() as stack:
+            if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
+                stack.enter_context(autotuning.brief(trial.device))
+            mode.run(trial)
+        trial.record.completed = True
+    except Fault as fault:
+        trial.record.faults.append(fault)
+    except Skip as skip:
+        return str(skip)
+    except torch.OutOfMemoryError:
+        return "the case is too big for this device's free memory"
+    return None

@@ -1,0 +1,37 @@
+"""How a check ends other than by passing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kvet_workers.harness.places import Place
+
+if TYPE_CHECKING:
+    from kvet_schemas.findings import Kind, Severity
+
+
+@dataclass(eq=False)
+class Fault(Exception):
+    """The candidate is wrong. The fields become a finding's."""
+
+    kind: Kind
+    message: str
+    severity: Severity = "error"
+    argument: str | None = None
+    location: Place | None = None
+    launch: Place | None = None
+    hint: str | None = None
+    access: dict[str, Any] | None = None
+    mismatch: dict[str, Any] | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind}: {self.message}"]
+        for label, where in (("at", self.location), ("launched at", self.launch)):
+            if where:
+                lines += [f"  {label} {where}", f"      {where.source}"]
+        return "\n".join([*lines, *([f"  {self.hint}"] if self.hint else [])])
+
+
+class Skip(Exception):
+    """The check cannot run here, through no fault of the candidate."""

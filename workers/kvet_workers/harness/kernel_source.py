@@ -1,0 +1,119 @@
+"""Reads the source of a kernel and of its launch, to say which names make up an address."""
+
+import ast
+import linecache
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from kvet_workers.harness import places
+from kvet_workers.harness.places import Place
+
+
+def store_to(kernel: Any, pointers: Sequence[str]) -> Place | None:
+    """The last store or atomic in `kernel` whose address comes from one of `pointers`."""
+    body = _body(kernel)
+    lines = [
+        call.lineno
+        for call in _calls(body)
+        if _name(call).startswith(("store", "atomic_"))
+        and _sources(body, _address(call)) & set(pointers)
+    ]
+    return places.place(kernel.__code__.co_filename, max(lines)) if lines else None
+
+
+def address_parts(kernel: Any, pointer: str, line: int) -> set[str]:
+    """The names that flow into the address used at `line`, which comes from `pointer`."""
+    body = _body(kernel)
+    uses = [(call, _sources(body, _address(call))) for call in _calls(body) if call.lineno == line]
+    if not any(pointer in names for _, names in uses):  # it lies in a helper, then
+        uses = [
+            (call, _sources(body, call.args))
+            for call in _calls(body)
+            if any(pointer in _names([arg]) for arg in call.args)
+        ]
+    return {name for _, names in uses if pointer in names for name in names}
+
+
+def lacks_mask(kernel: Any, line: int) -> bool:
+    """Whether the accesses at `line` have neither a mask nor a boundary check."""
+    unmasked = {"load": 1, "store": 2}
+    accesses = [c for c in _calls(_body(kernel)) if c.lineno == line and _name(c) in unmasked]
+    return bool(accesses) and all(
+        len(call.args) <= unmasked[_name(call)]
+        and not any(keyword.arg in ("mask", "boundary_check") for keyword in call.keywords)
+        for call in accesses
+    )
+
+
+def launch_expressions(caller: tuple[str, int] | None, parameters: Sequence[str]) -> dict[str, str]:
+    """What the launch at (filename, line) passes for each parameter, as its author wrote it."""
+    for call in _calls(_parsed(caller[0])) if caller else []:
+        spans_line = caller and call.lineno <= caller[1] <= (call.end_lineno or 0)
+        if spans_line and isinstance(call.func, ast.Subscript):
+            written = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+            for parameter, arg in zip(parameters, call.args, strict=False):
+                if isinstance(arg, ast.Starred):
+                    break
+                written[parameter] = arg
+            return {name: ast.unparse(value) for name, value in written.items()}
+    return {}
+
+
+@cache
+def _parsed(filename: str) -> ast.Module:
+    try:
+        return ast.parse("".join(linecache.getlines(filename)))
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def _body(kernel: Any) -> ast.AST:
+    code = kernel.__code__
+    for node in ast.walk(_parsed(code.co_filename)):
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            if first == code.co_firstlineno:
+                return node
+    return ast.Module([], [])
+
+
+def _calls(tree: ast.AST) -> Iterator[ast.Call]:
+    return (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+
+
+def _name(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _address(call: ast.Call) -> list[ast.expr]:
+    return call.args[:1] or [keyword.value for keyword in call.keywords if keyword.arg == "pointer"]
+
+
+def _names(expressions: Sequence[ast.AST]) -> set[str]:
+    """Comparisons make masks and loads make values, so neither is part of an address."""
+    names, waiting = set(), list(expressions)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif not isinstance(node, ast.Compare) and not (
+            isinstance(node, ast.Call) and _name(node) == "load"
+        ):
+            waiting += ast.iter_child_nodes(node)
+    return names
+
+
+def _sources(body: ast.AST, expressions: Sequence[ast.AST]) -> set[str]:
+    """The names in `expressions`, and those that any assignment makes them from."""
+    flows = []
+    for node in ast.walk(body):
+        if isinstance(node, ast.Assign):
+            flows.append((_names(node.targets), _names([node.value])))
+        elif isinstance(node, ast.AugAssign | ast.AnnAssign) and node.value:
+            flows.append((_names([node.target]), _names([node.value])))
+    names, count = _names(expressions), 0
+    while len(names) > count:
+        count = len(names)
+        names |= {name for targets, values in flows if targets & names for name in values}
+    return names

@@ -1,0 +1,157 @@
+"""Takes timing samples. The supervisor makes medians of them and compares them.
+
+On a GPU, each sample is one replay of a CUDA graph that calls the candidate once on each of
+several sets of tensors, just after the L2 cache was filled with something else. That leaves out
+the host's cost of a launch, which is measured apart.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kvet_workers.harness.callee import OpFunction
+from kvet_workers.harness.capture import Captured
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.trial import Run, Trial
+
+FULL_AUTOTUNING = True
+ROUNDS = 15
+# Enough work in a replay that the time between two events is mostly the kernels'.
+REPLAY_BYTES, MOST_SETS = 2**28, 32
+LIMIT_BYTES = 2**29
+
+
+@dataclass
+class _Timer:
+    work: Callable[[], Any]
+    calls: int
+    about: dict[str, Any]
+    keep: Any = None  # tensors that a graph refers to
+
+
+@dataclass
+class _Prepared:
+    """Kept from one command to the next, so that a baseline's samples can lie between ours."""
+
+    case: str = ""
+    timers: list[_Timer] = field(default_factory=list)
+
+
+_prepared = _Prepared()
+
+
+def run(trial: Trial) -> None:
+    if _prepared.case != trial.case.id:
+        _prepared.case, _prepared.timers = "", []
+        _prepared.timers = _timers(trial)
+        _prepared.case = trial.case.id
+    timers = _prepared.timers
+    with trial.blaming():
+        rounds = _sample_gpu(timers) if trial.device == "cuda" else _sample_cpu(timers, trial.heavy)
+    for timer, times in zip(timers, zip(*rounds, strict=True), strict=True):
+        trial.record.samples.append({**timer.about, "us": [us / timer.calls for us in times]})
+
+
+def _timers(trial: Trial) -> list[_Timer]:
+    observer = Observer()
+    first = trial.run(observer=observer)
+    trial.verify(first)  # the time of a wrong kernel means nothing
+    if trial.device == "cpu":
+        clock = "interpreter" if observer.launches else "cpu"
+        return _called(trial, "candidate", trial.function, first, clock)
+    if observer.reads_on_host:
+        trial.record.note("it waits for the GPU, so its times include the host's")
+        timers = _called(trial, "candidate", trial.function, first, "events")
+    else:
+        timers = _replayed(trial, "candidate", trial.function, first)
+    if not trial.heavy and not trial.assignment.is_baseline:
+        reference = trial.subject.reference.for_case(trial.case, trial.device)
+        watcher = Observer()
+        with suppress(Fault, Skip):  # a reference need not run in the case's own dtypes
+            plain = trial.run(reference, observer=watcher)
+            if not watcher.reads_on_host:
+                timers += _replayed(trial, "reference", reference, plain)
+    source = torch.randn(LIMIT_BYTES // 4, device="cuda")
+    target = torch.empty_like(source)
+    about = {"subject": "limit", "phase": "forward", "clock": "events", "bytes": 2 * LIMIT_BYTES}
+    return [*timers, _Timer(lambda: target.copy_(source), 1, about)]
+
+
+def _called(trial: Trial, subject: str, function: OpFunction, run: Run, clock: str) -> list[_Timer]:
+    return [
+        _Timer(work, 1, {"subject": subject, "phase": phase, "clock": clock, "bytes": size})
+        for phase, (work, size) in _phases(trial, function, run).items()
+    ]
+
+
+def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> list[_Timer]:
+    phases = _phases(trial, function, first)
+    sets = min(max(REPLAY_BYTES // max(phases["forward"][1], 1), 1), MOST_SETS)
+    runs = [trial.prepare(variant) for variant in range(sets)]
+    captured = Captured(trial, function, runs)
+    if subject == "candidate":
+        trial.verify(captured.replay(runs[0]), " when replayed in a CUDA graph")
+    timers = []
+    for phase, (work, size) in phases.items():
+        about = {"subject": subject, "phase": phase, "clock": "graph", "bytes": size}
+        with trial.blaming():
+            about["host_us"] = _host_us(work)
+        timers.append(_Timer(getattr(captured, phase).replay, sets, about, (captured, runs)))
+    return timers
+
+
+def _phases(
+    trial: Trial, function: OpFunction, run: Run
+) -> dict[str, tuple[Callable[[], Any], int]]:
+    """For each phase a plain call, and the bytes that any kernel would have to move."""
+
+    def size(*groups: Any) -> int:
+        return sum(t.numel() * t.element_size() for group in groups for t in group.values())
+
+    def forward() -> Any:
+        with trial.autocast():
+            return function(*run.given.values())
+
+    phases: dict[str, tuple[Callable[[], Any], int]] = {}
+    phases["forward"] = forward, size(run.given, run.outputs)
+    if run.incoming:
+        moved = size(run.given, run.incoming, run.trained)
+        phases["backward"] = lambda: trial.gradients(run, retain=True), moved
+    return phases
+
+
+def _elapsed_us(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _host_us(work: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    return statistics.median(_elapsed_us(work) for _ in range(21))
+
+
+def _sample_cpu(timers: list[_Timer], heavy: bool) -> list[list[float]]:
+    return [[_elapsed_us(timer.work) for timer in timers] for _ in range(1 if heavy else 3)]
+
+
+def _sample_gpu(timers: list[_Timer]) -> list[list[float]]:
+    # Read, not written: dirty lines would be flushed in the time of the kernel that follows.
+    other = torch.zeros(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
+    rounds = []
+    for _ in range(1 + ROUNDS):
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in timers]
+        for timer, (start, end) in zip(timers, events, strict=True):
+            other.sum()
+            start.record()
+            timer.work()
+            end.record()
+        rounds.append(events)
+    torch.cuda.synchronize()
+    return [[start.elapsed_time(end) * 1e3 for start, end in events] for events in rounds[1:]]

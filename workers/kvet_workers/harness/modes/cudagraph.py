@@ -1,0 +1,32 @@
+"""Capture in a CUDA graph, then replay on new values."""
+
+from kvet_workers.harness import tensors
+from kvet_workers.harness.capture import TRACER, Captured
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.mismatch import describe
+from kvet_workers.harness.trial import Trial
+
+
+def run(trial: Trial) -> None:
+    static = trial.prepare()
+    captured = Captured(trial, trial.function, [static])
+    fresh = trial.prepare(variant=1)
+    static.inputs = fresh.inputs
+    for name, tensor in static.given.items():
+        tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.inputs[name]))
+    for index, tensor in static.given_incoming.items():
+        static.incoming[index] = tensors.make_incoming(tensor, index, trial.case, fresh.seed)
+        tensors.storage_of(tensor).copy_(tensors.storage_of(static.incoming[index]))
+    with trial.blaming(TRACER):
+        replayed = captured.replay(static)
+    if misses := trial.misses(replayed):
+        raise _escaped(trial, describe(misses, " when the graph is replayed on new values"))
+
+
+def _escaped(trial: Trial, fault: Fault) -> Fault:
+    fault.location = trial.subject.candidate.place
+    fault.hint = (
+        "Some work escaped the capture. Launch on the current stream, not the default one, "
+        "and keep no values on the host."
+    )
+    return fault

@@ -1,0 +1,115 @@
+"""Plain calls: right numbers, untouched inputs, and nothing left over from one call to the next."""
+
+from kvet_workers.harness import tensors
+from kvet_workers.harness.causes import explain
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.mismatch import describe
+from kvet_workers.harness.oracle import Key
+from kvet_workers.harness.trial import Run, Trial
+
+
+def run(trial: Trial) -> None:
+    observer = Observer()
+    first = trial.forward(trial.prepare(), observer=observer)
+    changed = _check_inputs(trial, first, observer, "forward", [])
+    _check_aliasing(trial, first, changed)
+    trial.backward(first, observer)
+    changed += _check_inputs(trial, first, observer, "backward", changed)
+    changed += _check_backward_writes(trial, first, observer)
+    if misses := trial.misses(first):
+        raise explain(trial, first, misses, observer)
+    if not trial.heavy:
+        _check_later_calls(trial, first, intact=not changed)
+
+
+def _check_inputs(
+    trial: Trial, run: Run, observer: Observer, phase: str, known: list[str]
+) -> list[str]:
+    changed = [
+        name
+        for name, original in run.inputs.items()
+        if name not in known and not tensors.same_bits(run.given[name], original)
+    ]
+    for name in changed:
+        _report_write(trial, observer, phase, name, f"the input `{name}`", run.given[name])
+    return changed
+
+
+def _check_aliasing(trial: Trial, run: Run, changed: list[str]) -> None:
+    for index, output in run.outputs.items():
+        for name, tensor in run.given.items():
+            shared = output.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
+            if shared and output.numel() and name not in changed:
+                message = f"{trial.expectation.keys[index]} shares its memory with `{name}`"
+                place = trial.subject.candidate.place
+                fault = Fault("aliased_output", message, argument=name, location=place)
+                trial.record.faults.append(fault)
+
+
+def _check_backward_writes(trial: Trial, run: Run, observer: Observer) -> list[str]:
+    changed = []
+    for index, original in run.incoming.items():
+        given = run.given_incoming[index]
+        if not trial.assignment.intent.overwrites_grad and not tensors.same_bits(given, original):
+            _report_write(trial, observer, "backward", "grad", "the incoming gradient", given)
+    for key in _changed_outputs(trial, run) if not trial.assignment.op.mutates else []:
+        if not any(fault.kind == "input_mutated" for fault in trial.record.faults):
+            _report_write(trial, observer, "backward", key.name, str(key), None)
+        changed.append(key.name)
+    return changed
+
+
+def _changed_outputs(trial: Trial, run: Run) -> list[Key]:
+    keys = trial.expectation.keys
+    return [
+        keys[index]
+        for index, output in run.outputs.items()
+        if not tensors.same_bits(output.detach().clone(), run.results[keys[index]])
+    ]
+
+
+def _report_write(
+    trial: Trial, observer: Observer, phase: str, argument: str, what: str, tensor: object
+) -> None:
+    fault = Fault("input_mutated", f"{phase} overwrites {what}", argument=argument)
+    fault.location, fault.launch = observer.writer_of(tensor, in_backward=phase == "backward")
+    fault.location = fault.location or trial.subject.candidate.place
+    if argument == "grad":
+        fault.hint = (
+            "Autograd may hand the same gradient to other nodes. "
+            "If callers know of this, declare `overwrites_grad = true` in kvet.toml."
+        )
+    trial.record.faults.append(fault)
+
+
+def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
+    """These run unobserved, exactly as they would in a model."""
+    second = trial.forward(trial.prepare(variant=1))
+    if intact and (keys := _changed_outputs(trial, first)):
+        message = f"a second call overwrites {keys[0]} of the first"
+        place = trial.subject.candidate.place
+        raise Fault("wrong_output", message, argument=keys[0].name, location=place)
+    if intact and first.incoming and not trial.assignment.op.mutates:
+        _check_second_backward(trial, first)
+    # New values at old addresses expose a result that is cached by address.
+    for name, tensor in first.given.items():
+        tensors.storage_of(tensor).copy_(tensors.storage_of(second.inputs[name]))
+    again = trial.backward(trial.forward(Run(second.seed, second.inputs, first.given)))
+    if misses := trial.misses(again) or trial.misses(again, second.results):
+        raise explain(trial, again, misses, None, " on a later call")
+
+
+def _check_second_backward(trial: Trial, run: Run) -> None:
+    try:
+        trial.backward(run)
+    except Fault as fault:
+        if fault.kind not in ("exception", "refused"):
+            raise
+        trial.record.note(f"backward cannot run twice on one graph: {fault.message}")
+    else:
+        if misses := trial.misses(run):
+            stale = describe(misses, " in a second backward")
+            stale.kind, stale.location = "input_mutated", trial.author(run)
+            stale.hint = "Backward, or a later forward, overwrites something that forward saved."
+            raise stale

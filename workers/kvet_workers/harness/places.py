@@ -1,0 +1,78 @@
+"""Tells the candidate's code from the libraries' and our own."""
+
+import linecache
+import sys
+import sysconfig
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+_NOT_THE_CANDIDATE = {"torch", "triton", "numpy", "sympy", "functorch", "kvet_workers", "kvet"}
+_NOT_THE_CANDIDATE |= {"kvet_schemas", "_pytest", "pluggy", "typing_extensions.py"}
+_source_roots: list[Path] = []
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def add_source_root(root: Path) -> None:
+    _source_roots.append(root)
+    short_name.cache_clear()
+
+
+@cache
+def short_name(filename: str) -> str | None:
+    """A file's name as its author knows it, or None if it is not the candidate's."""
+    path = Path(filename)
+    if not path.is_absolute() or "torchinductor" in filename:
+        return None
+    imported_from = [Path(entry) for entry in sys.path if path.is_relative_to(entry)]
+    folder = max(imported_from, key=lambda entry: len(entry.parts), default=None)
+    if folder and (
+        str(folder) == sysconfig.get_path("stdlib")
+        or path.relative_to(folder).parts[0] in _NOT_THE_CANDIDATE
+    ):
+        return None
+    folder = next((root for root in _source_roots if path.is_relative_to(root)), folder)
+    return str(path.relative_to(folder)) if folder else None
+
+
+def place(filename: str, line: int) -> Place | None:
+    name = short_name(filename)
+    return Place(name, line, linecache.getline(filename, line).strip()[:300]) if name else None
+
+
+def innermost(frames: Iterable[tuple[str, int]]) -> Place | None:
+    """The last of (filename, line) pairs that is the candidate's."""
+    return next(filter(None, (place(*frame) for frame in reversed(list(frames)))), None)
+
+
+def calling_frame(frame: FrameType | None = None) -> FrameType | None:
+    """The innermost frame of the candidate's code on the stack."""
+    frame = frame or sys._getframe(1)
+    while frame and not short_name(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def caller(frame: FrameType | None = None) -> Place | None:
+    found = calling_frame(frame)
+    return place(found.f_code.co_filename, found.f_lineno) if found else None
+
+
+def definition(function: object) -> Place | None:
+    """A function's `def` line, which lies below any decorators."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    lines = (place(code.co_filename, code.co_firstlineno + below) for below in range(200))
+    return next((line for line in lines if line and line.source.startswith("def ")), None)

@@ -1,0 +1,114 @@
+"""Matches an op's inputs and scalars to the parameters of a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from kvet_schemas.ops import OpSpec
+
+SHAPE = "normalized_shape"
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ANYTHING = [Parameter("args", Parameter.VAR_POSITIONAL)]
+
+
+class Misfit(Exception):
+    pass
+
+
+@dataclass
+class Binding:
+    """For each parameter, the name of the value that it takes, or None for its default."""
+
+    parameters: list[tuple[Parameter, str | None]]
+
+    @property
+    def sources(self) -> set[str]:
+        return {source for _, source in self.parameters if source}
+
+    def allows_none(self, source: str) -> bool:
+        return any(
+            parameter.default is None
+            or any(w in str(parameter.annotation) for w in ("None", "Optional"))
+            for parameter, name in self.parameters
+            if name == source
+        )
+
+    def arguments(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Positional wherever possible, as `autograd.Function.apply` demands."""
+        args, kwargs = [], {}
+        for parameter, source in self.parameters:
+            if parameter.kind == Parameter.KEYWORD_ONLY:
+                if source:
+                    kwargs[parameter.name] = values[source]
+            else:
+                args.append(values[source] if source else parameter.default)
+        return args, kwargs
+
+
+def parameters_of(target: Any) -> tuple[Callable[..., Any], list[Parameter]]:
+    """What to call for `target`, and that callable's parameters."""
+    function = getattr(target, "__self__", target) if _is_apply(target) else target
+    if isinstance(function, type) and issubclass(function, torch.autograd.Function):
+        takes_ctx = function.setup_context is torch.autograd.Function.setup_context
+        return function.apply, _signature(function.forward)[takes_ctx:]
+    # A `custom_op` hides its function's signature behind *args.
+    return target, _signature(getattr(target, "_init_fn", target))
+
+
+def spellings(op: OpSpec, name: str) -> set[str]:
+    aliases = op.inputs[name].aliases if name in op.inputs else op.scalar_aliases.get(name, [])
+    return {spelling.lower() for spelling in (name, *aliases)}
+
+
+def bind(
+    op: OpSpec, parameters: Sequence[Parameter], offered: Sequence[str], extras: Sequence[str]
+) -> Binding:
+    """By name first; what is left of `offered` then fills required parameters in order.
+
+    `extras` are values that only a parameter of exactly that name takes.
+    """
+    named = [parameter for parameter in parameters if parameter.kind not in _VARIADIC]
+    sources = {p.name: p.name for p in named if p.name in offered or p.name in extras}
+    for parameter in named:
+        for name in offered:
+            free = parameter.name not in sources and name not in sources.values()
+            if free and parameter.name.lower() in spellings(op, name):
+                sources[parameter.name] = name
+    left = [name for name in offered if name not in sources.values()]
+    for parameter in named:
+        if parameter.name not in sources and parameter.default is Parameter.empty:
+            if not left:
+                raise Misfit(
+                    f"nothing gives its `{parameter.name}` a value; "
+                    f"pass one with --arg {parameter.name}=VALUE"
+                )
+            sources[parameter.name] = left.pop(0)
+    bound = [(parameter, sources.get(parameter.name)) for parameter in named]
+    kinds = {parameter.kind for parameter in parameters}
+    if Parameter.VAR_POSITIONAL in kinds:
+        bound += [(Parameter(name, Parameter.POSITIONAL_ONLY), name) for name in left]
+    return Binding(bound)
+
+
+def pass_by_keyword(binding: Binding, parameters: Sequence[Parameter], names: set[str]) -> None:
+    """Hands `names` to a function's **kwargs, if it has them."""
+    if any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters):
+        binding.parameters += [(Parameter(n, Parameter.KEYWORD_ONLY), n) for n in sorted(names)]
+
+
+def _is_apply(target: Any) -> bool:
+    return inspect.isroutine(target) and target.__name__ == "apply"
+
+
+def _signature(function: Any) -> list[Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # built-in functions have none
+        return _ANYTHING

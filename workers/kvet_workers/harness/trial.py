@@ -1,0 +1,236 @@
+"""One check in progress: what a mode uses to call the candidate and to judge its results."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from kvet_workers.harness import tensors, watchdog
+from kvet_workers.harness.blame import blame
+from kvet_workers.harness.callee import OpFunction
+from kvet_workers.harness.expectation import Expectation
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.internals import registration
+from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.mismatch import describe
+from kvet_workers.harness.oracle import Key, Miss, Oracle, Results
+from kvet_workers.harness.places import Place
+from kvet_workers.harness.subject import Subject
+from kvet_workers.harness.tensors import Tensors
+
+if TYPE_CHECKING:
+    from kvet_schemas.cases import Case
+
+SMALL_ELEMENTS = 2**24
+FORWARD_ONLY = "forward only: the candidate has no backward, so no gradient was checked"
+
+
+@dataclass
+class Record:
+    """What a check has to say, whatever its outcome."""
+
+    completed: bool = False
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    artifacts: dict[str, str] = field(default_factory=dict)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    # By kernel, its definition and its launch, for reports that know only its name.
+    kernels: dict[str, tuple[Place | None, Place | None]] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+@dataclass
+class Run:
+    """One call. The candidate gets copies, and the oracle reads the untouched originals."""
+
+    seed: int
+    inputs: Tensors
+    given: Tensors
+    outputs: dict[int, Tensor] = field(default_factory=dict)
+    incoming: dict[int, Tensor] = field(default_factory=dict)
+    given_incoming: dict[int, Tensor] = field(default_factory=dict)
+    results: Results = field(default_factory=dict)
+    oracle: Oracle | None = None
+
+    @property
+    def trained(self) -> Tensors:
+        return {name: tensor for name, tensor in self.given.items() if tensor.requires_grad}
+
+
+@dataclass
+class Trial:
+    subject: Subject
+    mode: str
+    case: Case
+    neighbours: Sequence[Case] = ()  # the same case with other numbers of rows
+    heavy: bool = False  # too costly to call more often than needed
+    record: Record = field(default_factory=Record)
+    differentiates: bool = True
+
+    def __post_init__(self) -> None:
+        self.assignment = self.subject.assignment
+        self.device = self.assignment.device
+        self.differentiates &= self.assignment.intent.backward is not False
+
+    def on(self, case: Case) -> Trial:
+        return Trial(
+            self.subject, self.mode, case, (), self.heavy, self.record, self.differentiates
+        )
+
+    @cached_property
+    def expectation(self) -> Expectation:
+        return Expectation(self.subject, self.case)
+
+    @cached_property
+    def function(self) -> OpFunction:
+        with self.blaming():
+            return self.subject.candidate.for_case(self.case, self.device)
+
+    def prepare(self, variant: int = 0) -> Run:
+        """Fresh tensors. Each variant has other values."""
+        seed = self.assignment.seed + variant
+        inputs = tensors.make_inputs(self.assignment.op, self.case, self.device, seed)
+        given = {name: tensors.copy_of(tensor) for name, tensor in inputs.items()}
+        for name in self.expectation.trained if self.differentiates else []:
+            given[name].requires_grad_()
+        return Run(seed, inputs, given)
+
+    def run(
+        self,
+        function: OpFunction | None = None,
+        variant: int = 0,
+        observer: Observer | None = None,
+        tracer: str | None = None,
+    ) -> Run:
+        run = self.forward(self.prepare(variant), function, observer, tracer)
+        return self.backward(run, observer, tracer)
+
+    def forward(
+        self,
+        run: Run,
+        function: OpFunction | None = None,
+        observer: Observer | None = None,
+        tracer: str | None = None,
+    ) -> Run:
+        function = function or self.function
+        with self.blaming(tracer, observer), self.autocast():
+            returned = function(*run.given.values())
+        run.outputs = self.expectation.accept(returned)
+        # Copied, because backward may overwrite an output that it saved.
+        run.results = {
+            self.expectation.keys[index]: output.detach().clone()
+            for index, output in run.outputs.items()
+        }
+        return run
+
+    def backward(
+        self, run: Run, observer: Observer | None = None, tracer: str | None = None
+    ) -> Run:
+        if not run.trained or not self.expectation.differentiable:
+            return run
+        sources = {
+            index: run.outputs[index]
+            for index in self.expectation.differentiable
+            if run.outputs[index].requires_grad
+        }
+        if not sources or registration.lacks_backward(list(sources.values())):
+            return self._without_backward(run, tracer)
+        for index, output in sources.items():
+            run.incoming[index] = tensors.make_incoming(output, index, self.case, run.seed)
+            run.given_incoming[index] = tensors.copy_of(run.incoming[index])
+        try:
+            with self.blaming(tracer, observer):
+                gradients = self.gradients(run, retain=not tracer)
+        except Fault as fault:
+            unwritten = isinstance(fault.__cause__, NotImplementedError)
+            if not unwritten and "no autograd formula" not in str(fault.__cause__):
+                raise
+            run.incoming, run.given_incoming = {}, {}
+            return self._without_backward(run, tracer)
+        self.keep_gradients(run, gradients)
+        return run
+
+    def gradients(self, run: Run, retain: bool = False) -> Sequence[Tensor | None]:
+        return torch.autograd.grad(
+            [run.outputs[index] for index in run.given_incoming],
+            list(run.trained.values()),
+            list(run.given_incoming.values()),
+            retain_graph=retain,
+            allow_unused=True,
+        )
+
+    def keep_gradients(self, run: Run, gradients: Sequence[Tensor | None]) -> None:
+        for (name, tensor), gradient in zip(run.trained.items(), gradients, strict=True):
+            if gradient is not None:
+                run.results[Key("gradient", name)] = gradient
+            elif math.prod(self.case.shape) and tensor.numel():
+                message = f"the gradient of `{name}` is missing: backward gave None for it"
+                raise Fault("wrong_gradient", message, argument=name, location=self.author(run))
+
+    def misses(self, run: Run, results: Results | None = None) -> list[Miss]:
+        """What is wrong in the run's results, or in other results for the same values."""
+        if run.oracle is None:
+            run.oracle = Oracle(self.expectation.question(run.inputs, run.incoming, [*run.trained]))
+        misses = run.oracle.misses(run.results if results is None else results)
+        for key in sorted(run.oracle.weak):
+            self.record.note(f"proves little about {key}: zeros would pass")
+        return misses
+
+    def verify(self, run: Run, when: str = "") -> None:
+        if misses := self.misses(run):
+            raise describe(misses, when)
+
+    def author(self, run: Run) -> Place | None:
+        """The backward that made a run's gradients, or else the candidate's definition."""
+        functions = registration.plain_functions(list(run.outputs.values()))
+        return registration.backward_of(functions) or self.subject.candidate.place
+
+    def autocast(self) -> Any:
+        dtype = self.case.autocast
+        return torch.autocast(self.device, getattr(torch, dtype)) if dtype else nullcontext()
+
+    @contextmanager
+    def blaming(
+        self, tracer: str | None = None, observer: Observer | None = None
+    ) -> Iterator[None]:
+        """What goes wrong in this block is the candidate's doing, not the lab's."""
+        try:
+            with watchdog.watching(self.assignment.hang_limit_s):
+                with observer.watching() if observer else nullcontext():
+                    yield
+                if self.device == "cuda":
+                    torch.cuda.synchronize()
+        except (Fault, Skip):
+            raise
+        except (Exception, SystemExit) as error:
+            self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
+            small = math.prod(self.case.shape) <= SMALL_ELEMENTS
+            raise blame(error, self.device, small, tracer) from error
+
+    def _without_backward(self, run: Run, tracer: str | None) -> Run:
+        """Forward-only kernels are welcome, but not one that loses its backward on one path."""
+        example = self.assignment.example
+        expected = self.assignment.intent.backward or tracer
+        if not expected and self.case.id != example.id:
+            probe = Trial(self.subject, self.mode, example)
+            try:
+                expected = bool(probe.run().incoming)
+            except (Fault, Skip):
+                expected = False
+        if expected:
+            message = "the gradients are missing: the output has no backward on this case"
+            raise Fault("wrong_gradient", message, location=self.subject.candidate.place)
+        self.differentiates = False
+        self.record.note(FORWARD_ONLY)
+        return run

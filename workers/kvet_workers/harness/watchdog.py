@@ -1,0 +1,69 @@
+"""Notices when the candidate makes no progress. Time spent compiling does not count."""
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.places import Place, caller
+
+_TICK_S = 0.2
+_COMPILERS = (
+    "/triton/compiler/",
+    "/triton/runtime/build.py",
+    "/torch/utils/cpp_extension.py",
+    "/torch/_dynamo/convert_frame.py",
+    "/torch/_inductor/compile_fx.py",
+    "/torch/export/",
+    "/torch/testing/",
+)
+
+
+class _Watch:
+    limit_s: float | None = None
+    idle_s = 0.0
+    kernel: Place | None = None
+
+
+def progress(kernel: Place | None = None) -> None:
+    """Restarts the clock. `kernel` is the one that the host may now be waiting for."""
+    _Watch.idle_s = 0.0
+    _Watch.kernel = kernel
+
+
+@contextmanager
+def watching(limit_s: float) -> Iterator[None]:
+    outer, _Watch.limit_s = _Watch.limit_s, limit_s
+    progress()
+    try:
+        yield
+    finally:
+        _Watch.limit_s = outer
+
+
+def start(on_hang: Callable[[Fault], None]) -> None:
+    """`on_hang` runs in another thread, and must end the process."""
+    watched = threading.get_ident()
+
+    def watch() -> None:
+        while True:
+            time.sleep(_TICK_S)
+            limit_s, frame = _Watch.limit_s, sys._current_frames().get(watched)
+            if limit_s is None or frame is None or _compiling(frame):
+                continue
+            _Watch.idle_s += _TICK_S
+            if _Watch.idle_s >= limit_s:
+                kernel, here = _Watch.kernel, caller(frame)
+                message = f"no progress for {limit_s:g} s, not counting compilation"
+                on_hang(Fault("timeout", message, location=kernel or here, launch=kernel and here))
+
+    threading.Thread(target=watch, name="watchdog", daemon=True).start()
+
+
+def _compiling(frame: FrameType) -> bool:
+    files = (outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
+    return any(part in file for file in files for part in _COMPILERS)

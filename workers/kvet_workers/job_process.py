@@ -1,0 +1,158 @@
+"""The supervisor's end of one job process."""
+
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from pydantic import ValidationError
+
+from kvet_schemas.base import Model
+from kvet_schemas.jobs import Environment
+from kvet_workers import protocol
+
+REPLY_BYTES = 2**22
+KEPT_OUTPUT_BYTES = 2**18
+START_LIMIT_S = 300
+_POLL_S = 0.05
+
+
+class Died(Exception):
+    """The process ended, or broke a limit and was ended. The message says how."""
+
+
+class Interrupted(Exception):
+    """The job was cancelled or ran out of time while the process was at work."""
+
+
+class JobProcess:
+    def __init__(
+        self,
+        channel: socket.socket,
+        output: int,
+        lifeline: socket.socket,
+        output_limit: int,
+        cleanup: ExitStack,
+    ) -> None:
+        self.environment: Environment | None = None
+        self._channel, self._output, self._lifeline = channel, output, lifeline
+        self._output_limit, self._cleanup = output_limit, cleanup
+        self._head, self._tail, self._printed = b"", b"", 0
+        self._reply = b""
+        self._starting = threading.Lock()
+        os.set_blocking(output, False)
+        self._selector = selectors.PollSelector()
+        for source in (channel, output):
+            self._selector.register(source, selectors.EVENT_READ)
+
+    def wait_until_ready(self, stop: Callable[[], bool]) -> Environment:
+        with self._starting:
+            if not self.environment:
+                deadline = time.monotonic() + START_LIMIT_S
+                try:
+                    reply = self._receive(lambda: stop() or time.monotonic() > deadline)
+                except Interrupted:
+                    if stop():
+                        raise
+                    raise Died(f"was not ready after {START_LIMIT_S} s") from None
+                assert reply.type == "ready"
+                self.environment = reply.environment
+            return self.environment
+
+    @property
+    def has_ended(self) -> bool:
+        """For a process that is not at work."""
+        return any(
+            events for key, events in self._selector.select(0) if key.fileobj is self._channel
+        ) and (not self._channel.recv(1, socket.MSG_PEEK))
+
+    def ask(self, command: Model, stop: Callable[[], bool]) -> protocol.Reply:
+        with suppress(OSError):  # if it is dead, receiving says how it died
+            self._channel.sendall(command.model_dump_json().encode() + b"\n")
+        return self._receive(stop)
+
+    def take_output(self) -> str:
+        """What it printed since the last call; of a flood, the start and the end."""
+        self._drain_output()
+        skipped = self._printed - len(self._head) - len(self._tail)
+        gap = f"\n[{skipped:,} bytes left out]\n".encode() if skipped else b""
+        text = (self._head + gap + self._tail).decode(errors="replace").replace("\0", "")
+        self._head, self._tail, self._printed = b"", b"", 0
+        return text
+
+    def finish(self, limit_s: float) -> None:
+        """Lets the process exit by itself, so that a tool around it can print its last words."""
+        self._channel.shutdown(socket.SHUT_WR)
+        self._selector.unregister(self._channel)
+        deadline = time.monotonic() + limit_s
+        while self._output in self._selector.get_map() and time.monotonic() < deadline:
+            self._selector.select(_POLL_S)
+            self._drain_output()
+
+    def close(self) -> None:
+        """Kills the process and all that it started."""
+        if self._lifeline.fileno() != -1:
+            self._exit_code(kill=True)
+            self._lifeline.close()
+            self._channel.close()
+            os.close(self._output)
+            self._cleanup.close()
+
+    def _receive(self, stop: Callable[[], bool]) -> protocol.Reply:
+        while b"\n" not in self._reply:
+            if stop():
+                raise Interrupted
+            ready = [key.fileobj for key, _ in self._selector.select(_POLL_S)]
+            self._drain_output()
+            if self._printed > self._output_limit:
+                raise Died(f"printed more than the limit of {self._output_limit:,} bytes")
+            if self._channel in ready:
+                try:
+                    received = self._channel.recv(2**16)
+                except ConnectionResetError:
+                    received = b""
+                if not received:
+                    raise Died(_describe(self._exit_code(kill=False)))
+                self._reply += received
+                if len(self._reply) > REPLY_BYTES:
+                    raise Died(f"sent a reply of more than {REPLY_BYTES:,} bytes")
+        line, _, self._reply = self._reply.partition(b"\n")
+        try:
+            return protocol.replies.validate_json(line)
+        except ValidationError:
+            raise Died("sent a reply that makes no sense") from None
+
+    def _drain_output(self) -> None:
+        with suppress(BlockingIOError):
+            while self._output in self._selector.get_map() and self._printed <= self._output_limit:
+                chunk = os.read(self._output, 2**16)
+                if not chunk:
+                    self._selector.unregister(self._output)
+                room = KEPT_OUTPUT_BYTES - len(self._head)
+                self._head += chunk[:room]
+                self._tail = (self._tail + chunk[room:])[-KEPT_OUTPUT_BYTES:]
+                self._printed += len(chunk)
+
+    def _exit_code(self, kill: bool) -> int | None:
+        """The keeper writes the process's id when it starts, and its exit code when it ends."""
+        said = b""
+        with suppress(OSError):
+            if kill:
+                self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.settimeout(10 if self.environment or not kill else 0.1)
+            while chunk := self._lifeline.recv(64):
+                said += chunk
+        numbers = said.split()
+        return int(numbers[1]) if len(numbers) > 1 else None
+
+
+def _describe(code: int | None) -> str:
+    if code is None:
+        return "stopped answering"
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"

@@ -1,0 +1,44 @@
+"""One `bench` check: the candidate's samples, interleaved with its baseline's."""
+
+from kvet_schemas.jobs import Timing
+from kvet_schemas.requests import JobRequest
+from kvet_workers.jobs import timing
+from kvet_workers.jobs.crew import Crew
+from kvet_workers.protocol import Result, RunCheck, Samples
+
+# Each goes first as often as second, so a drifting clock favours neither.
+_TURNS = "bccbbccb"
+
+
+def measure(
+    request: JobRequest, command: RunCheck, candidate: Crew, baseline: Crew | None
+) -> tuple[Result, list[Timing]]:
+    """The baseline has a process of its own: it registers the same op names as the candidate."""
+    result = candidate.run(command)
+    samples: list[Samples] = result.samples
+    if not result.completed or baseline is None:
+        return result, timing.timings(samples)
+    if any(sample.clock == "interpreter" for sample in samples):
+        result.notes.append("not compared with the baseline: it ran in the interpreter")
+        return result, timing.timings(samples)
+    if trouble := _trouble(baseline.run(command)):
+        result.notes.append(f"not compared: the baseline could not be timed: {trouble}")
+        return result, timing.timings(samples)
+    samples = []  # those so far lay apart, around the baseline's compilation
+    for turn in _TURNS:
+        more = (baseline if turn == "b" else candidate).run(command)
+        if turn == "c" and not more.completed:
+            return more, []
+        for sample in more.samples:
+            if turn == "b" and sample.subject == "candidate":
+                sample.subject = "baseline"
+            samples.append(sample)
+    timings = timing.timings(samples)
+    result.findings += timing.regressions(request, timings)
+    return result, timings
+
+
+def _trouble(result: Result) -> str | None:
+    if result.completed:
+        return None
+    return result.error or result.skipped or result.findings[-1].message

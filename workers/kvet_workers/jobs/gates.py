@@ -1,0 +1,39 @@
+"""Reasons not to run a check. Only generated cases are ever spared; named ones always run."""
+
+from collections import Counter
+
+from kvet_schemas.jobs import Check
+from kvet_schemas.modes import MODES
+from kvet_workers.jobs.plan import Task
+
+MOST_HANGS = 2
+# Beside these the numbers are right, so other modes still have something to say.
+_MILD = {"input_mutated", "aliased_output"}
+
+
+class Gates:
+    def __init__(self) -> None:
+        self._broken: dict[str, str] = {}  # case -> the mode that it failed in
+        self._failures: Counter[str] = Counter()
+        self._hangs = 0
+
+    def note(self, check: Check) -> None:
+        kinds = {finding.kind for finding in check.findings if finding.severity == "error"}
+        self._hangs += "timeout" in kinds
+        if kinds - _MILD:
+            self._failures[check.mode] += 1
+            if MODES[check.mode].reach == "every":
+                self._broken.setdefault(check.case.id, check.mode)
+
+    def reason(self, task: Task) -> str | None:
+        if task.named:
+            return None
+        if self._hangs >= MOST_HANGS:
+            return "the candidate hung on other cases"
+        if mode := self._broken.get(task.case.id):
+            return f"the case already failed in {mode}"
+        if self._failures and (task.heavy or MODES[task.mode].reach == "timed"):
+            return "costly, and the candidate has already failed"
+        if MODES[task.mode].tool and self._failures[task.mode]:
+            return f"{task.mode} already failed another case, and is slow to start again"
+        return None

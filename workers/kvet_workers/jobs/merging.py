@@ -1,0 +1,89 @@
+"""Makes one finding of the failures that have one cause, and puts causes first."""
+
+import re
+from collections.abc import Iterable
+from typing import get_args
+
+from kvet_schemas.findings import Finding, Kind
+from kvet_schemas.modes import MODES
+
+_KINDS = get_args(Kind)
+_WRONG: set[Kind] = {"wrong_output", "wrong_gradient"}
+_BROKEN: set[Kind] = {*_WRONG, "crash", "exception", "uninitialized"}
+_SYMPTOMS: dict[Kind, set[Kind]] = {
+    "out_of_bounds": {*_BROKEN, "out_of_bounds", "race", "input_mutated", "trace_failure"},
+    "misaligned": _BROKEN,
+    "race": {*_WRONG, "race"},
+    "bad_barrier": {*_BROKEN, "timeout"},
+    "uninitialized": {*_WRONG, "uninitialized"},
+    "bad_registration": {*_WRONG, "trace_failure", "exception"},
+    "trace_failure": {"trace_failure"},
+    "wrong_output": _WRONG,
+    "wrong_gradient": {"wrong_gradient"},
+}
+
+
+def signature(finding: Finding) -> tuple[object, ...]:
+    """What failures share when they are the same failure."""
+    place = finding.location and (finding.location.file, finding.location.line)
+    if finding.kind in _WRONG:
+        return finding.kind, finding.argument
+    if finding.kind in ("out_of_bounds", "race", "input_mutated", "trace_failure") and place:
+        return finding.kind, place, finding.argument
+    if finding.kind in ("not_traceable", "timeout"):
+        return (finding.kind,)
+    if finding.kind in ("uninitialized", "refused", "bad_registration") and place:
+        return finding.kind, place
+    return finding.kind, place, re.sub(r"[-\d.,x\[\]() ]+", "#", finding.message)[:80]
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    groups: dict[tuple[object, ...], Finding] = {}
+    for finding in sorted(findings, key=_clearest_first):
+        key = (finding.severity, finding.waiver, *signature(finding))
+        group = groups.setdefault(key, finding.model_copy(update={"cases": []}))
+        group.cases += [case for case in finding.cases if case not in group.cases]
+    return absorb(list(groups.values()))
+
+
+def absorb(findings: list[Finding]) -> list[Finding]:
+    """Folds each finding into an earlier one that explains it."""
+    kept: list[Finding] = []
+    for finding in findings:
+        cause = next((cause for cause in kept if _explains(cause, finding)), None)
+        if cause is None:
+            kept.append(finding)
+        else:
+            told = f"{finding.kind} in {finding.mode}: {finding.message}"
+            cause.symptoms = [*cause.symptoms, told, *finding.symptoms]
+            cause.cases = list(dict.fromkeys([*cause.cases, *finding.cases]))
+    return kept
+
+
+def _explains(cause: Finding, other: Finding) -> bool:
+    if cause.severity != other.severity or cause.waiver != other.waiver:
+        return False
+    if other.kind not in _SYMPTOMS.get(cause.kind, ()):
+        return False
+    same_cases = set(other.cases) <= set(cause.cases)
+    same_conditions = bool(cause.conditions) and cause.conditions == other.conditions
+    same_tensor = cause.argument == other.argument and cause.mismatch is not None
+    same_launch = cause.launch is not None and cause.launch == other.launch
+    if cause.kind in ("race", "uninitialized") and other.kind in _WRONG:
+        # Whether these show as such or as plain wrong numbers varies from case to case.
+        return same_cases or same_conditions or same_tensor or same_launch
+    if cause.kind == other.kind == "out_of_bounds":
+        return same_cases or (same_launch and same_conditions)
+    return same_cases or same_conditions
+
+
+def _clearest_first(finding: Finding) -> tuple[object, ...]:
+    return (
+        finding.severity != "error",
+        _KINDS.index(finding.kind),
+        list(MODES).index(finding.mode) if finding.mode in MODES else 0,
+        not (finding.access and finding.access.suspect),
+        len(finding.case.id.split()) if finding.case else 0,  # fewest odd traits
+        (finding.case.elements or 2**63) if finding.case else 0,
+        finding.case.id if finding.case else "",
+    )

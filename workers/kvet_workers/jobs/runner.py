@@ -1,0 +1,230 @@
+"""Runs one job on one slot."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kvet_schemas.cases import Case
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Environment, Timing
+from kvet_schemas.modes import MODES
+from kvet_schemas.requests import Candidate, JobRequest
+from kvet_schemas.workers import Ending
+from kvet_workers.job_process import Interrupted
+from kvet_workers.jobs import bench, merging, outcomes, plan, recipes, repro, shrinking, suites
+from kvet_workers.jobs.crew import Crew, NotLoaded
+from kvet_workers.jobs.gates import Gates
+from kvet_workers.jobs.plan import Task
+from kvet_workers.pool import Pool
+from kvet_workers.protocol import Assignment, Load, Result, RunCheck
+from kvet_workers.reporter import Reporter
+
+Item = TypeVar("Item")
+
+HANG_LIMIT_S, LOAD_LIMIT_S = 30.0, 300.0
+MOST_SHRUNK = 4
+
+
+@dataclass
+class Equipment:
+    """What a slot lends to a job."""
+
+    pool: Pool
+    environment: Environment
+    unusable: Mapping[str, str]  # mode -> why it cannot run here
+    processes: int
+    closer: Executor  # ends processes without holding the job up
+
+
+class JobRunner:
+    def __init__(self, request: JobRequest, equipment: Equipment, reporter: Reporter) -> None:
+        self._request, self._equipment, self._reporter = request, equipment, reporter
+        self._op, self._environment = request.spec, equipment.environment
+        self._deadline = time.monotonic() + request.timeout_s
+        self._load = self._load_command(request.subject)
+        self._crew = Crew(equipment.pool, self._load, self._stop, equipment.closer)
+        self._baseline = None
+        if request.baseline:
+            load = self._load_command(request.baseline, is_baseline=True)
+            self._baseline = Crew(equipment.pool, load, self._stop, equipment.closer)
+        self._gates = Gates()
+        self._tasks: list[Task] = []
+        self._checks: dict[tuple[str, str], Check] = {}
+        self._time_spent: dict[str, float] = {}
+
+    def run(self) -> tuple[list[Finding], Ending]:
+        out_of_time = False
+        try:
+            try:
+                self._run_checks()
+            except Interrupted:
+                out_of_time = True
+                for task in self._tasks:
+                    if (task.mode, task.case.id) not in self._checks:
+                        self._record(task, Result(skipped="the job ran out of time"))
+            findings = self._findings()
+            if not out_of_time:
+                with self._stage("shrink"):
+                    findings = self._shrunk(findings)
+        finally:
+            for crew in filter(None, (self._crew, self._baseline)):
+                crew.trim(0)
+        return findings, Ending(
+            out_of_time=out_of_time,
+            repro=repro.script(self._load.assignment, findings, self._environment),
+            log=self._crew.log,
+            time_spent=self._time_spent,
+        )
+
+    def _run_checks(self) -> None:
+        with self._stage("load"):
+            if not self._plan():
+                return
+        light = [t for t in self._tasks if not self._needs_whole_device(t)]
+        first = [task for task in light if MODES[task.mode].reach == "every"]
+        with self._stage("first checks"):
+            self._in_parallel(self._run_all, _grouped(first, lambda task: task.case.id))
+        # A sanitizer is slow to start, so one process takes all of a tool's cases.
+        later = [task for task in light if MODES[task.mode].reach != "every"]
+        tools = _grouped([task for task in later if MODES[task.mode].tool], lambda task: task.mode)
+        tracers = [[task] for task in later if not MODES[task.mode].tool]
+        tracers.sort(key=lambda tasks: tasks[0].mode != "inductor")  # the slowest first
+        with self._stage("sanitizers and tracers"):
+            self._in_parallel(self._run_all, tools + tracers)
+        alone = [task for task in self._tasks if self._needs_whole_device(task)]
+        with self._stage("large cases"):
+            self._run_all([task for task in alone if MODES[task.mode].reach != "timed"])
+        with self._stage("bench"):
+            self._run_all([task for task in alone if MODES[task.mode].reach == "timed"])
+
+    def _plan(self) -> bool:
+        request, unusable = self._request, self._equipment.unusable
+        modes = request.modes_on(self._environment.device)
+        usable = [mode for mode in modes if mode not in unusable]
+        tools = [mode for mode in usable if MODES[mode].tool]
+        for tool in tools:
+            self._equipment.pool.stock(tool, 1)
+        if request.generated_suite and len(tools) < len(usable):
+            self._equipment.pool.stock(None, self._equipment.processes)
+        try:
+            loaded = self._crew.load(tools[0] if tools and tools == usable else None)
+        except NotLoaded as failure:
+            task = Task(modes[0], self._load.assignment.example, named=True, heavy=False)
+            self._reporter.plan(1)
+            self._record(task, failure.result)
+            return False
+        self._tasks = plan.plan(request, loaded, self._environment)
+        self._reporter.plan(len(self._tasks))
+        return True
+
+    def _needs_whole_device(self, task: Task) -> bool:
+        large = task.case.elements > plan.HEAVY_ELEMENTS[self._environment.device]
+        return large or MODES[task.mode].reach == "timed"
+
+    def _run_all(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            started = time.monotonic()
+            reason = (
+                self._equipment.unusable.get(task.mode)
+                or plan.too_big(task.case, self._environment)
+                or self._gates.reason(task)
+            )
+            timings: list[Timing] = []
+            if reason:
+                result = Result(skipped=reason)
+            elif MODES[task.mode].reach == "timed":
+                result, timings = self._bench(task)
+            else:
+                result = self._crew.run(self._command(task))
+            self._record(task, result, timings, time.monotonic() - started)
+
+    def _bench(self, task: Task) -> tuple[Result, list[Timing]]:
+        pool = self._equipment.pool
+        self._crew.trim(1)
+        pool.settle(self._stop)
+        self._equipment.closer.submit(lambda: None).result()  # the dismissed have left the card
+        command = self._command(task)
+        result, timings = bench.measure(self._request, command, self._crew, self._baseline)
+        if pool.card:
+            own = len(pool) + self._crew.size + (self._baseline.size if self._baseline else 0)
+            result.notes += pool.card.disturbances(own)
+        return result, timings
+
+    def _command(self, task: Task) -> RunCheck:
+        resizes = MODES[task.mode].group == "tracing"
+        neighbours = recipes.neighbours(self._op, task.case) if resizes else []
+        return RunCheck(mode=task.mode, case=task.case, neighbours=neighbours, heavy=task.heavy)
+
+    def _record(
+        self, task: Task, result: Result, timings: Iterable[Timing] = (), duration_s: float = 0
+    ) -> None:
+        check = outcomes.check_of(self._request, task, result)
+        check.timings, check.duration_s = list(timings), round(duration_s, 3)
+        with self._reporter.lock:
+            self._checks[task.mode, task.case.id] = check
+            self._gates.note(check)
+            self._reporter.add(check, self._findings() if check.findings else None)
+
+    def _findings(self) -> list[Finding]:
+        return merging.merge(f for check in self._checks.values() for f in check.findings)
+
+    def _shrunk(self, findings: list[Finding]) -> list[Finding]:
+        def probe(mode: str, case: Case) -> Check:
+            task = Task(mode, case, named=False, heavy=plan.is_heavy(case, self._environment))
+            known = self._checks.get((mode, case.id))
+            if known and known.outcome != "skipped":
+                return known
+            reason = plan.too_big(case, self._environment)
+            result = Result(skipped=reason) if reason else self._crew.run(self._command(task))
+            return outcomes.check_of(self._request, task, result)
+
+        def shrink(index: int) -> None:
+            with suppress(Interrupted):
+                findings[index] = shrinking.shrink(self._request, findings[index], probe)
+
+        chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
+        self._in_parallel(shrink, chosen[:MOST_SHRUNK])
+        return merging.absorb(findings)
+
+    def _in_parallel(self, work: Callable[[Item], None], items: list[Item]) -> None:
+        with ThreadPoolExecutor(self._equipment.processes, "lane") as lanes:
+            list(lanes.map(work, items))
+
+    def _stop(self) -> bool:
+        return self._reporter.revoked.is_set() or time.monotonic() > self._deadline
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._time_spent[name] = round(time.monotonic() - started, 3)
+
+    def _load_command(self, candidate: Candidate, is_baseline: bool = False) -> Load:
+        request, op = self._request, self._op
+        # A hang must show as one before the job as a whole runs out of time.
+        assignment = Assignment(
+            op=op,
+            entry=candidate.entry,
+            args=candidate.args,
+            intent=request.intent,
+            example=suites.example_case(request),
+            seed=request.seed,
+            device=self._environment.device,
+            hang_limit_s=min(HANG_LIMIT_S, request.timeout_s / 2),
+            load_limit_s=min(LOAD_LIMIT_S, request.timeout_s / 2),
+            is_baseline=is_baseline,
+        )
+        # A baseline may lack the file that holds the job's reference.
+        return Load(assignment=assignment, files=request.subject.files | candidate.files)
+
+
+def _grouped(tasks: list[Task], key: Callable[[Task], str]) -> list[list[Task]]:
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(key(task), []).append(task)
+    return list(groups.values())

@@ -1,0 +1,50 @@
+"""A worker's calls to the service."""
+
+from contextlib import suppress
+
+import httpx
+
+from kvet_schemas.base import Model
+from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Slot
+
+
+class Unreachable(Exception):
+    """Worth trying again."""
+
+
+class Refused(Exception):
+    """The service said no, and would say so again."""
+
+
+class LabClient:
+    def __init__(self, url: str, token: str, name: str) -> None:
+        self._name = name
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        # A proxy from the environment is never the way to this machine.
+        remote = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=remote)
+
+    def heartbeat(self, slots: list[Slot]) -> None:
+        self._send("PUT", f"/v1/workers/{self._name}", Heartbeat(slots=slots))
+
+    def claim(self, slot: Slot) -> Lease | None:
+        response = self._send("POST", f"/v1/workers/{self._name}/claim", Claim(slot=slot))
+        return Lease.model_validate(lease) if (lease := response.json()) else None
+
+    def report(self, job_id: str, report: Report) -> None:
+        self._send("POST", f"/v1/workers/{self._name}/jobs/{job_id}", report)
+
+    def close(self) -> None:
+        with suppress(httpx.TransportError):  # it goes offline by itself then, a little later
+            self._http.delete(f"/v1/workers/{self._name}", timeout=2)
+        self._http.close()
+
+    def _send(self, method: str, path: str, body: Model) -> httpx.Response:
+        try:
+            response = self._http.request(method, path, content=body.model_dump_json())
+        except httpx.TransportError as error:
+            raise Unreachable(f"{self._http.base_url} does not answer: {error}") from error
+        if not response.is_success:
+            failure = Unreachable if response.is_server_error else Refused
+            raise failure(f"the service answered {response.status_code}: {response.text[:500]}")
+        return response

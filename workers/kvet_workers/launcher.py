@@ -1,0 +1,145 @@
+"""Starts job processes: forked by the zygote, each into a sandbox of its own."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+from importlib.util import cache_from_source, find_spec
+from pathlib import Path
+
+from kvet_workers import sandbox, sanitizer
+from kvet_workers.cards import Card
+from kvet_workers.job_process import JobProcess
+from kvet_workers.protocol import Start
+from kvet_workers.settings import WorkerSettings
+
+# All that a job's process learns of the worker's environment.
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CC", "CXX")
+_INHERITED += ("TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH", "TORCH_CUDA_ARCH_LIST", "PYTHONUSERBASE")
+_FIXED = {
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONHASHSEED": "0",
+    # A process with a pool of threads cannot be forked, and a job has a process for each core.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # Asking CUDA itself whether it is there would spoil it for the zygote's children.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # These caches do not notice an edit to an op's backward or fake function.
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
+}
+
+
+class Launcher:
+    def __init__(
+        self, settings: WorkerSettings, on_gpu: bool, sandboxed: bool, hidden: Path | None = None
+    ) -> None:
+        """`hidden` is a folder that jobs must not see, even if it lies among the software."""
+        self.sandboxed = sandboxed
+        self.sanitizer = sanitizer.find() if on_gpu else None
+        self._settings, self._hidden = settings, hidden
+        self._cache = settings.cache_dir.expanduser().absolute()
+        self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._env = self._environment(on_gpu)
+        self._lock = threading.Lock()
+        self._start_zygote()
+
+    def start(self, card: Card | None, owner: str, tool: str | None) -> JobProcess:
+        """Returns at once. The process warms up by itself."""
+        cache = self._cache / "compiled" / hashlib.sha256(owner.encode()).hexdigest()[:16]
+        cache.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as cleanup:
+            if self.sandboxed:
+                box = sandbox.Sandbox(self._mounts(card, cache), self._settings.scratch_bytes)
+                cleanup.callback(box.close)
+                pid, scratch, cache = box.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
+            else:
+                folder = tempfile.TemporaryDirectory(prefix="kvet-", ignore_cleanup_errors=True)
+                pid, scratch = None, cleanup.enter_context(folder)
+            env = {
+                "HOME": scratch,
+                "TMPDIR": scratch,
+                "TRITON_CACHE_DIR": str(cache / "triton"),
+                "TORCHINDUCTOR_CACHE_DIR": str(cache / "torchinductor"),
+                "TORCH_EXTENSIONS_DIR": str(cache / "extensions"),
+                "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
+                **(sanitizer.ENVIRONMENT if tool else {}),
+            }
+            command = sanitizer.command(self.sanitizer, tool) if tool and self.sanitizer else []
+            start = Start(sandbox_pid=pid, directory=scratch, env=env, tool=command)
+            ours, theirs = zip(*(socket.socketpair() for _ in range(2)), strict=True)
+            output, their_output = os.pipe()
+            try:
+                self._request(start, [theirs[0].fileno(), their_output, theirs[1].fileno()])
+            finally:
+                os.close(their_output)
+                for end in theirs:
+                    end.close()
+            limit = self._settings.output_bytes
+            return JobProcess(ours[0], output, ours[1], limit, cleanup.pop_all())
+
+    def close(self) -> None:
+        self._requests.close()
+        self._zygote.kill()
+        self._zygote.wait()
+
+    def _request(self, start: Start, descriptors: list[int]) -> None:
+        with self._lock:
+            if self._zygote.poll() is not None and self._requests.fileno() != -1:
+                self._requests.close()
+                self._start_zygote()
+            socket.send_fds(self._requests, [start.model_dump_json().encode()], descriptors)
+
+    def _start_zygote(self) -> None:
+        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._zygote = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kvet_workers.harness.zygote", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.__stderr__,
+                pass_fds=[theirs.fileno()],
+                env=self._env,
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def _environment(self, on_gpu: bool) -> dict[str, str]:
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
+        env["HOME"] = str(Path.home())  # for the user's site-packages; each job gets its own
+        env["PATH"] = f"{env.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
+        folders = [
+            Path(part).absolute() for part in os.environ.get("PYTHONPATH", "").split(":") if part
+        ]
+        folders += [
+            f for f in sandbox.package_folders() if f.name not in ("site-packages", "dist-packages")
+        ]
+        env["PYTHONPATH"] = ":".join(map(str, dict.fromkeys(folders)))
+        if not on_gpu:
+            env["TRITON_INTERPRET"] = "1"
+        torch = find_spec("torch")
+        if torch and not Path(cache_from_source(str(torch.origin))).exists():
+            env["PYTHONPYCACHEPREFIX"] = str(self._cache / "bytecode")  # torch has none of its own
+            (self._cache / "bytecode").mkdir(exist_ok=True)
+        return env
+
+    def _mounts(self, card: Card | None, cache: Path) -> list[str]:
+        mounts = []
+        for folder in filter(None, (self._hidden, self._cache)):
+            if sandbox.shows(folder):
+                mounts += ["--size", "4096", "--tmpfs", str(folder)]
+        mounts += [
+            *sandbox.read_only(self._cache / "bytecode"),
+            "--bind",
+            str(cache),
+            sandbox.CACHE,
+        ]
+        if self.sanitizer and not sandbox.shows(self.sanitizer):
+            mounts += sandbox.read_only(self.sanitizer.parents[1])
+        return mounts + (sandbox.gpu_mounts(card.minor) if card else [])

@@ -1,0 +1,84 @@
+"""Sends a job's checks to the service as they end, and keeps its lease alive."""
+
+import logging
+import threading
+import time
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check
+from kvet_schemas.workers import Ending, Lease, Report
+from kvet_workers.lab_client import LabClient, Refused, Unreachable
+
+log = logging.getLogger(__name__)
+
+CHECKS_IN_A_REPORT = 50
+# Also how soon a cancelled job frees its card.
+HEARTBEAT_S = 1.0
+# Long enough for the last check and the ending to go in one report.
+GATHER_S = 0.02
+PATIENCE_S = 300.0
+
+
+class Reporter:
+    def __init__(self, client: LabClient, lease: Lease) -> None:
+        self.revoked = threading.Event()
+        self.lock = threading.RLock()
+        self._client, self._lease = client, lease
+        self._checks: list[Check] = []
+        self._findings: list[Finding] | None = None
+        self._planned = 0
+        self._ending: Ending | None = None
+        self._news, self._ended = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._send_until_done, name="reporter", daemon=True)
+        self._thread.start()
+
+    def plan(self, checks: int) -> None:
+        self._planned = checks
+
+    def add(self, check: Check, findings: list[Finding] | None) -> None:
+        with self.lock:
+            self._checks.append(check)
+            self._findings = findings or self._findings
+        self._news.set()
+
+    def finish(self, findings: list[Finding] | None, ending: Ending) -> None:
+        """Returns once the service has it all, or the lease is lost."""
+        with self.lock:
+            self._findings, self._ending = findings or self._findings, ending
+        self._ended.set()
+        self._news.set()
+        self._thread.join()
+
+    def _send_until_done(self) -> None:
+        heard = time.monotonic()
+        while not self.revoked.is_set():
+            self._news.wait(min(HEARTBEAT_S, self._lease.seconds / 4))
+            self._ended.wait(GATHER_S)
+            self._news.clear()
+            report = self._next_report()
+            try:
+                self._client.report(self._lease.job_id, report)
+            except (Refused, Unreachable) as error:
+                log.warning("job %s: %s", self._lease.job_id, error)
+                if isinstance(error, Refused) or time.monotonic() - heard > PATIENCE_S:
+                    self.revoked.set()
+                continue
+            if report.ending:
+                return
+            heard = time.monotonic()
+            with self.lock:
+                del self._checks[: len(report.checks)]
+                if self._findings is report.findings:
+                    self._findings = None
+                if self._checks or self._ending:
+                    self._news.set()
+
+    def _next_report(self) -> Report:
+        with self.lock:
+            return Report.model_construct(
+                fence=self._lease.fence,
+                planned_checks=self._planned,
+                checks=self._checks[:CHECKS_IN_A_REPORT],
+                findings=self._findings,
+                ending=self._ending if len(self._checks) <= CHECKS_IN_A_REPORT else None,
+            )

@@ -1,0 +1,137 @@
+"""A bubblewrap sandbox: no network, no other process, and of the host's files only software."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+SCRATCH, CACHE = "/tmp/job", "/tmp/cache"
+PACKAGES = ("kvet_kernels", "kvet_schemas", "kvet_workers")
+_SYSTEM = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/sys",
+    "/nix/store",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/ld.so.conf",
+    "/etc/ld.so.conf.d",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/os-release",
+]
+_SOFTWARE_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
+
+
+class SandboxError(Exception):
+    pass
+
+
+class Sandbox:
+    """Lives until it is closed or the worker dies, and takes every process in it along."""
+
+    def __init__(self, mounts: Sequence[str], scratch_bytes: int) -> None:
+        program = shutil.which("bwrap")
+        if not program:
+            raise SandboxError("bubblewrap is not installed")
+        info, info_end = os.pipe()
+        command = [
+            program, "--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session",
+            "--clearenv", "--as-pid-1", "--info-fd", str(info_end),
+            "--proc", "/proc", "--dev", "/dev",
+            "--size", str(scratch_bytes), "--tmpfs", "/dev/shm",
+            "--size", str(scratch_bytes), "--tmpfs", "/tmp", "--dir", SCRATCH,
+            *read_only(*_software()), *mounts, "--remount-ro", "/dev", "--remount-ro", "/",
+            # `cat` holds the sandbox open until its input closes.
+            "--", shutil.which("cat", path=os.defpath) or "cat",
+        ]  # fmt: skip
+        pipe = subprocess.PIPE
+        self._holder = subprocess.Popen(
+            command, 0, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=[info_end], env={},
+            start_new_session=True,
+        )  # fmt: skip
+        os.close(info_end)
+        assert self._holder.stdin and self._holder.stdout and self._holder.stderr
+        with os.fdopen(info, "rb") as report, self._holder.stdout, self._holder.stderr:
+            try:
+                self._holder.stdin.write(b"\n")
+                ready = self._holder.stdout.read(1)
+            except BrokenPipeError:
+                ready = b""
+            if not ready:
+                cause = self._holder.stderr.read().decode(errors="replace").strip()
+                self.close()
+                raise SandboxError(cause or "bubblewrap ended without a word")
+            self.pid: int = json.load(report)["child-pid"]
+
+    def close(self) -> None:
+        assert self._holder.stdin
+        self._holder.stdin.close()
+        self._holder.wait()
+
+
+def why_unavailable() -> str | None:
+    try:
+        Sandbox([], 2**20).close()
+    except SandboxError as error:
+        return str(error)
+    return None
+
+
+def gpu_mounts(minor: int | None) -> list[str]:
+    """The driver's devices, and of the cards only number `minor`, if that is known."""
+    mounts = []
+    for device in [*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")]:
+        number = device.name.removeprefix("nvidia")
+        if minor is None or not number.isdigit() or int(number) == minor:
+            mounts += ["--dev-bind", str(device), str(device)]
+    return mounts
+
+
+def read_only(*paths: Path | str) -> list[str]:
+    return [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
+
+
+def shows(path: Path) -> bool:
+    """Whether `path` lies among the software that every sandbox can read."""
+    return any(map(path.is_relative_to, _software()))
+
+
+def package_folders() -> list[Path]:
+    specs = filter(None, map(find_spec, PACKAGES))
+    return list(dict.fromkeys(Path(str(spec.origin)).parents[1] for spec in specs))
+
+
+@cache
+def _software() -> list[Path]:
+    folders = [Path(folder) for folder in (sys.prefix, sys.base_prefix, *site.getsitepackages())]
+    folders += [*package_folders(), Path(site.getusersitepackages())]
+    for name in _SOFTWARE_VARIABLES:
+        folders += [Path(part).absolute() for part in os.environ.get(name, "").split(":") if part]
+    programs = filter(None, map(shutil.which, ("nvcc", "gcc", "g++", "ninja", sys.executable)))
+    for program in map(Path, programs):
+        folders += [program.parent, _installation_of(program.resolve())]
+    # An interpreter can be a chain of links through folders that are none of the above.
+    link = Path(sys.executable)
+    while link.is_symlink():
+        link = link.parent / link.readlink()
+        folders.append(_installation_of(link))
+    kept = [Path(folder) for folder in _SYSTEM]
+    for folder in sorted(set(folders)):
+        if not Path.home().is_relative_to(folder) and not any(map(folder.is_relative_to, kept)):
+            kept.append(folder)
+    return kept
+
+
+def _installation_of(program: Path) -> Path:
+    return program.parents[1] if program.parent.name == "bin" else program.parent

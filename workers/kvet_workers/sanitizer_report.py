@@ -1,0 +1,105 @@
+"""Reads compute-sanitizer's report into findings."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from kvet_schemas.findings import Finding, Kind, Location, Severity
+
+PREFIX = "========="
+BANNER = f"{PREFIX} COMPUTE-SANITIZER"
+Kernels = Mapping[str, tuple[Location | None, Location | None]]
+
+_KINDS: list[tuple[str, Kind]] = [
+    (r"is misaligned|Misaligned", "misaligned"),
+    (r"^Invalid .*(read|write|atomic|access)|Out.of.(range|bounds)", "out_of_bounds"),
+    (r"Race reported|hazard detected", "race"),
+    (r"^(Uninitialized|Host API .*uninitialized)", "uninitialized"),
+    (r"^Barrier error|^Warp error", "bad_barrier"),
+]
+# About the tool or the process as a whole, not about a kernel.
+_FRAMING = re.compile(
+    r"COMPUTE-SANITIZER|(ERROR|RACECHECK|LEAK) SUMMARY|Target application|Program hit"
+    r"|Error: process didn't terminate|Error: Target application|Error: No attachable"
+)
+_TOOL_FAILURE = re.compile(
+    r"Internal Sanitizer Error|Device not supported|Unable to|not supported|Failed to initialize",
+    re.IGNORECASE,
+)
+_FRAME = re.compile(r"\bat (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
+
+
+def report_in(output: str) -> str:
+    """The sanitizer's own lines among all that a process printed."""
+    lines = (line.partition(PREFIX) for line in output.splitlines())
+    return "\n".join(PREFIX + rest for _, found, rest in lines if found and rest[:1] in ("", " "))
+
+
+def tool_failure(report: str) -> str | None:
+    """Why the sanitizer could not do its work, if it says so."""
+    return next((record[0] for record in _records(report) if _TOOL_FAILURE.search(record[0])), None)
+
+
+def findings(report: str, mode: str, files: Mapping[str, str], kernels: Kernels) -> list[Finding]:
+    """One for each kind of error at each line, however many threads made it."""
+    found: dict[tuple[object, ...], Finding] = {}
+    for record in _records(report):
+        if _FRAMING.match(record[0]) or _TOOL_FAILURE.search(record[0]):
+            continue
+        text = "\n".join(record)
+        frames = list(_FRAME.finditer(text))
+        # What the parser does not know still fails the check, if it points into a kernel.
+        kind = next((kind for pattern, kind in _KINDS if re.search(pattern, text)), None)
+        if not kind and not frames:
+            continue
+        kernel = frames[0]["kernel"] if frames else ""
+        definition, launch = kernels.get(kernel, (None, None))
+        location = next(
+            filter(None, (_located(frame, files, definition) for frame in frames)), None
+        )
+        severity: Severity = "warning" if record[0].startswith("Warning") else "error"
+        finding = Finding(
+            kind=kind or "crash",
+            severity=severity,
+            mode=mode,
+            message=_message(record),
+            location=location or definition,
+            launch=launch,
+        )
+        found.setdefault((finding.kind, severity, kernel, location and location.line), finding)
+    return list(found.values())
+
+
+def _records(report: str) -> list[list[str]]:
+    records: list[list[str]] = []
+    for line in report.splitlines():
+        text = line.removeprefix(PREFIX)
+        if text.startswith("  ") and records:
+            records[-1].append(text.strip())
+        elif text.strip():
+            records.append([text.strip()])
+    return records
+
+
+def _message(record: list[str]) -> str:
+    told = [line for line in record[:6] if not re.match(r"Saved host|(Host|Device) Frame", line)]
+    text = " ".join(told).removeprefix("Error: ").removeprefix("Warning: ")
+    text = re.sub(r"\+0x[0-9a-f]+", "", text)
+    return re.sub(r" in /\S*/", " in ", text)[:1000]
+
+
+def _located(
+    frame: re.Match[str], files: Mapping[str, str], definition: Location | None
+) -> Location | None:
+    """The report gives only a file's last name, and from a cached binary perhaps an old one."""
+    if not frame["file"]:
+        return None
+    name, line = PurePosixPath(frame["file"]).name, int(frame["line"])
+    named = [file for file in files if PurePosixPath(file).name == name]
+    if definition and PurePosixPath(definition.file).name == name:
+        named = [definition.file]
+    if not named:
+        return None
+    lines = files.get(named[0], "").splitlines()
+    source = lines[line - 1].strip()[:300] if 0 < line <= len(lines) else ""
+    return Location(file=named[0], line=line, source=source)

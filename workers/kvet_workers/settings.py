@@ -1,0 +1,36 @@
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from kvet_schemas.access import NAME
+from kvet_schemas.names import Device
+
+
+def _default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelvet"
+
+
+def _default_name() -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", f"{socket.gethostname()[:60] or 'worker'}-{os.getpid()}")
+
+
+class WorkerSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KVET_", env_ignore_empty=True)
+
+    url: str = "http://127.0.0.1:8000"
+    token: str = ""
+    broker_url: str = "memory://localhost"
+    worker_name: str = Field(default_factory=_default_name, pattern=NAME)
+    device: Device | None = None
+    slots: int | None = Field(None, ge=1, description="By default one for each GPU.")
+    cache_dir: Path = Field(default_factory=_default_cache)
+    sandbox: Literal["required", "preferred", "off"] = "required"
+    processes: int | None = Field(None, ge=1, description="For one job; by default one per core.")
+    spares: int = Field(3, ge=0, description="Processes that each slot starts ahead of time.")
+    scratch_bytes: int = Field(2**31, ge=2**24)
+    output_bytes: int = Field(2**26, ge=2**16, description="That one check may print.")

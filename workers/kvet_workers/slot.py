@@ -1,0 +1,91 @@
+"""One GPU, or the CPU, running one job at a time."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from kvet_schemas.access import FIRST_ADMIN
+from kvet_schemas.modes import MODES
+from kvet_schemas.workers import Ending, Lease, Slot
+from kvet_workers.cards import Card
+from kvet_workers.job_process import Died
+from kvet_workers.jobs.runner import Equipment, JobRunner
+from kvet_workers.lab_client import LabClient
+from kvet_workers.launcher import Launcher
+from kvet_workers.pool import Pool
+from kvet_workers.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+
+class CannotStart(Exception):
+    pass
+
+
+class SlotRunner:
+    def __init__(
+        self, index: int, card: Card | None, launcher: Launcher, processes: int, spares: int
+    ) -> None:
+        self.busy = threading.Lock()
+        self._index, self._processes, self._spares = index, processes, spares
+        self._pool = Pool(launcher, card, FIRST_ADMIN)
+        self._closer = ThreadPoolExecutor(1, "closer")
+        self._unusable = {
+            name: "it needs a GPU" if card is None else "compute-sanitizer is not installed"
+            for name, mode in MODES.items()
+            if (mode.needs_gpu and card is None) or (mode.tool and not launcher.sanitizer)
+        }
+        self._reporter: Reporter | None = None
+        self._job_id: str | None = None
+        self._pool.stock(None, max(spares, 1))
+
+    def wait_until_ready(self, stop: threading.Event) -> None:
+        """Its first process shows that the slot works, and tells what it is."""
+        process = self._pool.peek()
+        try:
+            found = process.wait_until_ready(stop.is_set)
+        except Died as death:
+            output = process.take_output()[-3000:]
+            raise CannotStart(f"a job's process {death} as it started:\n{output}") from None
+        card, sandboxed = self._pool.card, self._pool.launcher.sandboxed
+        update = {"driver": card and card.driver, "sandbox": sandboxed}
+        self._environment = found.model_copy(update=update)
+        self._restock()
+
+    def describe(self) -> Slot:
+        modes = [mode for mode in MODES if mode not in self._unusable]
+        return Slot(
+            index=self._index, environment=self._environment, modes=modes, job_id=self._job_id
+        )
+
+    def run(self, lease: Lease, client: LabClient) -> None:
+        reporter = self._reporter = Reporter(client, lease)
+        self._job_id = lease.job_id
+        equipment = Equipment(
+            self._pool, self._environment, self._unusable, self._processes, self._closer
+        )
+        try:
+            self._pool.serve(lease.owner)
+            findings, ending = JobRunner(lease.request, equipment, reporter).run()
+        except Exception as error:
+            log.exception("job %s broke the worker", lease.job_id)
+            reporter.finish(None, Ending(error=f"the worker raised {error!r}"))
+        else:
+            reporter.finish(findings, ending)
+        self._job_id = None
+        self._restock()
+
+    def abandon(self) -> None:
+        """Drops the job in hand. Its lease runs out, and the service queues it again."""
+        self._spares = 0
+        if self._reporter:
+            self._reporter.revoked.set()
+
+    def close(self) -> None:
+        self._pool.close()
+        self._closer.shutdown()
+
+    def _restock(self) -> None:
+        self._pool.stock(None, self._spares)
+        if self._spares and "memcheck" not in self._unusable:
+            self._pool.stock("memcheck", 1)

@@ -1,0 +1,110 @@
+"""A worker: a slot for each GPU, a heartbeat, and a Celery consumer that calls it to claim."""
+
+import logging
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from kvet_workers import sandbox
+from kvet_workers.cards import Card, visible_cards
+from kvet_workers.consumer import Consumer
+from kvet_workers.job_process import Interrupted
+from kvet_workers.lab_client import LabClient, Refused, Unreachable
+from kvet_workers.launcher import Launcher
+from kvet_workers.settings import WorkerSettings
+from kvet_workers.slot import CannotStart, SlotRunner
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_S = 2.0
+# More processes than this on one card cost more memory than their compiling saves time.
+MOST_PROCESSES = 12
+
+
+class Worker:
+    def __init__(self, settings: WorkerSettings, hidden: Path | None = None) -> None:
+        """Starts importing torch in the background, and returns at once."""
+        self._settings = settings
+        self._stopping = threading.Event()
+        cards = _cards(settings)
+        self.device = "cuda" if cards[0] else "cpu"
+        self._launcher = Launcher(settings, bool(cards[0]), _sandboxed(settings), hidden)
+        cores = len(os.sched_getaffinity(0)) // len(cards)
+        processes = settings.processes or min(max(cores, 1), MOST_PROCESSES)
+        self._slots = [
+            SlotRunner(index, card, self._launcher, processes, settings.spares)
+            for index, card in enumerate(cards)
+        ]
+        self._client = LabClient(settings.url, settings.token, settings.worker_name)
+        # One thread more than slots, so that calls are answered while every slot is busy.
+        threads = len(self._slots) + 1
+        self._consumer = Consumer(settings.broker_url, settings.worker_name, threads, self._claim)
+
+    def run(self) -> None:
+        """Works until `stop`. Raises CannotStart, or Refused if the service will not have it."""
+        try:
+            with suppress(Interrupted):
+                for slot in self._slots:
+                    slot.wait_until_ready(self._stopping)
+                self._consumer.start()
+                self._beat_until_stopped()
+        finally:
+            self._close()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _beat_until_stopped(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._client.heartbeat([slot.describe() for slot in self._slots])
+            except Unreachable as error:
+                log.warning("%s", error)
+            self._stopping.wait(HEARTBEAT_S)
+
+    def _claim(self) -> None:
+        """A busy slot ignores the call: it claims again by itself when its job ends."""
+        slot = next((slot for slot in self._slots if slot.busy.acquire(blocking=False)), None)
+        if slot is None:
+            return
+        try:
+            while not self._stopping.is_set() and (lease := self._client.claim(slot.describe())):
+                log.info("job %s started", lease.job_id)
+                slot.run(lease, self._client)
+                log.info("job %s ended", lease.job_id)
+        except (Refused, Unreachable) as error:
+            log.warning("%s", error)
+        finally:
+            slot.busy.release()
+
+    def _close(self) -> None:
+        self._stopping.set()
+        self._consumer.stop()
+        for slot in self._slots:
+            slot.abandon()
+        for slot in self._slots:
+            slot.busy.acquire(timeout=15)
+        self._launcher.close()
+        for slot in self._slots:
+            slot.close()
+        self._client.close()
+
+
+def _cards(settings: WorkerSettings) -> list[Card | None]:
+    cards = [] if settings.device == "cpu" else visible_cards()
+    if settings.device == "cuda" and not cards:
+        raise CannotStart("there is no NVIDIA GPU here that torch can use")
+    return [*cards[: settings.slots]] or [None]
+
+
+def _sandboxed(settings: WorkerSettings) -> bool:
+    if settings.sandbox == "off":
+        return False
+    if (reason := sandbox.why_unavailable()) and settings.sandbox == "required":
+        raise CannotStart(
+            f"jobs cannot be sandboxed here: {reason}. To run them without, set KVET_SANDBOX=off."
+        )
+    if reason:
+        log.warning("Jobs run without a sandbox, with all of your rights: %s.", reason)
+    return reason is None
