@@ -6,6 +6,8 @@ from typing import NamedTuple
 # Wider rows do not fit one program's registers, and are taken in blocks.
 WIDEST_ROW = 16384
 WIDE_BLOCK = 4096
+# What a multiprocessor must have asked of memory to keep it busy. More is slower again.
+BYTES_IN_FLIGHT = 2**16
 
 
 class Tiling(NamedTuple):
@@ -25,18 +27,20 @@ def forward(width: int) -> Tiling:
     if width > WIDEST_ROW:
         return Tiling(1, WIDE_BLOCK, 8)
     cols = power_of_two(width)
-    return Tiling(max(2048 // cols, 1), cols, min(max(cols // 512, 4), 16))
+    # In a long row, fewer warps with more each spend less time waiting for the row's sum.
+    return Tiling(max(2048 // cols, 1), cols, 4 if cols <= 2048 else cols // 2048)
 
 
 @cache
-def backward(width: int, tile_bytes_per_element: int, shared_bytes: int) -> Tiling:
+def backward(width: int, pair_bytes: int, shared_bytes: int) -> Tiling:
+    """`pair_bytes` is the size of an element of x and one of dy."""
     cols = WIDE_BLOCK if width > WIDEST_ROW else power_of_two(width)
-    rows = max(4096 // cols, 1)
-    per_multiprocessor = 2 if rows * cols <= 4096 else 1
+    programs = 2 if cols <= 1024 else 1
+    rows = max(8192 // programs // cols, 1)
     # Each stage but the one in registers holds a tile of x and one of dy in shared memory.
-    room = (shared_bytes - 8192) // per_multiprocessor
-    stages = min(1 + room // (rows * cols * tile_bytes_per_element), 3)
-    return Tiling(rows, cols, min(rows * cols // 512, 16), stages, per_multiprocessor)
+    wanted = round(BYTES_IN_FLIGHT / (programs * rows * min(width, cols) * pair_bytes))
+    room = (shared_bytes - 8192) // (programs * rows * cols * pair_bytes)
+    return Tiling(rows, cols, rows * cols // 1024, 1 + min(max(wanted, 2), room), programs)
 
 
 @cache

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from kvet_schemas.base import Model
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
+from kvet_workers.protocol import Launching, Loaded, Ready, Result
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
@@ -42,6 +43,7 @@ class JobProcess:
         self._channel, self._output, self._lifeline = channel, output, lifeline
         self._output_limit, self._cleanup = output_limit, cleanup
         self._head, self._tail, self._printed = b"", b"", 0
+        self.launches: dict[str, Launching] = {}
         self._reply = b""
         self._starting = threading.Lock()
         os.set_blocking(output, False)
@@ -70,10 +72,12 @@ class JobProcess:
             events for key, events in self._selector.select(0) if key.fileobj is self._channel
         ) and (not self._channel.recv(1, socket.MSG_PEEK))
 
-    def ask(self, command: Model, stop: Callable[[], bool]) -> protocol.Reply:
+    def ask(self, command: Model, stop: Callable[[], bool]) -> Ready | Loaded | Result:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(command.model_dump_json().encode() + b"\n")
-        return self._receive(stop)
+        while (reply := self._receive(stop)).type == "launching":
+            self.launches[reply.kernel] = reply
+        return reply
 
     def take_output(self) -> str:
         """What it printed since the last call; of a flood, the start and the end."""

@@ -63,6 +63,15 @@ class Loaded(Model):
     optional_inputs: list[str]
 
 
+class Launching(Model):
+    """Sent ahead of a launch under a sanitizer, whose report may be the process's last word."""
+
+    type: Literal["launching"] = "launching"
+    kernel: str
+    definition: Location | None
+    site: Location | None
+
+
 class Samples(Model):
     subject: Literal["candidate", "baseline", "reference", "limit"]
     phase: Literal["forward", "backward"]
@@ -84,11 +93,10 @@ class Result(Model):
     notes: list[str] = []
     artifacts: dict[str, str] = {}
     samples: list[Samples] = []
-    kernels: dict[str, tuple[Location | None, Location | None]] = {}
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 
 Command = Annotated[Load | RunCheck, Field(discriminator="type")]
-Reply = Annotated[Ready | Loaded | Result, Field(discriminator="type")]
+Reply = Annotated[Ready | Loaded | Launching | Result, Field(discriminator="type")]
 commands: TypeAdapter[Command] = TypeAdapter(Command)
 replies: TypeAdapter[Reply] = TypeAdapter(Reply)

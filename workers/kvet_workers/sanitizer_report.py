@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from kvet_schemas.findings import Finding, Kind, Location, Severity
+from kvet_workers.protocol import Launching
 
 PREFIX = "========="
 BANNER = f"{PREFIX} COMPUTE-SANITIZER"
-Kernels = Mapping[str, tuple[Location | None, Location | None]]
 
 _KINDS: list[tuple[str, Kind]] = [
     (r"is misaligned|Misaligned", "misaligned"),
@@ -26,7 +26,7 @@ _TOOL_FAILURE = re.compile(
     r"Internal Sanitizer Error|Device not supported|Unable to|not supported|Failed to initialize",
     re.IGNORECASE,
 )
-_FRAME = re.compile(r"\bat (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
+_FRAME = re.compile(r"(?:\bat|Device Frame:) (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
 
 
 def report_in(output: str) -> str:
@@ -40,7 +40,7 @@ def tool_failure(report: str) -> str | None:
     return next((record[0] for record in _records(report) if _TOOL_FAILURE.search(record[0])), None)
 
 
-def findings(report: str, mode: str, files: Mapping[str, str], kernels: Kernels) -> list[Finding]:
+def findings(report: str, mode: str, files: Mapping[str, str], launches: Mapping[str, Launching]) -> list[Finding]:
     """One for each kind of error at each line, however many threads made it."""
     found: dict[tuple[object, ...], Finding] = {}
     for record in _records(report):
@@ -53,7 +53,8 @@ def findings(report: str, mode: str, files: Mapping[str, str], kernels: Kernels)
         if not kind and not frames:
             continue
         kernel = frames[0]["kernel"] if frames else ""
-        definition, launch = kernels.get(kernel, (None, None))
+        launch = launches.get(kernel)
+        definition = launch.definition if launch else None
         location = next(
             filter(None, (_located(frame, files, definition) for frame in frames)), None
         )
@@ -64,7 +65,7 @@ def findings(report: str, mode: str, files: Mapping[str, str], kernels: Kernels)
             mode=mode,
             message=_message(record),
             location=location or definition,
-            launch=launch,
+            launch=launch.site if launch else None,
         )
         found.setdefault((finding.kind, severity, kernel, location and location.line), finding)
     return list(found.values())

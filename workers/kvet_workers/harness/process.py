@@ -22,9 +22,10 @@ from kvet_workers.harness import checking, warm_up, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.internals import errors
 from kvet_workers.harness.internals.interpreter import Launched
+from kvet_workers.harness.internals.observer import SeenLaunch
 from kvet_workers.harness.subject import Subject
 from kvet_workers.harness.trial import Trial
-from kvet_workers.protocol import Load, Loaded, Ready, Result, RunCheck
+from kvet_workers.protocol import Launching, Load, Loaded, Ready, Result, RunCheck
 
 ARTIFACT_CHARACTERS = 50_000
 MESSAGE_CHARACTERS = 2000
@@ -83,6 +84,7 @@ class _Process:
         assert self._subject, "a check came before the candidate"
         self._mode, launches = command.mode, Launched.count
         trial = Trial(self._subject, command.mode, command.case, command.neighbours, command.heavy)
+        trial.announce = self._announce
         skipped = checking.check(trial, MODES[command.mode].module)
         record = trial.record
         engine: Engine = "interpreter" if Launched.count > launches else "pytorch"
@@ -97,10 +99,6 @@ class _Process:
                     k: _text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()
                 },
                 "samples": record.samples,
-                "kernels": {
-                    name: [place and dataclasses.asdict(place) for place in places]
-                    for name, places in record.kernels.items()
-                },
                 "spent": self._spent(record.faults),
             }
         )
@@ -121,6 +119,9 @@ class _Process:
         fields = dataclasses.asdict(fault)
         fields["message"] = _text(fault.message, MESSAGE_CHARACTERS)
         return Finding.model_validate({**fields, "mode": self._mode})
+
+    def _announce(self, launch: SeenLaunch) -> None:
+        self._send(Launching.model_validate({"kernel": launch.name, "definition": launch.definition, "site": launch.site}, from_attributes=True))
 
     def _hung(self, fault: Fault) -> None:
         self._send(Result(findings=[self._finding(fault)], spent=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +19,7 @@ from kvet_workers.harness.callee import OpFunction
 from kvet_workers.harness.expectation import Expectation
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import registration
-from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.internals.observer import Observer, SeenLaunch
 from kvet_workers.harness.mismatch import describe
 from kvet_workers.harness.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.places import Place
@@ -42,8 +42,6 @@ class Record:
     notes: list[str] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
-    # By kernel, its definition and its launch, for reports that know only its name.
-    kernels: dict[str, tuple[Place | None, Place | None]] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -77,6 +75,7 @@ class Trial:
     heavy: bool = False  # too costly to call more often than needed
     record: Record = field(default_factory=Record)
     differentiates: bool = True
+    announce: Callable[[SeenLaunch], None] | None = None
 
     def __post_init__(self) -> None:
         self.assignment = self.subject.assignment

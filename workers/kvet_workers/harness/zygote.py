@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import traceback
+import warnings
 from contextlib import suppress
 from typing import NoReturn
 
@@ -23,6 +24,8 @@ def main(descriptor: int) -> NoReturn:
     warm_up.preload()
     gc.freeze()  # or each child's first collection would copy the whole heap
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # The NVIDIA driver's library starts a thread of its own as it loads, and is safe to fork.
+    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
     while True:
         message, descriptors, _, _ = socket.recv_fds(requests, 2**16, 3)
         if not message:

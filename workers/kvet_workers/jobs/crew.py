@@ -126,7 +126,7 @@ class Crew:
                 reply.findings.append(self._crash(death, output, mode))
                 reply.artifacts["output"] = output[-LOG_CHARACTERS // 4 :]
             if mode in MODES and MODES[mode].tool:
-                self._add_report(reply, output, mode)
+                self._add_report(reply, output, mode, process)
         return reply
 
     def _crash(self, death: Died, output: str, mode: str) -> Finding:
@@ -139,9 +139,9 @@ class Crew:
             finding.location = Location(file=frame[1], line=int(frame[2]), source=source)
         return finding
 
-    def _add_report(self, result: Result, output: str, mode: str) -> None:
+    def _add_report(self, result: Result, output: str, mode: str, process: JobProcess) -> None:
         report = sanitizer_report.report_in(output)
-        found = sanitizer_report.findings(report, mode, self._load.files, result.kernels)
+        found = sanitizer_report.findings(report, mode, self._load.files, process.launches)
         if report:
             result.artifacts["report"] = report[: LOG_CHARACTERS // 2]
             # Past its print limit the tool says nothing more, and later cases would seem to pass.
@@ -151,5 +151,6 @@ class Crew:
         elif any(finding.severity == "error" for finding in found):
             # The fault that the process saw is the sanitizer stopping the kernel.
             result.findings, result.error, result.skipped = found, None, None
+            result.artifacts.pop("output", None)
         else:
             result.findings += found

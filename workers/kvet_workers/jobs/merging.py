@@ -6,6 +6,7 @@ from typing import get_args
 
 from kvet_schemas.findings import Finding, Kind
 from kvet_schemas.modes import MODES
+from kvet_schemas.ops import GRAD
 
 _KINDS = get_args(Kind)
 _WRONG: set[Kind] = {"wrong_output", "wrong_gradient"}
@@ -67,6 +68,9 @@ def _explains(cause: Finding, other: Finding) -> bool:
         return False
     same_cases = set(other.cases) <= set(cause.cases)
     same_conditions = bool(cause.conditions) and cause.conditions == other.conditions
+    # A kernel that takes a tensor for dense overruns some layouts, and misreads others.
+    strided = _strided(cause)
+    same_conditions |= bool(strided and cause.conditions and strided == _strided(other))
     same_tensor = cause.argument == other.argument and cause.mismatch is not None
     same_launch = cause.launch is not None and cause.launch == other.launch
     if cause.kind in ("race", "uninitialized") and other.kind in _WRONG:
@@ -75,6 +79,14 @@ def _explains(cause: Finding, other: Finding) -> bool:
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)
     return same_cases or same_conditions
+
+
+def _strided(finding: Finding) -> set[str]:
+    if finding.case is None:
+        return set()
+    layouts = {name: tensor.layout for name, tensor in finding.case.tensors.items()}
+    layouts[GRAD] = finding.case.grad.layout
+    return {name for name, layout in layouts.items() if layout not in ("contiguous", "offset")}
 
 
 def _clearest_first(finding: Finding) -> tuple[object, ...]:

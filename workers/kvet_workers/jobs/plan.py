@@ -41,7 +41,7 @@ def plan(request: JobRequest, loaded: Loaded, environment: Environment) -> list[
         )
         for planned in cases
         for mode in request.modes_on(environment.device)
-        if planned.named or _takes(mode, planned.reach)
+        if planned.named or (_takes(mode, planned.reach) and planned.only in (None, mode))
     }
     return list(tasks.values())
 

@@ -17,7 +17,8 @@ from kvet_workers.jobs.recipes import Recipe, recipe_of
 
 Trait = TypeVar("Trait")
 
-BUDGET_S = 20.0
+BUDGET_S = 15.0
+COSTLY_ELEMENTS = 2**14
 _LEFT_ALONE = {"timeout", "regression", "refused", "not_traceable", "bad_candidate"}
 _VALUES = {
     "shifted": "has a mean of 3",
@@ -42,6 +43,8 @@ def shrink(request: JobRequest, finding: Finding, probe: Callable[[str, Case], C
     if recipe is None:
         return finding
     search = _Search(request, finding, recipe, probe)
+    if finding.case.elements > COSTLY_ELEMENTS:
+        search.simplify_sizes()
     search.simplify_traits()
     search.simplify_rank()
     search.simplify_sizes()

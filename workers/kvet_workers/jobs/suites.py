@@ -33,6 +33,7 @@ class Planned:
     reach: Reach | None  # None: only `bench` takes it
     named: bool = False
     heavy: bool = False
+    only: str | None = None  # the one mode that it is worth its cost in
 
 
 def example_case(request: JobRequest) -> Case:
@@ -129,7 +130,8 @@ class _Writer:
         # So many rows would overflow a float16 sum honestly.
         dtype = self._half if on_gpu else self._prefer("float16", "bfloat16")
         rows = 65537 if on_gpu and dtype != "float16" else 1024
-        yield self._plan("every", [rows], 31, dtype, values=same, heavy=not on_gpu)
+        planned = self._plan("every", [rows], 31, dtype, values=same)
+        yield planned and replace(planned, only="eager")
 
     def extremes(self) -> Iterator[Planned | None]:
         yield from self.tall()

@@ -32,7 +32,7 @@ _KNOWN_OPS = re.compile(
 
 
 @cache
-def twin_of(kernel: Any, filename: str, tags: tuple[str, ...], gaps: bool) -> Any:
+def twin_of(kernel: Any, filename: str, tags: tuple[str, ...]) -> Any:
     """The kernel with the table as its first parameter.
 
     Its source ends in a comment that holds all that shapes the guard. That keeps its binaries
@@ -51,7 +51,7 @@ def twin_of(kernel: Any, filename: str, tags: tuple[str, ...], gaps: bool) -> An
         twin.params[position].num = position
     source = kernel.src.replace("(", f"({_TABLE}, ", 1)
     twin._unsafe_update_src(
-        f"{source}\n# {places.short_name(filename)} {tags} {gaps} {_version()}\n"
+        f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n"
     )
     return twin
 
@@ -65,9 +65,9 @@ def unknown_pointer_use(compiled: Any) -> str | None:
 
 
 @contextmanager
-def guarding(tags: tuple[str, ...], gaps: bool) -> Iterator[None]:
+def guarding(tags: tuple[str, ...]) -> Iterator[None]:
     """While this is on, Triton's front end emits the guard."""
-    emitter = _Emitter(tags, gaps)
+    emitter = _Emitter(tags)
     methods = {
         "load": emitter.load,
         "store": emitter.store,
@@ -81,6 +81,13 @@ def guarding(tags: tuple[str, ...], gaps: bool) -> Iterator[None]:
         replacements |= {"make_block_ptr": block_pointers.make, "advance": block_pointers.advance}
     visit_body = CodeGenerator.visit_compound_statement
 
+    make_range = tl.range.__init__
+
+    def unpipelined(loop: Any, *args: Any, **kwargs: Any) -> None:
+        # Pipelining changes no address, and would multiply the guard's code.
+        make_range(loop, *args, **kwargs)
+        loop.num_stages = 1
+
     def visit(generator: Any, statements: Any) -> Any:
         emitter.generators.append(generator)
         try:
@@ -93,6 +100,7 @@ def guarding(tags: tuple[str, ...], gaps: bool) -> Iterator[None]:
     with (
         patched(TritonSemantic, **replacements),
         patched(CodeGenerator, visit_compound_statement=visit),
+        patched(tl.range, __init__=unpipelined),
     ):
         yield
 
@@ -107,9 +115,9 @@ def _version() -> str:
 class _Emitter:
     """Each method gets Triton's own as `plain`, bound to the semantic at work."""
 
-    def __init__(self, tags: tuple[str, ...], gaps: bool) -> None:
+    def __init__(self, tags: tuple[str, ...]) -> None:
         self.generators: list[Any] = []
-        self._tags, self._gaps, self._busy = tags, gaps, False
+        self._tags, self._busy = tags, False
 
     def replacing(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         original = getattr(TritonSemantic, name)
@@ -188,6 +196,6 @@ class _Emitter:
         mask = self._semantic.to_tensor(True) if mask is None else mask
         pointer, mask = self._semantic.broadcast_impl_value(pointer, mask)
         width = tl.constexpr(max(pointer.dtype.element_ty.primitive_bitwidth // 8, 1))
-        site, gaps = self._site(operation), tl.constexpr(self._gaps)
-        bare, allowed = self._call(guard_device.admit, pointer, mask, site, width, gaps)
+        site = self._site(operation)
+        bare, allowed = self._call(guard_device.admit, pointer, mask, site, width)
         return bare, allowed

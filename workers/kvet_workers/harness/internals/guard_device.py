@@ -29,6 +29,30 @@ UNPADDED = tl.constexpr(UNFOLLOWED.value + SITE_SLOTS.value)
 LOG, LOG_ENTRIES = tl.constexpr(UNPADDED.value + SITE_SLOTS.value), tl.constexpr(8192)
 LENGTH = LOG.value + 5 * LOG_ENTRIES.value
 
+# Whether $3 bytes at the tagged address $1 lie in their argument, by the extents at $2. Written
+# with `tl.load`, each look-up would get a layout and pipeline stages of its own, and a kernel
+# would run out of shared memory.
+_IS_INSIDE = tl.constexpr(f"""{{
+    .reg .b64 entry, offset, start, size, owned, shift;
+    .reg .b32 bits;
+    .reg .pred inside, has_gaps;
+    bfe.u64 entry, $1, {model.TAG_SHIFT}, 7;
+    mad.lo.u64 entry, entry, 32, $2;
+    ld.global.nc.v2.u64 {{start, size}}, [entry];
+    ld.global.nc.v2.u64 {{owned, shift}}, [entry + 16];
+    and.b64 offset, $1, {model.ADDRESS_BITS};
+    sub.s64 offset, offset, start;
+    sub.s64 size, size, $3;
+    setp.ge.s64 inside, offset, 0;
+    setp.le.and.s64 inside, offset, size, inside;
+    setp.ne.and.u64 has_gaps, owned, 0, inside;
+    cvt.u32.u64 bits, shift;
+    shr.u64 offset, offset, bits;
+    add.u64 owned, owned, offset;
+    selp.u32 $0, 1, 0, inside;
+    @has_gaps ld.global.nc.u8 $0, [owned];
+}}""")
+
 
 @triton.jit
 def _table():
@@ -47,22 +71,17 @@ def untag(pointer):
 
 
 @triton.jit
-def admit(pointer, mask, site, WIDTH: tl.constexpr, GAPS: tl.constexpr):
+def admit(pointer, mask, site, WIDTH: tl.constexpr):
     """The pointer without its tag, and the mask without the lanes that lie outside."""
     table = _table()
     tagged = pointer.to(tl.int64)
-    origin = (tagged >> TAG_SHIFT).to(tl.int32)
-    extent = table + EXTENTS + 4 * (origin & (TAGS - 1))
-    offset = (tagged & ADDRESS_BITS) - tl.load(extent)
-    allowed = mask & (offset >= 0) & (offset + WIDTH <= tl.load(extent + 1))
-    if GAPS:
-        owned = tl.load(extent + 2)
-        element = (owned + (offset >> tl.load(extent + 3))).to(tl.pointer_type(tl.int8))
-        allowed &= tl.load(element, mask=allowed & (owned != 0), other=1) != 0
-    notable = tl.where(allowed & (origin == 0), NOTHING - 1, NOTHING)
+    operands = [tagged, (table + EXTENTS).to(tl.int64), tl.full((), WIDTH, tl.int64)]
+    inside = tl.inline_asm_elementwise(_IS_INSIDE, "=r,l,l,l", operands, tl.int32, True, 1)
+    allowed = mask & (inside != 0)
+    notable = tl.where(mask & (tagged >> TAG_SHIFT == 0), NOTHING - 1, NOTHING)
     worst = tl.where(mask & ~allowed, tagged, notable)
-    if len(worst.shape) > 0:
-        worst = tl.min(worst)
+    for _ in tl.static_range(len(tagged.shape)):
+        worst = tl.min(worst, axis=0)
     if worst != NOTHING:
         _record(table, site, worst)
     return untag(pointer), allowed

@@ -21,13 +21,12 @@ class Unguardable(Exception):
 
 def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> tuple[Any, Any]:
     tags = tuple(extent.name for extent in extents)
-    gaps = any(extent.owned is not None for extent in extents)
     if launch.kernel.is_gluon():
         raise Unguardable("it is written in Gluon")
-    twin = guard_compiler.twin_of(launch.kernel, launch.kernel.fn.__code__.co_filename, tags, gaps)
+    twin = guard_compiler.twin_of(launch.kernel, launch.kernel.fn.__code__.co_filename, tags)
     try:
-        with guard_compiler.guarding(tags, gaps):
-            compiled = _launch(twin, table, *launch.args, grid=None, warmup=True, **launch.kwargs)
+        with guard_compiler.guarding(tags):
+            compiled = _launch(twin, table, *launch.args, grid=None, warmup=True, **_options(launch))
     except (TritonError, RuntimeError) as error:
         raise Unguardable(f"it does not compile with the guard: {errors.summary(error)}") from error
     if op := guard_compiler.unknown_pointer_use(compiled):
@@ -48,7 +47,7 @@ def run(
         raise Unguardable(f"it does not fit with the guard: {errors.summary(error)}") from error
     for hook in launch.kernel.pre_run_hooks:
         hook(*launch.args, **launch.kwargs)
-    _launch(twin, table, *launch.args, grid=launch.grid, warmup=False, **launch.kwargs)
+    _launch(twin, table, *launch.args, grid=launch.grid, warmup=False, **_options(launch))
     watchdog.progress(launch.definition)
     words = table[: layout.LOG.value].tolist()
     watchdog.progress()
@@ -59,6 +58,11 @@ def run(
     entries = table[layout.LOG.value :].view(-1, 5)[:logged].tolist()
     site, pointer, *program = min(entries, key=lambda entry: entry[2:])
     return Violation(Site(site), pointer, program[::-1])
+
+
+def _options(launch: Launch) -> dict[str, Any]:
+    is_argument = "num_stages" in launch.kernel.arg_names
+    return launch.kwargs if is_argument else launch.kwargs | {"num_stages": 1}
 
 
 def _head(extents: list[Extent], experiment: Experiment) -> list[int]:

@@ -48,6 +48,7 @@ def mended() -> Iterator[None]:
     with (
         interpreter_numbers.mended(),
         patched(builder, options=options),
+        patched(interpreter, _get_np_dtype=_remembered(interpreter._get_np_dtype)),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
         patched(InterpretedFunction, run=_run, __call__=_call, rewritten_fn={}),
     ):
@@ -80,6 +81,19 @@ def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, i
                 function(**values)
     finally:
         language.restore()
+
+
+def _remembered(look_up: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Triton builds its table of dtypes anew for each operation."""
+    known: dict[str, Any] = {}
+
+    def remembered(dtype: Any) -> Any:
+        name = dtype.scalar.name
+        if name not in known:
+            known[name] = look_up(dtype)
+        return known[name]
+
+    return remembered
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:

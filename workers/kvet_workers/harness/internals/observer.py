@@ -1,6 +1,6 @@
 """Watches one eager run: its custom ops, Triton launches and fresh allocations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +56,7 @@ class Observer(TorchDispatchMode):
         self.calls: list[OpCall] = []
         self.allocations: list[Place] = []
         self.reads_on_host = False
+        self.before_launch: Callable[[SeenLaunch], None] | None = None
         self._poison, self._keep_calls, self._depth = poison, keep_calls, 0
 
     @classmethod
@@ -124,6 +125,8 @@ class Observer(TorchDispatchMode):
             storages={n: _storage(v) for n, v in launch.arguments.items() if isinstance(v, Tensor)},
         )
         self.launches.append(seen)
+        if self.before_launch:
+            self.before_launch(seen)
         try:
             result = launch.proceed()
             if not launch.interpreted:

@@ -63,8 +63,9 @@ def run(trial: Trial) -> None:
         pipe = pipeline(model, (x.detach(),), split_spec=splits)
     trial.record.artifacts["stages"] = str(pipe.split_gm.code).strip()
     trial.verify(_run_model(trial, whole, whole), " in the unsplit model")
-    # The split module calls its stages in turn.
-    staged = _run_model(trial, pipe.split_gm, pipe.get_stage_module(1))
+    # The split module's graph calls the stages in turn.
+    stages = torch.fx.Interpreter(pipe.split_gm)
+    staged = _run_model(trial, stages.run, pipe.get_stage_module(1))
     trial.verify(staged, f" in a model split into {pipe.num_stages} stages")
 
 

@@ -7,13 +7,9 @@ from kvet_workers.harness.trial import Trial
 def run(trial: Trial) -> None:
     # Filling fresh buffers would hide from initcheck just what it looks for.
     observer = Observer(poison=None)
-    try:
-        results = trial.run(observer=observer).results
-        with trial.blaming():
-            # initcheck sees an element that nothing wrote only when a kernel reads it.
-            for tensor in results.values():
-                tensor.eq(0)
-    finally:
-        trial.record.kernels = {
-            seen.name: (seen.definition, seen.site) for seen in observer.launches
-        }
+    observer.before_launch = trial.announce
+    results = trial.run(observer=observer).results
+    with trial.blaming():
+        # initcheck sees an element that nothing wrote only when a kernel reads it.
+        for tensor in results.values():
+            tensor.eq(0)

@@ -1,0 +1,25 @@
+"""Right results, beside a CUDA C++ kernel that only a sanitizer can object to."""
+
+import ctypes
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+
+_built = Path(tempfile.mkdtemp()) / "faults.so"
+_flags = ["-shared", "-Xcompiler", "-fPIC", "-lineinfo", "-arch=native"]
+subprocess.run(["nvcc", *_flags, "-o", _built, Path(__file__).with_name("faults.cu")], check=True)
+_library = ctypes.CDLL(str(_built))
+
+
+def _beside(which):
+    def rms_norm(x, weight, eps=1e-6):
+        scratch = torch.empty(64, device=x.device)
+        _library.launch(which, ctypes.c_void_p(scratch.data_ptr()))
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
+
+    return rms_norm
+
+
+racecheck, synccheck, memcheck, initcheck = map(_beside, range(4))

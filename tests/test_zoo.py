@@ -1,0 +1,44 @@
+"""`standard` finds each faulty kernel of the zoo, and passes each right one."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+import triton.language as tl
+
+from tests.helpers import ROOT, errors, kept, stored, told
+
+ZOO = tomllib.loads((ROOT / "tests/zoo/zoo.toml").read_text())
+
+
+def on_each_device(animals):
+    for animal in animals:
+        name = Path(animal["entry"].partition(":")[0]).stem
+        if not animal.get("needs_gpu"):
+            yield pytest.param(animal, "cpu", id=f"{name}-cpu")
+        yield pytest.param(animal, "cuda", id=f"{name}-cuda", marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["faulty"])))
+def test_a_faulty_kernel_is_found(lab, animal):
+    job = kept(lab.check(stored(animal["entry"]), op=animal["op"]))
+
+    assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
+    found = [f for f in job.findings if (f.kind, f.severity) == (animal["kind"], animal["severity"])]
+    assert found, told(job)
+    assert found[0].location, told(job)
+    assert len(errors(job)) <= 3, told(job)
+    assert not [check for check in job.checks if check.outcome == "error"], told(job)
+
+
+@pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["right"])))
+def test_a_right_kernel_passes(lab, animal):
+    if "block_pointers" in animal["entry"] and "removed" in tl.make_block_ptr.__doc__:
+        pytest.skip("this Triton has no block pointers")
+
+    job = kept(lab.check(stored(animal["entry"]), op=animal["op"]))
+
+    assert job.verdict == "pass", told(job)
+    assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)
+    unjudged = [c for c in job.checks if c.mode == "eager" and c.outcome != "passed"]
+    assert all(check.findings for check in unjudged), told(job)
