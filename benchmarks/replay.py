@@ -27,7 +27,7 @@ def tensor_sets(rows: int, width: int) -> list[tuple[torch.Tensor, ...]]:
 
 
 class Replay:
-    """One graph that calls `work` on each of `sets`. It keeps the results, so none shares memory."""
+    """One graph that calls `work` on each of `sets`. Its results are kept apart in memory."""
 
     def __init__(self, work: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> None:
         self._graph, self._calls = torch.cuda.CUDAGraph(), len(sets)

@@ -22,7 +22,9 @@ def settings(phase: str, width: int) -> list[Tiling | None]:
     """None stands for the rule's own choice."""
     cols = tiling.power_of_two(width)
     found: list[Tiling | None] = [None]
-    for elements, warps in itertools.product(sorted({max(cols, 2**p) for p in range(10, 15)}), (2, 4, 8, 16, 32)):
+    for elements, warps in itertools.product(
+        sorted({max(cols, 2**p) for p in range(10, 15)}), (2, 4, 8, 16, 32)
+    ):
         for_each_thread = elements // (32 * warps)
         if phase == "forward" and 8 <= for_each_thread <= 64 and elements <= max(cols, 8192):
             found.append(Tiling(elements // cols, cols, warps))

@@ -49,7 +49,9 @@ def running(command, **env):
 def connected(port):
     """An HTTP client for the admin, once the service answers."""
     headers = {"Authorization": f"Bearer {TOKEN}"}
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False) as http:
+    with httpx.Client(
+        base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False
+    ) as http:
 
         def healthy():
             try:

@@ -24,7 +24,9 @@ def test_a_faulty_kernel_is_found(lab, animal):
     job = kept(lab.check(stored(animal["entry"]), op=animal["op"]))
 
     assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
-    found = [f for f in job.findings if (f.kind, f.severity) == (animal["kind"], animal["severity"])]
+    found = [
+        f for f in job.findings if (f.kind, f.severity) == (animal["kind"], animal["severity"])
+    ]
     assert found, told(job)
     assert found[0].location, told(job)
     assert len(errors(job)) <= 3, told(job)

@@ -11,7 +11,9 @@ def unknown(what: str, typed: object, known: Iterable[str]) -> ValueError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)
     message = f"unknown {what} {str(typed)[:80]!r}"
-    nearest = difflib.get_close_matches(str(typed)[:80].lower(), names, n=1, cutoff=0.5)
+    start = str(typed)[:80].lower()
+    nearest = [name for name in names if len(start) > 2 and name.startswith(start)]
+    nearest = nearest or difflib.get_close_matches(start, names, n=1, cutoff=0.5)
     if nearest:
         message += f"; did you mean {nearest[0]!r}?"
     elif names:

@@ -80,9 +80,9 @@ class Case(Input):
 def complete(op: OpSpec, case: Case) -> Case:
     """`case` with every field filled in. Raises ValueError where it does not fit `op`."""
     for what, given, known in [
-        ("input", case.inputs, list(op.inputs)),
-        ("scalar", case.scalars, list(op.scalars)),
-        ("dimension", case.dims, op.dim_names),
+        ("input", list(case.inputs), list(op.inputs)),
+        ("scalar", list(case.scalars), list(op.scalars)),
+        ("dimension", list(case.dims), op.dim_names),
     ]:
         for name in given:
             if name not in known:

@@ -79,7 +79,8 @@ class Client:
 
     def follow(self, job_id: str) -> Iterator[Check | JobSummary]:
         """Each check as it ends and the summary as it changes, until the job has ended."""
-        headers, heard = {}, time.monotonic()
+        headers: dict[str, str] = {}
+        heard = time.monotonic()
         while True:
             try:
                 for event in self._events(job_id, headers):

@@ -33,8 +33,7 @@ class Typed:
     fields: dict[str, Any] = field(default_factory=dict)
 
 
-def request_for(typed: Typed) -> tuple[JobRequest, Path]:
-    """The request, and the folder that its files' names are relative to."""
+def request_for(typed: Typed) -> JobRequest:
     try:
         return _request_for(typed)
     except ValidationError as error:
@@ -71,7 +70,7 @@ def guess_op(entry: str) -> str | None:
     return None
 
 
-def _request_for(typed: Typed) -> tuple[JobRequest, Path]:
+def _request_for(typed: Typed) -> JobRequest:
     here = Path.cwd()
     path = typed.config or _nearest_file(typed.target)
     project, folder = (read_project(path), path.absolute().parent) if path else (Project(), here)
@@ -91,10 +90,10 @@ def _request_for(typed: Typed) -> tuple[JobRequest, Path]:
         if reference or typed.args:
             entry = JobRequest(op=op).subject.entry
         else:
-            return JobRequest(op=op, **fields), here
+            return JobRequest(op=op, **fields)
     patterns = kernel.files if kernel else []
     extra = [file for pattern in patterns for file in folder.glob(pattern) if file.is_file()]
-    base = folder if kernel and here.is_relative_to(folder) else here
+    base = folder if kernel else here
     entries = [_anchored(each, here) for each in (entry, reference) if each]
     bundle = sources.collect(entries, base, extra)
     args = (kernel.args if kernel else {}) | dict(map(_argument, typed.args))
@@ -102,7 +101,7 @@ def _request_for(typed: Typed) -> tuple[JobRequest, Path]:
     fields["reference"] = bundle.entries[1] if reference else None
     if kernel:
         fields["intent"] = kernel.intent
-    return JobRequest(op=op, **fields), bundle.root
+    return JobRequest(op=op, **fields)
 
 
 def _nearest_file(target: str | None) -> Path | None:

@@ -23,9 +23,8 @@ class SourceError(Exception):
 
 @dataclass
 class Bundle:
-    root: Path
     files: dict[str, str]
-    entries: list[str]  # as given, but with paths relative to `root`
+    entries: list[str]  # as given, but with paths as in `files`
 
 
 def collect(entries: Sequence[str], base: Path | None = None, extra: Sequence[Path] = ()) -> Bundle:
@@ -47,7 +46,6 @@ def collect(entries: Sequence[str], base: Path | None = None, extra: Sequence[Pa
     inside = all(folder.is_relative_to(base) for folder in folders)
     root = base if inside else Path(os.path.commonpath(folders))
     return Bundle(
-        root,
         {path.relative_to(root).as_posix(): text for path, text in sorted(texts.items())},
         [f"{path.relative_to(root).as_posix()}:{name}" if path else name for path, name in located],
     )

@@ -15,9 +15,22 @@ import triton.language as tl
 
 
 @triton.jit
-def _load_tile(base, rows, cols, row_stride, col_stride, mask):
+def _load_narrow(base, rows, cols, row_stride, col_stride, mask):
     offsets = rows[:, None] * row_stride + cols.to(tl.int64)[None, :] * col_stride
-    return tl.load(base + offsets, mask=mask, other=0.0).to(tl.float32)
+    return tl.load(base + offsets, mask=mask, other=0.0)
+
+
+@triton.jit
+def _load_tile(base, rows, cols, row_stride, col_stride, mask):
+    return _load_narrow(base, rows, cols, row_stride, col_stride, mask).to(tl.float32)
+
+
+@triton.jit
+def _widen_again(narrow, zero):
+    """`narrow` as float32, in a way that the compiler cannot tell from an earlier widening."""
+    if narrow.dtype.primitive_bitwidth == 16:
+        narrow = (narrow.to(tl.int16, bitcast=True) | zero).to(narrow.dtype, bitcast=True)
+    return narrow.to(tl.float32)
 
 
 @triton.jit
@@ -97,17 +110,21 @@ def backward_kernel(
     for tile in tl.range(0, tiles, num_stages=STAGES):
         rows = (program + tile * programs.to(tl.int64)) * ROWS + tl.arange(0, ROWS)
         mask = (rows < M)[:, None] & (cols < N)[None, :]
-        x = _load_tile(X, rows, cols, x_row_stride, x_col_stride, mask)
-        dy = _load_tile(DY, rows, cols, dy_row_stride, dy_col_stride, mask)
+        x = _load_narrow(X, rows, cols, x_row_stride, x_col_stride, mask)
+        dy = _load_narrow(DY, rows, cols, dy_row_stride, dy_col_stride, mask)
         rstd = tl.load(RSTD + rows[:, None], mask=(rows < M)[:, None], other=0.0)
-        normed = x * rstd
         if DOT is None:
-            dot = tl.sum(dy * w * normed, axis=1)[:, None]
+            dot = tl.sum(dy.to(tl.float32) * x.to(tl.float32) * w, axis=1)[:, None]
         else:
-            dot = tl.load(DOT + rows[:, None], mask=(rows < M)[:, None], other=0.0) * rstd
-        dx = (dy * w - normed * (dot / N)) * rstd
+            dot = tl.load(DOT + rows[:, None], mask=(rows < M)[:, None], other=0.0)
+        if COLS > 8192:
+            # Held as float32 while the row is summed, x and dy would not fit in the registers.
+            zero = (programs < 0).to(tl.int16)
+            x, dy = _widen_again(x, zero), _widen_again(dy, zero)
+        normed = x.to(tl.float32) * rstd
+        dx = (dy.to(tl.float32) * w - normed * (dot * rstd / N)) * rstd
         tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
-        dw += dy * normed
+        dw += dy.to(tl.float32) * normed
     if PARTIAL_DW is not None:
         tl.store(PARTIAL_DW + program * N + cols, tl.sum(dw, axis=0), mask=cols < N)
 

@@ -112,7 +112,9 @@ def test_a_bare_launch_fails_only_if_tracing_was_demanded(cpu_lab, fields, verdi
 
 
 def test_a_branch_on_values_is_a_failure_even_beside_a_bare_launch(cpu_lab):
-    source = BARE_LAUNCH.replace("    return right", "    if x.sum() > 1e9: x = x + 1\n    return right")
+    source = BARE_LAUNCH.replace(
+        "    return right", "    if x.sum() > 1e9: x = x + 1\n    return right"
+    )
 
     job = cpu_lab.check(written(source), **CASE)
 

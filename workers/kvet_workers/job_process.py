@@ -11,10 +11,9 @@ from contextlib import ExitStack, suppress
 
 from pydantic import ValidationError
 
-from kvet_schemas.base import Model
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
-from kvet_workers.protocol import Launching, Loaded, Ready, Result
+from kvet_workers.protocol import Launching, Load, Loaded, Result, RunCheck
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
@@ -72,12 +71,14 @@ class JobProcess:
             events for key, events in self._selector.select(0) if key.fileobj is self._channel
         ) and (not self._channel.recv(1, socket.MSG_PEEK))
 
-    def ask(self, command: Model, stop: Callable[[], bool]) -> Ready | Loaded | Result:
+    def ask(self, command: Load | RunCheck, stop: Callable[[], bool]) -> Loaded | Result:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(command.model_dump_json().encode() + b"\n")
-        while (reply := self._receive(stop)).type == "launching":
+        while isinstance(reply := self._receive(stop), Launching):
             self.launches[reply.kernel] = reply
-        return reply
+        if isinstance(reply, Result) or (isinstance(reply, Loaded) and command.type == "load"):
+            return reply
+        raise Died("sent a reply that makes no sense")
 
     def take_output(self) -> str:
         """What it printed since the last call; of a flood, the start and the end."""
@@ -87,15 +88,6 @@ class JobProcess:
         text = (self._head + gap + self._tail).decode(errors="replace").replace("\0", "")
         self._head, self._tail, self._printed = b"", b"", 0
         return text
-
-    def finish(self, limit_s: float) -> None:
-        """Lets the process exit by itself, so that a tool around it can print its last words."""
-        self._channel.shutdown(socket.SHUT_WR)
-        self._selector.unregister(self._channel)
-        deadline = time.monotonic() + limit_s
-        while self._output in self._selector.get_map() and time.monotonic() < deadline:
-            self._selector.select(_POLL_S)
-            self._drain_output()
 
     def close(self) -> None:
         """Kills the process and all that it started."""

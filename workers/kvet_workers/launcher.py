@@ -18,8 +18,10 @@ from kvet_workers.protocol import Start
 from kvet_workers.settings import WorkerSettings
 
 # All that a job's process learns of the worker's environment.
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CC", "CXX")
-_INHERITED += ("TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH", "TORCH_CUDA_ARCH_LIST", "PYTHONUSERBASE")
+_INHERITED = (
+    "PATH LD_LIBRARY_PATH CUDA_HOME CUDA_PATH CC CXX TRITON_LIBCUDA_PATH TRITON_PTXAS_PATH "
+    "TORCH_CUDA_ARCH_LIST PYTHONUSERBASE"
+).split()
 _FIXED = {
     "LANG": "C.UTF-8",
     "PYTHONUNBUFFERED": "1",

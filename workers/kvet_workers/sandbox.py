@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import site
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -30,7 +29,7 @@ _SYSTEM = [
     "/etc/group",
     "/etc/os-release",
 ]
-_SOFTWARE_VARIABLES = ("PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
+_SOFTWARE_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
 
 
 class SandboxError(Exception):
@@ -114,8 +113,16 @@ def package_folders() -> list[Path]:
 
 @cache
 def _software() -> list[Path]:
-    folders = [Path(folder) for folder in (sys.prefix, sys.base_prefix, *site.getsitepackages())]
-    folders += [*package_folders(), Path(site.getusersitepackages())]
+    folders = [
+        Path(folder)
+        for folder in (
+            sys.prefix,
+            sys.base_prefix,
+        )
+    ]
+    # Asked of a new interpreter: .pth files count, but not what this process added to its path.
+    asking = [sys.executable, "-P", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    folders += [*package_folders(), *map(Path, json.loads(subprocess.check_output(asking)))]
     for name in _SOFTWARE_VARIABLES:
         folders += [Path(part).absolute() for part in os.environ.get(name, "").split(":") if part]
     programs = filter(None, map(shutil.which, ("nvcc", "gcc", "g++", "ninja", sys.executable)))

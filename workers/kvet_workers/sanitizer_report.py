@@ -26,7 +26,9 @@ _TOOL_FAILURE = re.compile(
     r"Internal Sanitizer Error|Device not supported|Unable to|not supported|Failed to initialize",
     re.IGNORECASE,
 )
-_FRAME = re.compile(r"(?:\bat|Device Frame:) (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
+_FRAME = re.compile(
+    r"(?:\bat|Device Frame:) (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?"
+)
 
 
 def report_in(output: str) -> str:
@@ -40,7 +42,9 @@ def tool_failure(report: str) -> str | None:
     return next((record[0] for record in _records(report) if _TOOL_FAILURE.search(record[0])), None)
 
 
-def findings(report: str, mode: str, files: Mapping[str, str], launches: Mapping[str, Launching]) -> list[Finding]:
+def findings(
+    report: str, mode: str, files: Mapping[str, str], launches: Mapping[str, Launching]
+) -> list[Finding]:
     """One for each kind of error at each line, however many threads made it."""
     found: dict[tuple[object, ...], Finding] = {}
     for record in _records(report):

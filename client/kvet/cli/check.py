@@ -60,7 +60,7 @@ def check(
             "strict": strict or None, "seed": seed, "timeout_s": timeout,
         }  # fmt: skip
         typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
-        request, _ = project.request_for(typed)
+        request = project.request_for(typed)
         if baseline:
             request = project.with_baseline(request, sources.collect([baseline]))
         raise typer.Exit(run(request, as_json))

@@ -12,19 +12,10 @@ from kvet_schemas.requests import JobRequest
 from kvet_service.store.database import Database
 from kvet_service.store.tables import CheckRow, JobRow
 
-_PLAIN = [
-    "id",
-    "status",
-    "verdict",
-    "reason",
-    "op",
-    "entry",
-    "owner",
-    "seed",
-    "worker",
-    "planned_checks",
-]
-_PLAIN += ["created_at", "started_at", "finished_at"]
+_PLAIN = (
+    "id status verdict reason op entry owner seed worker planned_checks "
+    "created_at started_at finished_at"
+).split()
 
 
 class NoSuchJob(LookupError):

@@ -35,7 +35,9 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
     if tracer:
         branches = errors.depends_on_data(error) or "data-dependent" in summary.lower()
         hint = "Host code must not branch on a tensor's values; move the test into the kernel."
-        message = f"{tracer} failed with {summary}"
+        # Pipelining wraps the real error in a general one.
+        general = type(error) is RuntimeError and error.__cause__
+        message = f"{tracer} failed with {errors.summary(general) if general else summary}"
         return Fault("trace_failure", message, location=location, hint=hint if branches else None)
     return Fault("exception", summary, location=location, launch=launch)
 

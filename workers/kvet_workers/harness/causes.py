@@ -44,8 +44,8 @@ def explain(
         outputs = {trial.expectation.keys[index]: t for index, t in run.outputs.items()}
         tensor = outputs.get(miss.key, run.results[miss.key])
         fault.location, fault.launch = observer.writer_of(tensor, in_backward)
-    default = trial.author(run) if miss.key.role == "gradient" else trial.subject.candidate.place
-    fault.location = fault.location or default
+    if miss.key.role == "gradient":
+        fault.location = fault.location or trial.author(run)
     return fault
 
 

@@ -42,4 +42,7 @@ def check(trial: Trial, module: str) -> str | None:
         return str(skip)
     except torch.OutOfMemoryError:
         return "the case is too big for this device's free memory"
+    finally:
+        for found in trial.record.faults:
+            found.location = found.location or trial.subject.candidate.place
     return None

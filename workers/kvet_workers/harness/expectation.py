@@ -109,5 +109,4 @@ class Expectation:
         raise Skip(f"the reference does not take this case: {cause}")
 
     def _wrong(self, message: str, key: Key | None = None) -> Fault:
-        place = self._subject.candidate.place
-        return Fault("wrong_output", message, argument=key.name if key else None, location=place)
+        return Fault("wrong_output", message, argument=key.name if key else None)

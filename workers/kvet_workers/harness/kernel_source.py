@@ -72,7 +72,7 @@ def _body(kernel: Any) -> ast.AST:
     code = kernel.__code__
     for node in ast.walk(_parsed(code.co_filename)):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             if first == code.co_firstlineno:
                 return node
     return ast.Module([], [])

@@ -18,7 +18,7 @@ from kvet_workers.harness.blame import blame
 from kvet_workers.harness.callee import OpFunction
 from kvet_workers.harness.expectation import Expectation
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals import registration
+from kvet_workers.harness.internals import errors, registration
 from kvet_workers.harness.internals.observer import Observer, SeenLaunch
 from kvet_workers.harness.mismatch import describe
 from kvet_workers.harness.oracle import Key, Miss, Oracle, Results
@@ -191,9 +191,9 @@ class Trial:
             raise describe(misses, when)
 
     def author(self, run: Run) -> Place | None:
-        """The backward that made a run's gradients, or else the candidate's definition."""
+        """The backward that made a run's gradients, if it is a plain `autograd.Function`'s."""
         functions = registration.plain_functions(list(run.outputs.values()))
-        return registration.backward_of(functions) or self.subject.candidate.place
+        return registration.backward_of(functions)
 
     def autocast(self) -> Any:
         dtype = self.case.autocast
@@ -213,6 +213,8 @@ class Trial:
         except (Fault, Skip):
             raise
         except (Exception, SystemExit) as error:
+            if errors.is_the_guard_s_own(error):
+                raise
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
             small = math.prod(self.case.shape) <= SMALL_ELEMENTS
             raise blame(error, self.device, small, tracer) from error
@@ -220,7 +222,7 @@ class Trial:
     def _without_backward(self, run: Run, tracer: str | None) -> Run:
         """Forward-only kernels are welcome, but not one that loses its backward on one path."""
         example = self.assignment.example
-        expected = self.assignment.intent.backward or tracer
+        expected = bool(self.assignment.intent.backward or tracer)
         if not expected and self.case.id != example.id:
             probe = Trial(self.subject, self.mode, example)
             try:
@@ -229,7 +231,7 @@ class Trial:
                 expected = False
         if expected:
             message = "the gradients are missing: the output has no backward on this case"
-            raise Fault("wrong_gradient", message, location=self.subject.candidate.place)
+            raise Fault("wrong_gradient", message)
         self.differentiates = False
         self.record.note(FORWARD_ONLY)
         return run

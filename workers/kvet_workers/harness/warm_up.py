@@ -31,8 +31,8 @@ def preload() -> None:
         importlib.import_module("torch.distributed.pipelining")
     if not os.environ.get("TRITON_INTERPRET"):
         launches.hash_triton()
-    shapes = (torch.empty(shape, device="meta", requires_grad=True) for shape in ((2, 4), (4,)))
-    references.rms_norm(*shapes)
+    x = torch.empty(2, 4, device="meta", requires_grad=True)
+    references.rms_norm(x, x[0])
 
 
 def warm_up(device: DeviceName) -> None:
@@ -46,7 +46,7 @@ def warm_up(device: DeviceName) -> None:
         # One dtype is enough to start Triton's driver.
         function = kvet_kernels.rms_norm if dtype == torch.bfloat16 else references.rms_norm
         with Observer().watching():
-            y = function(*given)
+            y = function(given[0], given[1])
         same_bits(given[0], inputs["x"])
         key = Key("output", "output")
         question = Question(

@@ -113,14 +113,11 @@ class Crew:
         death = None
         try:
             reply = process.ask(command, self._stop)
-            if reply.type == "ready" or (reply.type == "loaded" and command.type == "check"):
-                raise Died("sent a reply that makes no sense")
         except Died as error:
             reply, death = Result(spent=True), error
         output = process.take_output()
         with self._lock:
             self.log = (self.log + output)[:LOG_CHARACTERS]
-        assert reply.type != "ready"
         if isinstance(reply, Result):
             if death:
                 reply.findings.append(self._crash(death, output, mode))

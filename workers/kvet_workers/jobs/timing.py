@@ -26,7 +26,7 @@ def timings(rounds: Sequence[Samples]) -> list[Timing]:
         pooled.setdefault(key, samples.model_copy(update={"us": []})).us += samples.us
     limit = pooled.get(("limit", "forward"))
     return [
-        _timing(samples, limit and _rate(limit))
+        _timing(samples, _rate(limit) if limit else None)
         for samples in pooled.values()
         if samples.subject != "limit"
     ]

@@ -102,6 +102,14 @@ def guarded_by(error: BaseException, pattern: re.Pattern[str]) -> bool:
     return above.startswith("if ") and bool(pattern.search(above))
 
 
+def is_the_guard_s_own(error: BaseException) -> bool:
+    """Whether the bounds checker broke, which must not pass for the candidate's doing."""
+    files = [step.tb_frame.f_code.co_filename for step in _steps(error)]
+    last = next((file for file in reversed(files) if "/numpy/" not in file), "")
+    own = "/harness/bounds/" in last or "/internals/guard_" in last
+    return own and not isinstance(error, RuntimeError)  # CUDA's errors surface there too
+
+
 def is_interpreter_limit(error: BaseException) -> bool:
     """Whether the interpreter gave up on a kernel that the compiler might well take."""
     files = [step.tb_frame.f_code.co_filename for step in _steps(error)]

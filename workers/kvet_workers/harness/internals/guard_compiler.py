@@ -50,9 +50,7 @@ def twin_of(kernel: Any, filename: str, tags: tuple[str, ...]) -> Any:
         twin.params[position] = copy.copy(parameter)
         twin.params[position].num = position
     source = kernel.src.replace("(", f"({_TABLE}, ", 1)
-    twin._unsafe_update_src(
-        f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n"
-    )
+    twin._unsafe_update_src(f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n")
     return twin
 
 
@@ -68,7 +66,7 @@ def unknown_pointer_use(compiled: Any) -> str | None:
 def guarding(tags: tuple[str, ...]) -> Iterator[None]:
     """While this is on, Triton's front end emits the guard."""
     emitter = _Emitter(tags)
-    methods = {
+    methods: dict[str, Callable[..., Any]] = {
         "load": emitter.load,
         "store": emitter.store,
         "cast": emitter.cast,

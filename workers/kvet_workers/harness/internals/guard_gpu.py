@@ -26,7 +26,9 @@ def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> 
     twin = guard_compiler.twin_of(launch.kernel, launch.kernel.fn.__code__.co_filename, tags)
     try:
         with guard_compiler.guarding(tags):
-            compiled = _launch(twin, table, *launch.args, grid=None, warmup=True, **_options(launch))
+            compiled = _launch(
+                twin, table, *launch.args, grid=None, warmup=True, **_options(launch)
+            )
     except (TritonError, RuntimeError) as error:
         raise Unguardable(f"it does not compile with the guard: {errors.summary(error)}") from error
     if op := guard_compiler.unknown_pointer_use(compiled):

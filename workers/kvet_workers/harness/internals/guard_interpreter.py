@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
+from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
 
@@ -32,13 +33,25 @@ def run(
 ) -> Violation | None:
     guard = _Guard(extents, experiment, sightings)
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
-    with patched(
-        builder,
-        create_masked_load=guard.load,
-        create_masked_store=guard.store,
-        create_atomic_rmw=guard.read_modify_write,
-        create_atomic_cas=guard.compare_and_swap,
-        create_ptr_to_int=lambda pointers, dtype: builder.create_bitcast(_bare(pointers), dtype),
+    plain_load = TritonSemantic.load
+
+    def load(semantic: Any, pointer: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        # The builder cannot tell: a lone zero is false, and reaches it as no `other` at all.
+        guard.padded = other is not None
+        return plain_load(semantic, pointer, mask, other, *rest)
+
+    with (
+        patched(TritonSemantic, load=load),
+        patched(
+            builder,
+            create_masked_load=guard.load,
+            create_masked_store=guard.store,
+            create_atomic_rmw=guard.read_modify_write,
+            create_atomic_cas=guard.compare_and_swap,
+            create_ptr_to_int=lambda pointers, dtype: builder.create_bitcast(
+                _bare(pointers), dtype
+            ),
+        ),
     ):
         interpreter.execute(launch.kernel, launch.arguments, launch.grid, tags)
     # With atomics, programs may be taking turns properly.
@@ -63,12 +76,13 @@ class _Guard:
         self._before: dict[int, Array] = {}  # by tag, the bytes as they were at launch
         self.violation: Violation | None = None
         self.foreign: set[Site] = set()
-        self.saw_atomic = False
+        self.saw_atomic = self.padded = False
 
     def load(self, pointers: Any, mask: Any, other: Any, *rest: Any, **options: Any) -> Any:
         site, allowed, reached = self._admit(pointers, mask.data, "load")
         dtype = pointers.get_element_ty()
-        if other is None and not mask.data.all() and dtype.is_standard_floating():
+        unpadded = other is None and not self.padded and not np.all(mask.data)
+        if unpadded and dtype.is_standard_floating():
             self._sightings.unpadded.add(site)
             if self._experiment.poison in (EVERY_SITE, site):
                 other = _nans(pointers.data.shape, dtype)

@@ -17,31 +17,10 @@ from kvet_workers.harness.internals.patching import patched
 _LIBDEVICE: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(np, name)
-        for name in [
-            "abs",
-            "ceil",
-            "cos",
-            "cosh",
-            "exp",
-            "exp2",
-            "expm1",
-            "floor",
-            "fmod",
-            "isinf",
-            "isnan",
-            "log",
-            "log10",
-            "log1p",
-            "log2",
-            "pow",
-            "rint",
-            "sin",
-            "sinh",
-            "sqrt",
-            "tan",
-            "tanh",
-            "trunc",
-        ]
+        for name in (
+            "abs ceil cos cosh exp exp2 expm1 floor fmod isinf isnan log log10 log1p log2 pow "
+            "rint sin sinh sqrt tan tanh trunc"
+        ).split()
     },
     "erf": np.vectorize(math.erf),
     "rsqrt": lambda x: 1 / np.sqrt(x),

@@ -97,8 +97,10 @@ class Observer(TorchDispatchMode):
 
     def _custom_op(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self._depth == 0:
-            kept = tree_map_only(Tensor, _kept, (args, kwargs)) if self._keep_calls else ((), {})
-            self.calls.append(OpCall(func, *kept, places.caller()))
+            call = OpCall(func, (), {}, places.caller())
+            if self._keep_calls:
+                call.args, call.kwargs = tree_map_only(Tensor, _kept, (args, kwargs))
+            self.calls.append(call)
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         self._depth += 1
         try:

@@ -14,91 +14,21 @@ FLOAT32_ROUNDOFF = 2.0**-24
 TF32_ROUNDOFF = 2.0**-10
 
 # These move or choose values, and round nothing.
-_EXACT = {
-    "_to_copy",
-    "clone",
-    "copy",
-    "cat",
-    "stack",
-    "index",
-    "index_select",
-    "gather",
-    "embedding",
-    "where",
-    "masked_fill",
-    "neg",
-    "abs",
-    "amax",
-    "amin",
-    "max",
-    "min",
-    "maximum",
-    "minimum",
-    "clamp",
-    "clamp_min",
-    "clamp_max",
-    "relu",
-    "sort",
-    "topk",
-    "flip",
-    "roll",
-    "repeat",
-    "tril",
-    "triu",
-    "constant_pad_nd",
-    "_unsafe_view",
-    "sign",
-    "floor",
-    "ceil",
-    "round",
-    "trunc",
-    "fill",
-    "zero",
-    "zeros",
-    "ones",
-    "full",
-    "zeros_like",
-    "ones_like",
-    "full_like",
-    "new_zeros",
-    "new_ones",
-    "new_full",
-    "empty",
-    "empty_like",
-    "new_empty",
-    "arange",
-    "empty_strided",
-    "new_empty_strided",
-    "scalar_tensor",
-    "slice_backward",
-    "select_backward",
-    "lift_fresh",
-    "convert_element_type",
-    "threshold_backward",
-}
+_EXACT = (
+    "_to_copy clone copy cat stack index index_select gather embedding where masked_fill neg abs "
+    "amax amin max min maximum minimum clamp clamp_min clamp_max relu sort topk flip roll repeat "
+    "tril triu constant_pad_nd _unsafe_view sign floor ceil round trunc fill zero zeros ones full "
+    "zeros_like ones_like full_like new_zeros new_ones new_full empty empty_like new_empty arange "
+    "empty_strided new_empty_strided scalar_tensor slice_backward select_backward lift_fresh "
+    "convert_element_type threshold_backward"
+).split()
 # These hide steps that round, so they are taken apart.
-_FUSED = {
-    "_softmax",
-    "_log_softmax",
-    "_softmax_backward_data",
-    "_log_softmax_backward_data",
-    "native_layer_norm",
-    "native_layer_norm_backward",
-    "_fused_rms_norm",
-    "_fused_rms_norm_backward",
-    "native_group_norm",
-    "native_group_norm_backward",
-    "logsumexp",
-    "silu",
-    "silu_backward",
-    "gelu",
-    "gelu_backward",
-    "nll_loss_forward",
-    "addmm",
-    "baddbmm",
-    "addcmul",
-    "lerp",
-}
+_FUSED = (
+    "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
+    "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward native_group_norm "
+    "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
+    "addmm baddbmm addcmul lerp"
+).split()
 _SUMS = {"sum", "mean", "cumsum"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot"}
 # Fast versions of these scale their argument first, which rounds it.

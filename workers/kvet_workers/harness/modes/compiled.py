@@ -39,8 +39,7 @@ def run(trial: Trial) -> None:
     trial.record.note(f"compilations: {len(graphs)} in {calls} calls")
     if len(graphs) >= min(TOO_MANY, calls) > 1:
         message = f"torch.compile compiled it {len(graphs)} times in {calls} calls"
-        place = trial.subject.candidate.place
-        trial.record.faults.append(Fault("recompilation", message, "warning", location=place))
+        trial.record.faults.append(Fault("recompilation", message, "warning"))
 
 
 def _count_triton_compilations(trial: Trial, others: list[Trial]) -> None:
@@ -48,8 +47,8 @@ def _count_triton_compilations(trial: Trial, others: list[Trial]) -> None:
     for each, observer in zip((trial, *others), observers, strict=True):
         try:
             each.run(observer=observer)
-        except Fault as fault:
-            if each is trial or fault.kind != "refused":
+        except Fault as stopped:
+            if each is trial or stopped.kind != "refused":
                 raise
             others.clear()  # it takes only some sizes, so the others say nothing
             return

@@ -20,11 +20,10 @@ def run(trial: Trial) -> None:
     with trial.blaming(TRACER):
         replayed = captured.replay(static)
     if misses := trial.misses(replayed):
-        raise _escaped(trial, describe(misses, " when the graph is replayed on new values"))
+        raise _escaped(describe(misses, " when the graph is replayed on new values"))
 
 
-def _escaped(trial: Trial, fault: Fault) -> Fault:
-    fault.location = trial.subject.candidate.place
+def _escaped(fault: Fault) -> Fault:
     fault.hint = (
         "Some work escaped the capture. Launch on the current stream, not the default one, "
         "and keep no values on the host."

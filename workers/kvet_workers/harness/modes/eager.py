@@ -42,9 +42,7 @@ def _check_aliasing(trial: Trial, run: Run, changed: list[str]) -> None:
             shared = output.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
             if shared and output.numel() and name not in changed:
                 message = f"{trial.expectation.keys[index]} shares its memory with `{name}`"
-                place = trial.subject.candidate.place
-                fault = Fault("aliased_output", message, argument=name, location=place)
-                trial.record.faults.append(fault)
+                trial.record.faults.append(Fault("aliased_output", message, argument=name))
 
 
 def _check_backward_writes(trial: Trial, run: Run, observer: Observer) -> list[str]:
@@ -74,7 +72,6 @@ def _report_write(
 ) -> None:
     fault = Fault("input_mutated", f"{phase} overwrites {what}", argument=argument)
     fault.location, fault.launch = observer.writer_of(tensor, in_backward=phase == "backward")
-    fault.location = fault.location or trial.subject.candidate.place
     if argument == "grad":
         fault.hint = (
             "Autograd may hand the same gradient to other nodes. "
@@ -88,8 +85,7 @@ def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
     second = trial.forward(trial.prepare(variant=1))
     if intact and (keys := _changed_outputs(trial, first)):
         message = f"a second call overwrites {keys[0]} of the first"
-        place = trial.subject.candidate.place
-        raise Fault("wrong_output", message, argument=keys[0].name, location=place)
+        raise Fault("wrong_output", message, argument=keys[0].name)
     if intact and first.incoming and not trial.assignment.op.mutates:
         _check_second_backward(trial, first)
     # New values at old addresses expose a result that is cached by address.

@@ -1,0 +1,92 @@
+import pytest
+
+from kvet.project import Typed, request_for
+from kvet.sources import SourceError, collect
+from kvet.starter import starter
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+    return write
+
+
+def test_only_the_files_that_the_entry_needs_are_sent(write):
+    needed = {
+        "src/pkg/__init__.py": "from .lazy import thing",
+        "src/pkg/lazy.py": "def thing():\n    import shared",
+        "src/pkg/ops/__init__.py": "",
+        "src/pkg/ops/norm.py": "from .. import util\nfrom pkg.ops import kernel\n'a.cu'",
+        "src/pkg/ops/kernel.py": "from . import norm",
+        "src/pkg/ops/a.cu": "",
+        "src/pkg/util.py": "def broken(:",
+        "shared.py": "",
+    }
+    write(needed | {"src/pkg/unused.py": "", "secrets.py": ""})
+
+    assert collect(["src/pkg/ops/norm.py:f"]).files == needed
+
+
+def test_a_file_outside_the_current_folder_is_named_from_its_own(write, tmp_path):
+    write({"a/k.py": "import near", "a/near.py": "", "b/empty.txt": ""})
+
+    bundle = collect(["../a/k.py:f"], tmp_path / "b")
+
+    assert (sorted(bundle.files), bundle.entries) == (["k.py", "near.py"], ["k.py:f"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_are_read_however_they_were_saved(write, encoding):
+    toml = '[kernels.k]\r\nentry = "k.py:f"\r\ndtypes = ["BF16"]\r\n'
+    write({"k.py": "a = '\u00b5'\r\n".encode(encoding), "kvet.toml": toml.encode(encoding)})
+
+    request = request_for(Typed())
+
+    assert (request.candidate.files, request.intent.dtypes) == (
+        {"k.py": "a = '\u00b5'\n"},
+        ["bfloat16"],
+    )
+
+
+def test_the_command_line_overrides_the_project_s_file(write):
+    toml = '[kernels.k]\nentry = "k.py:f"\nop = "softmax"\nargs = {a = 1, b = 2}\nsuite = "deep"'
+    write({"k.py": "", "kvet.toml": toml})
+    args = ["b=none", "c=llama", "d=1e-5", "e=True"]
+
+    request = request_for(Typed("./k.py:f", args=args, fields={"suite": "quick", "seed": 0}))
+
+    assert (request.op, request.suite) == ("softmax", "quick")
+    assert request.candidate.args == {"a": 1, "b": None, "c": "llama", "d": 1e-5, "e": True}
+
+
+@pytest.mark.parametrize(
+    ("toml", "target", "words"),
+    [
+        ("[kernels.k", None, "not valid TOML"),
+        ('[kernel.k]\nentry = "k.py:f"', None, "did you mean 'kernels'"),
+        ('[kernels.k]\nentry = "k.py:f"\nlayouts = ["contigous"]', None, "mean 'contiguous'"),
+        ('[kernels.k]\nentry = "k.py:f"\nwaivers = [{kind = "race"}]', None, "reason"),
+        ('[kernels.norm]\nentry = "k.py:f"', "nrom", "did you mean 'norm'"),
+        ("", "k.py", "with one of f"),
+        ("", "gone.py:f", "there is no file"),
+    ],
+)
+def test_a_mistake_is_named(write, toml, target, words):
+    write({"k.py": "def f(x): ...", "kvet.toml": toml})
+
+    with pytest.raises(SourceError, match=words):
+        request_for(Typed(target))
+
+
+@pytest.mark.parametrize(("name", "op"), [("fused_layer_norm", "layernorm"), ("axpy", "axpy")])
+def test_a_starter_file_makes_a_request(write, name, op):
+    write({"k.py": f"def {name}(x, y, alpha=2.0): ...", "kvet.toml": ""})
+    write({"kvet.toml": starter(f"k.py:{name}", None, None)})
+
+    assert request_for(Typed()).spec.name == op

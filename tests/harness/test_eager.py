@@ -1,0 +1,71 @@
+import pytest
+
+from tests.helpers import errors, told, written
+
+FUNCTION = """
+class Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w, eps):
+        ctx.x, ctx.w, ctx.eps = x.detach().clone(), w.detach().clone(), eps
+        return right(x, w, eps)
+
+    @staticmethod
+    def backward(ctx, dy):
+        with torch.enable_grad():
+            x, w = (t.clone().requires_grad_() for t in (ctx.x, ctx.w))
+            dx, dw = torch.autograd.grad(right(x, w, ctx.eps), (x, w), dy)
+        {}
+        return dx, dw, None
+
+rms_norm = Norm.apply
+"""
+PLAIN = "memory = {{}}\ndef rms_norm(x, w, eps):\n    y = right(x, w, eps)\n    {}"
+
+
+@pytest.mark.parametrize(
+    ("source", "kind", "words"),
+    [
+        (PLAIN.format("return y * 0"), "wrong_output", "all zeros"),
+        (PLAIN.format("return y.double()"), "wrong_output", "dtype torch.float64"),
+        (PLAIN.format("return y.flatten()"), "wrong_output", "shape"),
+        (PLAIN.format("return None"), "wrong_output", "not a tensor"),
+        (
+            PLAIN.format("return memory.setdefault(x.data_ptr(), y.detach()).clone()"),
+            "wrong_output",
+            "later call",
+        ),
+        (
+            PLAIN.format("return memory.setdefault(x.shape, y.detach()).copy_(y.detach())"),
+            "wrong_output",
+            "overwrites",
+        ),
+        (PLAIN.format("return y + 0 * torch.empty_like(y)"), "uninitialized", "uninitialised"),
+        (PLAIN.format("return x.detach().copy_(y.detach())"), "input_mutated", "the input `x`"),
+        (
+            PLAIN.format("return y.detach() if x.shape[-1] != 256 else y"),
+            "wrong_gradient",
+            "missing",
+        ),
+        (FUNCTION.format("dw = None"), "wrong_gradient", "`weight` is missing"),
+        (FUNCTION.format("dw *= 1.02"), "wrong_gradient", "1.02 times"),
+        (FUNCTION.format("dy.zero_()"), "input_mutated", "incoming gradient"),
+        (FUNCTION.format("ctx.w.zero_()"), "input_mutated", "second backward"),
+    ],
+    ids=range(13),
+)
+def test_eager_finds(cpu_lab, source, kind, words):
+    job = cpu_lab.check(written(source), shapes=["3x16"], dtypes=["fp32"], modes=["eager"])
+
+    [finding] = errors(job)
+    assert finding.kind == kind, told(job)
+    assert words in told(job)
+    assert finding.location.file == "kernel.py"
+
+
+def test_an_output_that_is_a_view_of_an_input_is_found(cpu_lab):
+    source = "def copy(x): return x.clone()\ndef view(x): return x.view_as(x)"
+    op = {"inputs": {"x": "N"}, "reference": "kernel.py:copy"}
+
+    job = cpu_lab.check(written(source, "view"), op=op, shapes=["4"], modes=["eager"])
+
+    assert [finding.kind for finding in job.findings] == ["aliased_output"]

@@ -1,0 +1,70 @@
+import math
+from typing import get_args
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kvet_schemas.cases import Case
+from kvet_schemas.layouts import Layout, arrange
+from kvet_schemas.requests import JobRequest
+
+
+@pytest.mark.parametrize(
+    ("typed", "dtype"),
+    [("bf16", "bfloat16"), ("BF16", "bfloat16"), ("torch.bfloat16", "bfloat16"),
+     ("half", "float16"), (" Fp16 ", "float16"), ("torch.float", "float32")],
+)  # fmt: skip
+def test_dtypes_are_read_as_typed(typed, dtype):
+    assert JobRequest(dtypes=[typed]).dtypes == [dtype]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["8x2048x256", "8,2048,256", "8X2048X256", "(8, 2048, 256)", "[8, 2_048, 256]", "8 2048 256",
+     "torch.Size([8, 2048, 256])", "8 \N{MULTIPLICATION SIGN} 2048 * 256", [8, 2048, 256]],
+)  # fmt: skip
+def test_shapes_are_read_as_typed(typed):
+    assert JobRequest(shapes=[typed]).shapes == [[8, 2048, 256]]
+
+
+def test_groups_expand_in_the_registry_s_order():
+    request = JobRequest(modes="Memcheck, AOT-eager,sanitizer")
+
+    tools = ["memcheck", "racecheck", "initcheck", "synccheck"]
+    assert request.asked_modes == ["bounds", *tools, "aot_eager"]
+
+
+def test_a_case_as_the_lab_gives_it_is_taken_back_unchanged():
+    described = {"shape": "4x8", "dtype": "bf16", "inputs": {"x": {"layout": "transposed"}}}
+    [case] = JobRequest(cases=[described]).named_cases()
+
+    assert (case.id, case.inputs["x"].strides) == ("4x8 bf16 x:transposed", [1, 4])
+    assert JobRequest(cases=[case.model_dump(mode="json")]).named_cases() == [case]
+
+
+def test_strides_of_no_named_layout_are_kept():
+    described = Case(shape=[4, 8], inputs={"x": {"strides": [11, 1], "offset": 3}})
+
+    [case] = JobRequest(cases=[described]).named_cases()
+
+    assert (case.inputs["x"].layout, case.id) == (None, "4x8 fp32 x:strides(11,1)+3")
+
+
+def test_sources_lose_their_byte_order_mark_and_windows_line_ends():
+    candidate = {"files": {".\\pkg\\k.py": "\ufeffa = 1\r\n"}, "entry": "./pkg/k.py::f"}
+
+    read = JobRequest(candidate=candidate).candidate
+
+    assert (read.files, read.entry) == ({"pkg/k.py": "a = 1\n"}, "pkg/k.py:f")
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.sampled_from(get_args(Layout)), st.lists(st.integers(1, 4), min_size=1, max_size=4))
+def test_only_expanded_layouts_share_memory(layout, shape):
+    strides, _ = arrange(layout, shape)
+
+    offsets = {0}
+    for size, stride in zip(shape, strides, strict=True):
+        offsets = {offset + index * stride for offset in offsets for index in range(size)}
+    assert len(offsets) == {"expanded": shape[-1], "scalar": 1}.get(layout, math.prod(shape))

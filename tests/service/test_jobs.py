@@ -1,0 +1,120 @@
+import json
+
+import pytest
+from fastapi.testclient import TestClient
+
+from kvet_schemas import limits
+from kvet_service.app import create_app
+from tests.service.acting import check, claim, report, submit
+
+
+def test_an_empty_request_is_a_job_that_says_why_it_waits(http):
+    response = http.post("/v1/jobs")
+
+    assert response.status_code == 202
+    job = http.get(response.headers["location"], params={"wait": 0.05}).json()
+    assert (job["status"], job["op"], job["reason"]) == ("queued", "rmsnorm", "no worker is online")
+
+
+def test_a_body_is_json_whatever_curl_calls_it(http):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+
+    response = http.post("/v1/jobs", content='\ufeff{"dtypes": ["half"]}'.encode(), headers=form)
+
+    assert response.json()["request"]["dtypes"] == ["float16"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ({"shape": [[2, 3]]}, "did you mean 'shapes'"),
+        ({"modes": ["eagre"]}, "did you mean 'eager'"),
+        ({"dtypes": ["bfloat"]}, "did you mean 'bfloat16'"),
+        ({"op": "rmsnrom"}, "did you mean 'rmsnorm'"),
+        ({"suite": "quik"}, "did you mean 'quick'"),
+        ({"op": "softmax"}, "send a `candidate`"),
+        ({"shapes": ["8x-1"]}, "cannot be negative"),
+        ({"shapes": ["8xx2"]}, "is not a shape"),
+        ({"shapes": [[2.5]]}, "integer"),
+        ({"shapes": [[]]}, "needs a `shape`"),
+        ({"shapes": [[2**30, 2**30]]}, "past the limit"),
+        ({"shapes": [[1] * 9]}, "past the limit"),
+        ({"shapes": [[n] for n in range(400)]}, "1200 cases are past the limit"),
+        ({"timeout_s": 10**6}, "7200"),
+        ({"timeout_s": float("nan")}, "finite"),
+        ({"cases": [{"shape": [2], "inputs": {"wieght": {}}}]}, "did you mean 'weight'"),
+        ({"cases": [{"shape": [2, 3], "inputs": {"x": {"strides": [1]}}}]}, "rank 2 but 1 strides"),
+        ({"candidate": {"files": {"../a.py": ""}, "entry": "a.py:f"}}, "inside the submitted"),
+        ({"candidate": {"files": {"/a.py": ""}, "entry": "a.py:f"}}, "inside the submitted"),
+        ({"candidate": {"files": {"norms.py": ""}, "entry": "norm.py:f"}}, "mean 'norms.py'"),
+        ({"candidate": {"files": {"a.py": ""}, "entry": "a.py"}}, "FILE.py:NAME"),
+        ({"candidate": {"files": {"a.py": "\ud800"}, "entry": "a.py:f"}}, "surrogate"),
+        ({"op": {"inputs": {"x": "N"}, "independent": ["M"], "reference": "a:b"}}, "dimension 'M'"),
+    ],
+)
+def test_a_mistake_gets_422_with_its_cause(http, request_, words):
+    response = http.post("/v1/jobs", content=json.dumps(request_))
+
+    assert response.status_code == 422
+    assert words in response.json()["detail"][0]["msg"]
+    assert http.get("/v1/jobs").json()["jobs"] == []
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_huge_request_gets_413(http, announced):
+    body = b" " * (limits.REQUEST_BYTES + 1)
+
+    assert http.post("/v1/jobs", content=body if announced else iter([body])).status_code == 413
+
+
+def test_a_finished_job_is_the_same_after_a_restart(http, settings):
+    job_id = submit(http, seed=2**62)
+    report(http, claim(http), checks=[check()], ending={})
+    before = http.get(f"/v1/jobs/{job_id}").json()
+
+    with TestClient(create_app(settings), headers=http.headers) as restarted:
+        assert restarted.get(f"/v1/jobs/{job_id}").json() == before
+    assert (before["verdict"], before["seed"], before["environment"]["card"]) == (
+        "pass",
+        2**62,
+        "card",
+    )
+
+
+def test_jobs_are_listed_newest_first_in_pages(http):
+    ids = [submit(http) for _ in range(3)]
+    http.post(f"/v1/jobs/{ids[1]}/cancel")
+
+    first = http.get("/v1/jobs", params={"limit": 2}).json()
+    second = http.get("/v1/jobs", params={"before": first["next"]}).json()
+
+    assert [job["id"] for job in first["jobs"] + second["jobs"]] == ids[::-1]
+    assert second["next"] is None
+    assert [job["id"] for job in http.get("/v1/jobs?status=cancelled").json()["jobs"]] == [ids[1]]
+
+
+def test_cancelling_keeps_the_checks_and_stops_the_worker(http):
+    job_id, lease = submit(http), claim(http)
+    report(http, lease, checks=[check()])
+
+    job = http.post(f"/v1/jobs/{job_id}/cancel").json()
+
+    assert (job["status"], job["verdict"], len(job["checks"])) == ("cancelled", None, 1)
+    assert report(http, lease, ending={}).status_code == 409
+
+
+def test_events_give_each_check_once_and_then_the_end(http):
+    job_id = submit(http)
+    report(http, claim(http), checks=[check()], ending={})
+
+    def names(**headers):
+        lines = http.get(f"/v1/jobs/{job_id}/events", headers=headers).text.splitlines()
+        return [line for line in lines if line.startswith("event: ")]
+
+    assert names() == ["event: check", "event: job"]
+    assert names(**{"Last-Event-ID": "1"}) == ["event: job"]
+
+
+@pytest.mark.parametrize("tail", ["", "/events", "/repro"])
+def test_an_unknown_job_is_404(http, tail):
+    assert http.get(f"/v1/jobs/nothing{tail}").status_code == 404

@@ -1,0 +1,65 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from kvet_service.store.tables import Table
+from tests.processes import wait_for
+from tests.service.acting import check, claim, report, slot, submit, token
+
+
+@pytest.fixture
+def brief_leases(settings):
+    settings.lease_s, settings.attempts = 0.3, 2
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(http):
+    with http.app.state.lab.database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+def test_a_job_is_claimed_once_and_a_repeated_report_is_stored_once(http):
+    job_id, lease = submit(http), claim(http)
+
+    assert claim(http, "other") is None
+    assert report(http, lease, "other").status_code == 409
+    for _ in range(2):
+        assert report(http, lease, checks=[check()]).status_code == 204
+    assert len(http.get(f"/v1/jobs/{job_id}").json()["checks"]) == 1
+
+
+def test_a_lost_worker_s_job_runs_again_and_its_late_result_is_refused(brief_leases, http):
+    job_id, lost = submit(http), claim(http)
+    report(http, lost, checks=[check("failed")])
+
+    again = wait_for(lambda: claim(http))
+
+    assert report(http, lost, checks=[check("failed")], ending={}).status_code == 409
+    assert report(http, again, checks=[check()], ending={}).status_code == 204
+    assert http.get(f"/v1/jobs/{job_id}").json()["verdict"] == "pass"
+
+
+def test_a_job_that_keeps_losing_workers_ends_in_error(brief_leases, http):
+    job_id = submit(http)
+    for _ in range(2):
+        wait_for(lambda: claim(http))
+
+    job = http.get(f"/v1/jobs/{job_id}?wait=30").json()
+
+    assert (job["verdict"], job["reason"]) == ("error", "its worker was lost 2 times")
+
+
+def test_the_owner_with_the_fewest_running_jobs_goes_first(http):
+    busy, patient = token(http, "busy", "submitter"), token(http, "patient", "submitter")
+    for headers in (busy, busy, busy, patient):
+        submit(http, headers)
+
+    assert [claim(http)["owner"] for _ in range(3)] == ["busy", "patient", "busy"]
+
+
+def test_a_job_without_a_device_waits_for_the_gpu_if_the_lab_has_one(http):
+    http.put("/v1/workers/gpu", json={"slots": [slot("cuda")]})
+    anywhere, on_cpu = submit(http), submit(http, device="cpu")
+
+    assert claim(http)["job_id"] == on_cpu
+    assert claim(http) is None
+    assert claim(http, "gpu", "cuda")["job_id"] == anywhere

@@ -1,0 +1,36 @@
+import pytest
+
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.workers import Ending
+from kvet_service.verdicts import Ended, decide
+
+A, B = "1 fp32", "2 fp32"
+
+
+@pytest.mark.parametrize(
+    ("modes", "checks", "ending", "verdict"),
+    [
+        (
+            [],
+            [("eager", A, "passed"), ("eager", B, "passed"), ("export", A, "skipped")],
+            {},
+            "pass",
+        ),
+        ([], [("eager", A, "failed"), ("eager", B, "error")], {"out_of_time": True}, "fail"),
+        ([], [("eager", A, "passed"), ("eager", B, "error")], {}, "error"),
+        ([], [("eager", A, "passed"), ("eager", B, "passed")], {"error": "lost"}, "error"),
+        ([], [("eager", A, "passed"), ("eager", B, "passed")], {"out_of_time": True}, "incomplete"),
+        ([], [("eager", A, "passed"), ("eager", B, "skipped")], {}, "incomplete"),
+        ([], [("bounds", A, "passed"), ("bounds", B, "passed")], {}, "incomplete"),
+        (["sanitizer"], [("bounds", A, "passed"), ("bounds", B, "passed")], {}, "incomplete"),
+        (["bounds"], [("bounds", A, "passed"), ("bounds", B, "passed")], {}, "pass"),
+        ([], [], {}, "incomplete"),
+    ],
+)
+def test_what_did_not_run_never_counts_as_passed(modes, checks, ending, verdict):
+    request = JobRequest(shapes=[[1], [2]], dtypes=["fp32"], modes=modes)
+
+    decided, reason = decide(request, [Ended(*check, "why") for check in checks], Ending(**ending))
+
+    assert decided == verdict
+    assert (reason is None) == (verdict in ("pass", "fail"))

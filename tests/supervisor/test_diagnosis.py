@@ -1,0 +1,79 @@
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, errors, stored, told, written
+
+# Stands in for an environment that has torch and Triton, but not kernelvet or pydantic.
+WITHOUT_KERNELVET = """
+import sys
+sys.path[:] = [p for p in sys.path if not p.startswith({root!r}) or "site-packages" in p]
+sys.modules.update(pydantic=None, psutil=None)
+"""
+
+
+def test_the_batch_stride_bug_is_explained_and_its_repro_passes_once_fixed(lab, tmp_path):
+    job = lab.check(stored("examples/norms.py:rms_norm"), suite="quick")
+
+    [finding] = job.findings
+    assert (finding.kind, finding.argument) == ("out_of_bounds", "X"), told(job)
+    assert "X + row * stride_x" in finding.location.source
+    assert finding.launch.source.endswith("# fault")
+    assert "`stride_x` is 4, which is `x.stride(0)`; rows lie 2 apart" in finding.message
+    assert (finding.access.offset, finding.access.extent) == (4, 4)
+    assert finding.case.shape == [1, 2, 2]
+    assert finding.conditions == ["fails at rank 3 and up; 2-D passes"]
+
+    source = (ROOT / "examples/norms.py").read_text()
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "repro.py").write_text(lab.repro(job.id))
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_KERNELVET.format(root=str(ROOT)))
+
+    def repro_on(text):
+        (tmp_path / "examples/norms.py").write_text(text)
+        env = os.environ | {"PYTHONPATH": str(tmp_path)}
+        command = [sys.executable, "repro.py"]
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    broken, fixed = repro_on(source), repro_on(source.replace("x.stride(0), M", "N, M"))
+    assert (broken.returncode, fixed.returncode) == (1, 0), broken.stderr + fixed.stderr
+    assert f"at examples/norms.py:{finding.location.line}" in broken.stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "where", "conditions"),
+    [
+        ("y[-1] += len(y) > 2", "only the last row", ["fails with 3 rows; 2 passes"]),
+        ("y[:, 64:] *= 2", "only the last column", ["fails with N=65; 64 passes"]),
+        ("y += y.dtype == torch.half", "everywhere", ["fails in float16; float32 passes"]),
+    ],
+)
+def test_wrong_numbers_are_shrunk_and_placed(cpu_lab, damage, where, conditions):
+    source = f"""
+    def rms_norm(x, weight, eps):
+        y = right(x, weight, eps).clone()
+        {damage}
+        return y
+    """
+
+    job = cpu_lab.check(written(source), shapes=["40x300"], modes=["eager"])
+
+    [finding] = job.findings
+    assert (finding.kind, finding.mismatch.where) == ("wrong_output", where), told(job)
+    assert finding.conditions == conditions
+    assert math.prod(finding.case.shape) <= 65
+    assert cpu_lab.check(written(source), cases=[finding.case], modes=["eager"]).verdict == "fail"
+
+
+def test_a_cause_takes_its_symptoms_in(cpu_lab):
+    candidate = stored("examples/norms.py:rms_norm")
+
+    job = cpu_lab.check(candidate, shapes=["2x3x8"], dtypes=["fp32"], modes=["eager", "bounds"])
+
+    assert [check.outcome for check in job.checks] == ["failed", "failed"]
+    [finding] = errors(job)
+    assert finding.kind == "out_of_bounds"
+    assert " in eager: " in finding.symptoms[0]
