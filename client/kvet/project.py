@@ -42,14 +42,6 @@ def request_for(typed: Typed) -> JobRequest:
         raise SourceError(str(error)) from None
 
 
-def with_baseline(request: JobRequest, bundle: sources.Bundle) -> JobRequest:
-    baseline = {"files": bundle.files, "entry": bundle.entries[0], "args": request.subject.args}
-    try:
-        return JobRequest.model_validate(dict(request) | {"baseline": baseline})
-    except ValidationError as error:
-        raise SourceError("\n".join(explain(error.errors()))) from None
-
-
 def read_project(path: Path) -> Project:
     try:
         return Project.model_validate(tomllib.loads(sources.read_text(path)))

@@ -1,5 +1,9 @@
+import subprocess
+from contextlib import chdir
+
 import pytest
 
+from kvet.comparison import request_to_compare
 from kvet.project import Typed, request_for
 from kvet.sources import SourceError, collect
 from kvet.starter import starter
@@ -90,3 +94,27 @@ def test_a_starter_file_makes_a_request(write, name, op):
     write({"kvet.toml": starter(f"k.py:{name}", None, None)})
 
     assert request_for(Typed()).spec.name == op
+
+
+def test_two_files_or_two_revisions_are_compared(write, tmp_path):
+    def commit(text):
+        write({"sub/k.py": "import part", "sub/part.py": text})
+        git = ["git", "-c", "user.name=t", "-c", "user.email=t@t"]
+        for args in (["init", "-q"], ["add", "."], ["commit", "-qm", text]):
+            subprocess.run([*git, *args], check=True)
+
+    def compared(old, new, kernel="k.py:f"):
+        with chdir(tmp_path / "sub"):
+            request = request_to_compare(old, new, Typed(kernel))
+        return [side.files["part.py"] for side in (request.baseline, request.candidate)]
+
+    commit("first")
+    commit("second")
+    write({"sub/part.py": "edited", "sub/other.py": "import part"})
+
+    assert compared("HEAD~1", "HEAD") == ["first", "second"]
+    assert compared("HEAD", None) == ["second", "edited"]
+    assert compared("HEAD~1", "k.py:f", None) == ["first", "edited"]
+    assert compared("other.py:f", "k.py:f", None) == ["edited", "edited"]
+    with pytest.raises(SourceError, match="no-such-branch"):
+        compared("no-such-branch", None)

@@ -47,15 +47,15 @@ class Launcher:
         self.sandboxed = sandboxed
         self.sanitizer = sanitizer.find() if on_gpu else None
         self._settings, self._hidden = settings, hidden
-        self._cache = settings.cache_dir.expanduser().absolute()
-        self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.cache = settings.cache_dir.expanduser().absolute()
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._env = self._environment(on_gpu)
         self._lock = threading.Lock()
         self._start_zygote()
 
     def start(self, card: Card | None, owner: str, tool: str | None) -> JobProcess:
         """Returns at once. The process warms up by itself."""
-        cache = self._cache / "compiled" / hashlib.sha256(owner.encode()).hexdigest()[:16]
+        cache = self.cache / "compiled" / hashlib.sha256(owner.encode()).hexdigest()[:16]
         cache.mkdir(parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             if self.sandboxed:
@@ -127,17 +127,17 @@ class Launcher:
             env["TRITON_INTERPRET"] = "1"
         torch = find_spec("torch")
         if torch and not Path(cache_from_source(str(torch.origin))).exists():
-            env["PYTHONPYCACHEPREFIX"] = str(self._cache / "bytecode")  # torch has none of its own
-            (self._cache / "bytecode").mkdir(exist_ok=True)
+            env["PYTHONPYCACHEPREFIX"] = str(self.cache / "bytecode")  # torch has none of its own
+            (self.cache / "bytecode").mkdir(exist_ok=True)
         return env
 
     def _mounts(self, card: Card | None, cache: Path) -> list[str]:
         mounts = []
-        for folder in filter(None, (self._hidden, self._cache)):
+        for folder in filter(None, (self._hidden, self.cache)):
             if sandbox.shows(folder):
                 mounts += ["--size", "4096", "--tmpfs", str(folder)]
         mounts += [
-            *sandbox.read_only(self._cache / "bytecode"),
+            *sandbox.read_only(self.cache / "bytecode"),
             "--bind",
             str(cache),
             sandbox.CACHE,

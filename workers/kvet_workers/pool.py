@@ -1,11 +1,13 @@
 """A slot's spare processes, started ahead of time so that a job need not wait for one."""
 
+import fcntl
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from kvet_workers.cards import Card
-from kvet_workers.job_process import Died, JobProcess
+from kvet_workers.job_process import Died, Interrupted, JobProcess
 from kvet_workers.launcher import Launcher
 
 
@@ -49,6 +51,21 @@ class Pool:
         for _, process in list(self._spares):
             with suppress(Died):
                 process.wait_until_ready(stop)
+
+    @contextmanager
+    def alone(self, stop: Callable[[], bool]) -> Iterator[None]:
+        """Takes turns at timings and huge cases with this user's other labs on the same card."""
+        with (self.launcher.cache / f"{self.card.uuid if self.card else 'cpu'}.lock").open(
+            "w"
+        ) as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if stop():
+                    raise Interrupted
+                time.sleep(0.05)
+            yield
 
     def close(self) -> None:
         with self._lock:

@@ -14,6 +14,9 @@ Op = Annotated[
 Reference = Annotated[
     str | None, Option("--ref", metavar="FILE.py:NAME", help="Another reference.")
 ]
+Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
+DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
+Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
 AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
 
 
@@ -27,17 +30,12 @@ def check(
         ),
     ] = None,
     op: Op = None,
-    shape: Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")] = None,
-    dtype: Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")] = None,
+    shape: Shapes = None,
+    dtype: DTypes = None,
     mode: Annotated[list[str] | None, Option(help="A mode, or sanitizer, tracing or all.")] = None,
     suite: Annotated[str | None, Option(help="quick, standard or deep.")] = None,
-    arg: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")
-    ] = None,
+    arg: Args = None,
     reference: Reference = None,
-    baseline: Annotated[
-        str | None, Option(metavar="FILE.py:NAME", help="Timed beside the candidate by bench.")
-    ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Fail on refusals and untraceable code.")
     ] = False,
@@ -45,14 +43,17 @@ def check(
     seed: int | None = None,
     timeout: Annotated[float | None, Option(help="Seconds for the whole job.")] = None,
     config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
-    as_json: AsJson = False,
+    as_json: Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
+DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
+Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
+AsJson = False,
 ) -> None:
     """Check a kernel, on the lab at KVET_URL or else on this machine.
 
     Exits with 0 for pass, 1 for fail, 2 for bad usage or input, 3 for error or incomplete.
     """
     with exits.reporting():
-        from kvet import project, sources
+        from kvet import project
         from kvet.cli.running import run
 
         fields = {
@@ -60,9 +61,30 @@ def check(
             "strict": strict or None, "seed": seed, "timeout_s": timeout,
         }  # fmt: skip
         typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
-        request = project.request_for(typed)
-        if baseline:
-            request = project.with_baseline(request, sources.collect([baseline]))
+        raise typer.Exit(run(project.request_for(typed), as_json))
+
+
+def compare(
+    old: Annotated[str, Argument(help="FILE.py:NAME, or a git revision.")],
+    new: Annotated[str | None, Argument(help="Likewise. By default the work tree.")] = None,
+    kernel: Annotated[
+        str | None, Option(help="For revisions: FILE.py:NAME, or a kernel of kvet.toml.")
+    ] = None,
+    op: Op = None,
+    shape: Shapes = None,
+    dtype: DTypes = None,
+    arg: Args = None,
+    threshold: Annotated[float, Option(help="The slowdown, in percent, that fails.")] = 3.0,
+    as_json: AsJson = False,
+) -> None:
+    """Time two versions of a kernel in one run. Exits with 1 if the new one is slower."""
+    with exits.reporting():
+        from kvet.cli.running import run
+        from kvet.comparison import request_to_compare
+        from kvet.project import Typed
+
+        fields = {"shapes": shape, "dtypes": dtype, "regression_threshold": threshold / 100}
+        request = request_to_compare(old, new, Typed(kernel, op, None, arg or (), None, dict(fields)))
         raise typer.Exit(run(request, as_json))
 
 

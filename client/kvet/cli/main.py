@@ -10,7 +10,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (check.check, check.init, jobs.jobs, jobs.show, jobs.cancel, jobs.repro):
+for command in (
+    check.check,
+    check.compare,
+    check.init,
+    jobs.jobs,
+    jobs.show,
+    jobs.cancel,
+    jobs.repro,
+):
     app.command()(command)
 for service in (lab.up, lab.serve, lab.worker, lab.workers):
     app.command()(service)

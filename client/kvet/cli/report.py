@@ -119,7 +119,7 @@ def _remarks(checks: list[Check]) -> list[str]:
             for note in check.notes
             if note.startswith(("not ", "forward only", "the card", "other proc"))
         ]
-        for remark in (*reasons, *gaps):
+        for remark in (*reasons, *(gap for gap in gaps if gap != check.reason)):
             modes.setdefault(remark, []).append(check.mode)
     remarks = [f"{remark} [{', '.join(dict.fromkeys(names))}]" for remark, names in modes.items()]
     more = [f"and {len(remarks) - MOST_REMARKS} more; see --json"]

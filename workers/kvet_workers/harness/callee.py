@@ -137,5 +137,6 @@ class Callee:
 
 
 def _definition(target: Any) -> places.Place | None:
+    target = getattr(target, "__self__", target) if signatures.is_apply(target) else target
     function = getattr(target, "_init_fn", getattr(target, "forward", target))
     return places.definition(inspect.unwrap(function)) if callable(function) else None

@@ -54,7 +54,7 @@ class Binding:
 
 def parameters_of(target: Any) -> tuple[Callable[..., Any], list[Parameter]]:
     """What to call for `target`, and that callable's parameters."""
-    function = getattr(target, "__self__", target) if _is_apply(target) else target
+    function = getattr(target, "__self__", target) if is_apply(target) else target
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
         takes_ctx = function.setup_context is torch.autograd.Function.setup_context
         return function.apply, _signature(function.forward)[takes_ctx:]
@@ -103,7 +103,7 @@ def pass_by_keyword(binding: Binding, parameters: Sequence[Parameter], names: se
         binding.parameters += [(Parameter(n, Parameter.KEYWORD_ONLY), n) for n in sorted(names)]
 
 
-def _is_apply(target: Any) -> bool:
+def is_apply(target: Any) -> bool:
     return inspect.isroutine(target) and target.__name__ == "apply"
 
 

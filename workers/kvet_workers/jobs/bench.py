@@ -18,17 +18,18 @@ def measure(
     samples: list[Samples] = result.samples
     if not result.completed or baseline is None:
         return result, timing.timings(samples)
-    if any(sample.clock == "interpreter" for sample in samples):
-        result.notes.append("not compared with the baseline: it ran in the interpreter")
-        return result, timing.timings(samples)
-    if trouble := _trouble(baseline.run(command)):
-        result.notes.append(f"not compared: the baseline could not be timed: {trouble}")
+    interpreted = any(sample.clock == "interpreter" for sample in samples)
+    trouble = "it ran in the interpreter" if interpreted else _trouble(baseline.run(command))
+    if trouble:
+        told = f"not compared with the baseline: {trouble}"
+        result.notes.append(told)
+        result.skipped = told if request.fail_on_regression else None
         return result, timing.timings(samples)
     samples = []  # those so far lay apart, around the baseline's compilation
     for turn in _TURNS:
         more = (baseline if turn == "b" else candidate).run(command)
-        if turn == "c" and not more.completed:
-            return more, []
+        if not more.completed:
+            return (more if turn == "c" else Result(skipped=f"the baseline: {_trouble(more)}")), []
         for sample in more.samples:
             if turn == "b" and sample.subject == "candidate":
                 sample.subject = "baseline"
@@ -41,4 +42,4 @@ def measure(
 def _trouble(result: Result) -> str | None:
     if result.completed:
         return None
-    return result.error or result.skipped or result.findings[-1].message
+    return f"it cannot be timed: {result.error or result.skipped or result.findings[-1].message}"

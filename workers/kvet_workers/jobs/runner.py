@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -94,11 +94,13 @@ class JobRunner:
         tracers.sort(key=lambda tasks: tasks[0].mode != "inductor")  # the slowest first
         with self._stage("sanitizers and tracers"):
             self._in_parallel(self._run_all, tools + tracers)
-        alone = [task for task in self._tasks if self._needs_whole_device(task)]
-        with self._stage("large cases"):
-            self._run_all([task for task in alone if MODES[task.mode].reach != "timed"])
-        with self._stage("bench"):
-            self._run_all([task for task in alone if MODES[task.mode].reach == "timed"])
+        if alone := [task for task in self._tasks if self._needs_whole_device(task)]:
+            timed = [task for task in alone if MODES[task.mode].reach == "timed"]
+            self._crew.trim(1)
+            with self._stage("large cases"):
+                self._run_all([task for task in alone if task not in timed])
+            with self._stage("bench"):
+                self._run_all(timed)
 
     def _plan(self) -> bool:
         request, unusable = self._request, self._equipment.unusable
@@ -138,16 +140,21 @@ class JobRunner:
             elif MODES[task.mode].reach == "timed":
                 result, timings = self._bench(task)
             else:
-                result = self._crew.run(self._command(task))
+                result = self._ask(task)
             self._record(task, result, timings, time.monotonic() - started)
+
+    def _ask(self, task: Task) -> Result:
+        alone = self._needs_whole_device(task)
+        with self._equipment.pool.alone(self._stop) if alone else nullcontext():
+            return self._crew.run(self._command(task))
 
     def _bench(self, task: Task) -> tuple[Result, list[Timing]]:
         pool = self._equipment.pool
-        self._crew.trim(1)
         pool.settle(self._stop)
         self._equipment.closer.submit(lambda: None).result()  # the dismissed have left the card
         command = self._command(task)
-        result, timings = bench.measure(self._request, command, self._crew, self._baseline)
+        with pool.alone(self._stop):
+            result, timings = bench.measure(self._request, command, self._crew, self._baseline)
         if pool.card:
             own = len(pool) + self._crew.size + (self._baseline.size if self._baseline else 0)
             result.notes += pool.card.disturbances(own)
@@ -178,7 +185,7 @@ class JobRunner:
             if known and known.outcome != "skipped":
                 return known
             reason = plan.too_big(case, self._environment)
-            result = Result(skipped=reason) if reason else self._crew.run(self._command(task))
+            result = Result(skipped=reason) if reason else self._ask(task)
             return outcomes.check_of(self._request, task, result)
 
         def shrink(index: int) -> None:
