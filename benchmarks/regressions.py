@@ -51,11 +51,10 @@ def main() -> None:
             jobs = [client.check(kernel(again), baseline=kernel(0), **JOB) for _ in range(runs)]
             found = sum(any(f.kind == "regression" for f in job.findings) for job in jobs)
             measured = sorted(map(slowdown, jobs))
-            print(
-                f"{jobs[0].environment.card}, {again:.0%} more work: a regression in {found} of {runs} runs; "
-                f"measured {measured[0]:.2%} to {measured[-1]:.2%}, median {statistics.median(measured):.2%}",
-                flush=True,
-            )
+            least, median, most = measured[0], statistics.median(measured), measured[-1]
+            print(f"{jobs[0].environment.card}, {again:.0%} more work")
+            print(f"  a regression in {found} of {runs} runs")
+            print(f"  measured {least:.2%} to {most:.2%}, median {median:.2%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,10 +43,7 @@ def check(
     seed: int | None = None,
     timeout: Annotated[float | None, Option(help="Seconds for the whole job.")] = None,
     config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
-    as_json: Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
-DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
-Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
-AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a kernel, on the lab at KVET_URL or else on this machine.
 
@@ -84,7 +81,9 @@ def compare(
         from kvet.project import Typed
 
         fields = {"shapes": shape, "dtypes": dtype, "regression_threshold": threshold / 100}
-        request = request_to_compare(old, new, Typed(kernel, op, None, arg or (), None, dict(fields)))
+        request = request_to_compare(
+            old, new, Typed(kernel, op, None, arg or (), None, dict(fields))
+        )
         raise typer.Exit(run(request, as_json))
 
 
