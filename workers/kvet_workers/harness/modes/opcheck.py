@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from kvet_workers.harness import traceability
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import errors, registration
+from kvet_workers.harness.internals.dry_run import without_data
 from kvet_workers.harness.internals.observer import Observer, OpCall
 from kvet_workers.harness.trial import Trial
 
@@ -31,6 +32,7 @@ def run(trial: Trial) -> None:
                 torch.Tensor, torch.Tensor.detach, (call.args, call.kwargs)
             )
         _check(trial, call)
+        _check_strides(trial, call)
         trial.record.note(f"checked {call.op.name()}")
 
 
@@ -51,3 +53,23 @@ def _check(trial: Trial, call: OpCall) -> None:
             message = f"`{call.op.name()}` fails opcheck: {meaning}. {errors.summary(result)}"
             location = errors.location(result) or place or call.site
             raise Fault("bad_registration", message, location=location) from result
+
+
+def _check_strides(trial: Trial, call: OpCall) -> None:
+    """Inductor trusts the fake function's strides, but opcheck in torch 2.11 ignores them."""
+    given = (call.args, call.kwargs)
+    with trial.blaming(), trial.autocast(), torch.no_grad():
+        with without_data(given) as (args, kwargs):
+            fakes = tree_leaves(call.op(*args, **kwargs))
+        reals = tree_leaves(call.op(*call.args, **call.kwargs))
+    for index, (real, fake) in enumerate(zip(reals, fakes, strict=True)):
+        if not isinstance(real, torch.Tensor) or not real.numel():
+            continue
+        for size, stride, claimed in zip(real.shape, real.stride(), fake.stride(), strict=True):
+            if size > 1 and isinstance(claimed, int) and claimed != stride:
+                message = (
+                    f"`{call.op.name()}` gives output {index} the strides {[*real.stride()]}, "
+                    f"but its fake function says {[*fake.stride()]}"
+                )
+                place = registration.definition_of(call.op, fake=True)
+                raise Fault("bad_registration", message, location=place or call.site)
