@@ -29,7 +29,7 @@ def test_a_faulty_kernel_is_found(lab, animal):
     ]
     assert found, told(job)
     assert found[0].location, told(job)
-    assert len(errors(job)) <= 3, told(job)
+    assert len(errors(job)) <= 1, told(job)
     assert not [check for check in job.checks if check.outcome == "error"], told(job)
 
 

@@ -1,11 +1,17 @@
 """Decides whose fault an exception is."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 import torch
 
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import errors
+
+if TYPE_CHECKING:
+    from kvet_schemas.findings import Kind
 
 _NAMES_THE_DEVICE = re.compile(r"cuda|gpu|\bcpu\b|is_cpu|device\.type", re.IGNORECASE)
 
@@ -17,7 +23,8 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         location, launch = (seen.definition if location == seen.site else location), seen.site
     if errors.is_cuda_fault(error):
         message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"
-        return Fault("crash", f"{message}: {summary}", location=location, launch=launch)
+        kind: Kind = "misaligned" if "misaligned address" in summary else "crash"
+        return Fault(kind, f"{message}: {summary}", location=location, launch=launch)
     if _out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
         return Skip("the case is too big for this device's free memory")
     if errors.is_refusal(error) and not tracer:
@@ -39,7 +46,10 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         general = type(error) is RuntimeError and error.__cause__
         message = f"{tracer} failed with {errors.summary(general) if general else summary}"
         return Fault("trace_failure", message, location=location, hint=hint if branches else None)
-    return Fault("exception", summary, location=location, launch=launch)
+    fault = Fault("exception", summary, location=location, launch=launch)
+    if "[CUDA]: invalid argument" in summary:
+        fault.hint = "CUDA refused the launch. A grid's second and third axes end at 65,535."
+    return fault
 
 
 def _refuses_cpu(text: str, error: BaseException) -> bool:

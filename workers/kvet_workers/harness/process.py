@@ -113,7 +113,7 @@ class _Process:
             return False
         # On a CPU, a wild store outside `bounds` may have hit anything in the process.
         guarded = self._mode == "bounds" or (self._device == "cuda" and self._mode == "eager")
-        return "crash" in kinds or not guarded
+        return bool(kinds & {"crash", "misaligned"}) or not guarded
 
     def _finding(self, fault: Fault) -> Finding:
         fields = dataclasses.asdict(fault)

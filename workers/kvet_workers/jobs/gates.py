@@ -14,6 +14,7 @@ _MILD = {"input_mutated", "aliased_output"}
 class Gates:
     def __init__(self) -> None:
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
+        self._faulted: set[str] = set()  # cases on which memcheck can say more than CUDA did
         self._failures: Counter[str] = Counter()
         self._hangs = 0
 
@@ -24,13 +25,16 @@ class Gates:
             self._failures[check.mode] += 1
             if MODES[check.mode].reach == "every":
                 self._broken.setdefault(check.case.id, check.mode)
+        if kinds & {"crash", "misaligned"}:
+            self._faulted.add(check.case.id)
 
     def reason(self, task: Task) -> str | None:
         if task.named:
             return None
         if self._hangs >= MOST_HANGS:
             return "the candidate hung on other cases"
-        if mode := self._broken.get(task.case.id):
+        can_say_more = task.mode == "memcheck" and task.case.id in self._faulted
+        if (mode := self._broken.get(task.case.id)) and not can_say_more:
             return f"the case already failed in {mode}"
         if self._failures and (task.heavy or MODES[task.mode].reach == "timed"):
             return "costly, and the candidate has already failed"

@@ -13,7 +13,7 @@ _WRONG: set[Kind] = {"wrong_output", "wrong_gradient"}
 _BROKEN: set[Kind] = {*_WRONG, "crash", "exception", "uninitialized"}
 _SYMPTOMS: dict[Kind, set[Kind]] = {
     "out_of_bounds": {*_BROKEN, "out_of_bounds", "race", "input_mutated", "trace_failure"},
-    "misaligned": _BROKEN,
+    "misaligned": {*_BROKEN, "misaligned"},
     "race": {*_WRONG, "race"},
     "bad_barrier": {*_BROKEN, "timeout"},
     "uninitialized": {*_WRONG, "uninitialized"},
@@ -76,6 +76,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
     if cause.kind in ("race", "uninitialized") and other.kind in _WRONG:
         # Whether these show as such or as plain wrong numbers varies from case to case.
         return same_cases or same_conditions or same_tensor or same_launch
+    if other.kind in ("crash", "misaligned"):
+        return same_cases or same_conditions or same_launch
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)
     return same_cases or same_conditions
@@ -93,6 +95,7 @@ def _clearest_first(finding: Finding) -> tuple[object, ...]:
     return (
         finding.severity != "error",
         _KINDS.index(finding.kind),
+        finding.mode == "eager" and finding.kind in ("misaligned", "crash"),  # it has no line
         list(MODES).index(finding.mode) if finding.mode in MODES else 0,
         not (finding.access and finding.access.suspect),
         len(finding.case.id.split()) if finding.case else 0,  # fewest odd traits

@@ -130,6 +130,8 @@ class _Writer:
         # So many rows would overflow a float16 sum honestly.
         dtype = self._half if on_gpu else self._prefer("float16", "bfloat16")
         rows = 65537 if on_gpu and dtype != "float16" else 1024
+        if dtype == "float32":
+            return  # there is no wider dtype that its sums should be in
         planned = self._plan("every", [rows], 31, dtype, values=same)
         yield planned and replace(planned, only="eager")
 
