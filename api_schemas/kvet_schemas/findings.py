@@ -58,6 +58,7 @@ class Mismatch(Model):
     tensor: str
     wrong: int
     total: int
+    allowances: float = Field(description="The worst error, in units of what rounding allows.")
     where: str
     rows: int
     columns: int

@@ -102,7 +102,9 @@ _AnyName = Literal[FloatName, IntegerName]
 DType = Annotated[_AnyName, one_of("dtype", _AnyName, _DTYPE_SPELLINGS)]
 LayoutName = Annotated[Layout, one_of("layout", Layout)]
 
-ValuesName = Literal["normal", "shifted", "large", "tiny", "zeros", "identical"]
+ValuesName = Literal[
+    "normal", "shifted", "large", "tiny", "negative", "distant", "zeros", "identical"
+]
 Values = Annotated[ValuesName, one_of("kind of values", ValuesName)]
 
 DeviceName = Literal["cuda", "cpu"]

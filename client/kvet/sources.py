@@ -83,13 +83,14 @@ def _locate(entry: str, base: Path) -> tuple[Path | None, str]:
         return (local[-1], name) if local else (None, f"{where}:{name}")
     path = _normal(base / Path(where).expanduser())
     if not path.is_file():
-        raise SourceError(f"there is no file {where} in {base}")
+        raise SourceError(f"there is no file {path}")
     return path, name
 
 
 def _choices(path: Path) -> str:
     body = parse(read_text(path)).body if path.is_file() else []
-    names = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    names = [n.name for n in defined if "jit" not in "".join(map(ast.unparse, n.decorator_list))]
     public = [name for name in names if not name.startswith("_")]
     return f", with one of {', '.join(public)}" if public else ""
 

@@ -136,3 +136,15 @@ def test_an_op_may_write_an_input_and_return_several_outputs(cpu_lab, factor, ve
 
     assert job.verdict == verdict, told(job)
     assert [finding.argument for finding in errors(job)] == ["residual"] * (verdict == "fail")
+
+
+def test_no_case_asks_for_an_index_into_nothing(cpu_lab):
+    source = "def embed(table, index): return table[index]"
+    inputs = {"table": "V D", "index": {"shape": "M", "dtype": "int64", "high": "V"}}
+    op = {"inputs": inputs, "reference": "kernel.py:embed"}
+
+    job = cpu_lab.check(written(source, "embed"), op=op, suite="quick", shapes=["0x4"])
+
+    impossible = [check for check in job.checks if check.case.dims["V"] == 0]
+    assert {check.case.shape[1] for check in impossible} == {4}
+    assert all("impossible" in check.reason for check in impossible), told(job)

@@ -32,7 +32,7 @@ PLAIN = "memory = {{}}\ndef rms_norm(x, w, eps):\n    y = right(x, w, eps)\n    
         (
             PLAIN.format("return memory.setdefault(x.data_ptr(), y.detach()).clone()"),
             "wrong_output",
-            "later call",
+            "on new values",
         ),
         (
             PLAIN.format("return memory.setdefault(x.shape, y.detach()).copy_(y.detach())"),
@@ -69,3 +69,29 @@ def test_an_output_that_is_a_view_of_an_input_is_found(cpu_lab):
     job = cpu_lab.check(written(source, "view"), op=op, shapes=["4"], modes=["eager"])
 
     assert [finding.kind for finding in job.findings] == ["aliased_output"]
+
+
+@pytest.mark.parametrize(
+    ("op", "source", "values"),
+    [
+        (
+            "softmax",
+            "def f(x):\n    e = (x - x.amax(-1, True).clamp(min=0)).exp()\n"
+            "    return e / e.sum(-1, True)",
+            "negative",
+        ),
+        (
+            "rmsnorm",
+            "def f(x, w, eps):\n    return x * (x * x).mean(-1, True).clamp(eps).rsqrt() * w",
+            "tiny",
+        ),
+    ],
+)
+def test_hard_values_show_a_fault_and_stay_in_its_smallest_case(cpu_lab, op, source, values):
+    job = cpu_lab.check(written(source, "f"), op=op, dtypes=["fp32"], modes=["eager"])
+
+    finding = errors(job)[0]
+    assert finding.case.inputs["x"].values == values or finding.case.scalars["eps"] > 1e-6, told(
+        job
+    )
+    assert finding.mismatch.allowances >= 20

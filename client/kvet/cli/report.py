@@ -134,7 +134,12 @@ def _verdict(job: Job) -> Iterator[Text]:
     if found := job.environment:
         engines = {check.engine for check in job.checks}
         how = "in Triton's interpreter" if "interpreter" in engines else "in plain PyTorch"
-        where = f" on {found.card}" if found.device == "cuda" else f" {how}, not on a GPU"
+        on_cpu = (
+            f" {how}, not on a GPU"
+            if "passed" in {c.outcome for c in job.checks} or "interpreter" in engines
+            else " on a CPU"
+        )
+        where = f" on {found.card}" if found.device == "cuda" else on_cpu
         where += f" (torch {found.torch}, Triton {found.triton})"
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
     if job.reason:

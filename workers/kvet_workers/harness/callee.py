@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kvet_workers.harness import places, signatures
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.internals import errors
 from kvet_workers.harness.signatures import SHAPE, Misfit
 
 if TYPE_CHECKING:
@@ -37,19 +38,22 @@ class Callee:
         try:
             self._bind(example)
         except Misfit as misfit:
-            raise self.misfit(str(misfit)) from None
+            raise self.misfit(*misfit.args) from None
 
     @property
     def takes(self) -> set[str]:
         """The names of the inputs, scalars and extra arguments that reach it."""
         return self._call.sources | self._constructor.sources | set(self._weights.values())
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return [p.name for p, _ in (*self._call.parameters, *self._constructor.parameters)]
+
     def allows_none(self, name: str) -> bool:
         return self._call.allows_none(name)
 
-    def misfit(self, cause: str) -> Fault:
+    def misfit(self, cause: str, hint: str | None = None) -> Fault:
         message = f"`{self._name}` does not fit {self._wanted}: {cause}"
-        hint = "For another op, name it with --op or describe it in kvet.toml."
         return Fault("bad_candidate", message, location=self.place, hint=hint)
 
     def for_case(self, case: Case, device: str) -> OpFunction:
@@ -98,7 +102,8 @@ class Callee:
         signatures.pass_by_keyword(self._call, parameters, self._args.keys() - self.takes)
         for name, spec in op.inputs.items():
             if name not in self.takes and not spec.optional:
-                raise Misfit(f"it has no parameter for `{name}`")
+                hint = "For another op, name it with --op or describe it in kvet.toml."
+                raise Misfit(f"it has no parameter for `{name}`", hint)
 
     def _bind_module(self, example: Case) -> nn.Module:
         op = self._op
@@ -116,7 +121,12 @@ class Callee:
         try:
             module = self._build(self._values(example))
         except Exception as error:
-            raise Misfit(f"its constructor raised {type(error).__name__}: {error}") from error
+            self.place = errors.location(error) or self.place
+            raise Misfit(
+                f"its constructor raised {errors.summary(error)}",
+                "It is given the width, and --arg values. If it needs an object such as a config, "
+                "check a subclass whose constructor makes one.",
+            ) from error
         held = [
             inspect.Parameter(name.replace(".", "_"), inspect.Parameter.POSITIONAL_ONLY)
             for name, _ in module.named_parameters()

@@ -22,12 +22,15 @@ def explain(
     fault, miss = describe(misses, when), misses[0]
     tuned = autotuning.happened()
 
+    variant = run.seed - trial.assignment.seed
+
     def again(watcher: Observer) -> Results:
-        return trial.run(variant=run.seed - trial.assignment.seed, observer=watcher).results
+        return trial.run(variant=variant, observer=watcher).results
 
     if not trial.heavy and not miss.start:
         watcher = Observer()
-        repeats = [again(watcher), *(again(Observer()) for _ in range(REPEATS - 1))]
+        watched = trial.run(variant=variant, observer=watcher)
+        repeats = [watched.results, *(again(Observer()) for _ in range(REPEATS - 1))]
         right = [not trial.misses(run, results) for results in repeats]
         if observer and tuned and all(right):
             fault.hint = (
@@ -38,11 +41,12 @@ def explain(
             fault.kind, fault.hint = "race", "Calls with the same inputs disagree beyond rounding."
         elif observer and not _blame_allocation(fault, miss, watcher, again):
             _mention_fixed_scalars(trial, fault)
-        observer = observer or watcher
+        if observer is None:
+            observer, run = watcher, watched
     if observer and not fault.location:
         in_backward = miss.key.role == "gradient"
         outputs = {trial.expectation.keys[index]: t for index, t in run.outputs.items()}
-        tensor = outputs.get(miss.key, run.results[miss.key])
+        tensor = outputs.get(miss.key, run.results.get(miss.key))
         fault.location, fault.launch = observer.writer_of(tensor, in_backward)
     if miss.key.role == "gradient":
         fault.location = fault.location or trial.author(run)

@@ -21,7 +21,8 @@ def load(root: Path, entry: str) -> Any:
         raise _does_not_load(where, error) from error
     for part in name.split("."):
         if not hasattr(found, part):
-            raise Fault("bad_candidate", f"{where} has no `{name}`", hint=_nearest(found, part))
+            names = [n for n in dir(found) if callable(getattr(found, n, None)) and "__" not in n]
+            raise Fault("bad_candidate", f"{where} has no `{name}`", hint=did_you_mean(part, names))
         found = getattr(found, part)
     return found
 
@@ -78,7 +79,6 @@ def _does_not_load(where: str, error: BaseException) -> Fault:
     return Fault("bad_candidate", message, location=places.innermost(frames), hint=hint)
 
 
-def _nearest(owner: Any, name: str) -> str | None:
-    names = [n for n in dir(owner) if not n.startswith("__") and callable(getattr(owner, n, None))]
+def did_you_mean(name: str, names: list[str]) -> str | None:
     close = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
     return f"Did you mean `{close[0]}`?" if close else None

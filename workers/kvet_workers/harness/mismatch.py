@@ -1,5 +1,7 @@
 """Puts wrong numbers into words: which tensor, how far off, and where."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -22,8 +24,13 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
     got, exact, allowed = (float(t[worst]) for t in (miss.got, miss.exact, miss.allowance))
     message = (
         f"{miss.key} is wrong{when} in {count:,} of {wrong.numel():,} elements ({where}). "
-        f"At {index} it is {got:.6g}, not {exact:.6g}: "
-        f"off by {abs(got - exact):.3g} where rounding allows {allowed:.3g}."
+        f"At {index} it is {got:.6g}, not {exact:.6g}"
+    )
+    error = abs(got - exact)
+    message += (
+        f": off by {error:.3g} where rounding allows {allowed:.3g}."
+        if math.isfinite(error)
+        else "."
     )
     for other in misses[1:]:
         if other.key.role == miss.key.role:
@@ -37,6 +44,7 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
             "tensor": str(miss.key),
             "wrong": count,
             "total": wrong.numel(),
+            "allowances": min(float(miss.excess[worst]), 1e30),
             "where": where,
             "rows": wrong.shape[0],
             "columns": wrong.shape[1],

@@ -19,7 +19,7 @@ _ANYTHING = [Parameter("args", Parameter.VAR_POSITIONAL)]
 
 
 class Misfit(Exception):
-    pass
+    """Its arguments are the cause, and perhaps a hint."""
 
 
 @dataclass

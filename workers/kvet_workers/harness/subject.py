@@ -24,7 +24,8 @@ class Subject:
             self.reference = Callee(reference, op.reference, op, args, example)
         used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.inputs}
         if unused := args.keys() - used:
-            raise self.candidate.misfit(f"it takes no argument `{min(unused)}`")
+            hint = loading.did_you_mean(min(unused), self.candidate.parameter_names)
+            raise self.candidate.misfit(f"it takes no argument `{min(unused)}`", hint)
 
     @property
     def fixed_scalars(self) -> list[str]:

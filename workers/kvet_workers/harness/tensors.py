@@ -10,12 +10,22 @@ import torch
 from torch import Tensor
 
 from kvet_schemas.layouts import arrange, dense_strides, span
+from kvet_workers.harness.faults import Skip
 
 if TYPE_CHECKING:
     from kvet_schemas.cases import Case
     from kvet_schemas.ops import OpSpec, TensorSpec
 
 Tensors = dict[str, Tensor]
+
+# The mean and deviation of each kind of values that is not standard normal.
+_SPREADS = {
+    "shifted": (3.0, 1.0),
+    "large": (0.0, 300.0),  # their squares overflow float16
+    "tiny": (0.0, 1e-3),  # their squares are as small as an eps
+    "negative": (-300.0, 30.0),  # their exponentials all underflow float32
+    "distant": (1000.0, 1.0),  # mean(x^2) - mean(x)^2 loses most of its digits
+}
 
 
 def make_inputs(op: OpSpec, case: Case, device: str, seed: int) -> Tensors:
@@ -63,9 +73,7 @@ def _generator(device: torch.device | str, seed: int, name: str) -> torch.Genera
 
 
 def _fill_normal(values: Tensor, kind: str, generator: torch.Generator) -> None:
-    # Squares of `large` values overflow float16; those of `tiny` ones are as small as an eps.
-    deviation = {"large": 300.0, "tiny": 1e-3}.get(kind, 1.0)
-    values.normal_(3.0 if kind == "shifted" else 0.0, deviation, generator=generator)
+    values.normal_(*_SPREADS.get(kind, (0.0, 1.0)), generator=generator)
     rows = values.view(-1, values.shape[-1] if values.dim() > 1 else 1)
     if kind == "zeros":
         rows[::3] = 0
@@ -81,8 +89,10 @@ def _fill_uniform(values: Tensor, spec: TensorSpec, case: Case, generator: torch
         values.random_(0, 2, generator=generator)
     elif values.is_floating_point():
         values.uniform_(low, low + 2 if high is None else high, generator=generator)
+    elif int(high or 0) > int(low):
+        values.random_(int(low), int(high or 0), generator=generator)
     else:
-        values.random_(int(low), max(int(high or 0), int(low) + 1), generator=generator)
+        raise Skip(f"the case is impossible: no integer lies from {low:g} to below {high}")
     if spec.special is not None:
         values.view(-1)[1::4] = spec.special
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from kvet_workers.harness.callee import OpFunction
 from kvet_workers.harness.expectation import Expectation
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import errors, registration
+from kvet_workers.harness.internals.launches import intercepting
 from kvet_workers.harness.internals.observer import Observer, SeenLaunch
 from kvet_workers.harness.mismatch import describe
 from kvet_workers.harness.oracle import Key, Miss, Oracle, Results
@@ -221,14 +222,15 @@ class Trial:
 
     def _without_backward(self, run: Run, tracer: str | None) -> Run:
         """Forward-only kernels are welcome, but not one that loses its backward on one path."""
-        example = self.assignment.example
+        if 0 in self.case.shape:
+            self.differentiates = False  # an early return for an empty batch loses nothing
+            return run
         expected = bool(self.assignment.intent.backward or tracer)
-        if not expected and self.case.id != example.id:
-            probe = Trial(self.subject, self.mode, example)
-            try:
-                expected = bool(probe.run().incoming)
-            except (Fault, Skip):
-                expected = False
+        if not expected and self.case.id != self.assignment.example.id:
+            probe = Trial(self.subject, self.mode, self.assignment.example)
+            # Only its graph matters, and a fault in its kernels is not this case's.
+            with suppress(Fault, Skip), intercepting(lambda launch: None):
+                expected = bool(probe.run(observer=Observer(poison=False)).incoming)
         if expected:
             message = "the gradients are missing: the output has no backward on this case"
             raise Fault("wrong_gradient", message)

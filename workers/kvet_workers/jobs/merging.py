@@ -38,6 +38,11 @@ def signature(finding: Finding) -> tuple[object, ...]:
     return finding.kind, place, re.sub(r"[-\d.,x\[\]() ]+", "#", finding.message)[:80]
 
 
+def is_plain(finding: Finding) -> bool:
+    """Whether its numbers are so far off that nobody would put it down to rounding."""
+    return finding.mismatch is None or finding.mismatch.allowances >= 20
+
+
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(findings, key=_clearest_first):
@@ -97,6 +102,7 @@ def _clearest_first(finding: Finding) -> tuple[object, ...]:
         _KINDS.index(finding.kind),
         finding.mode == "eager" and finding.kind in ("misaligned", "crash"),  # it has no line
         list(MODES).index(finding.mode) if finding.mode in MODES else 0,
+        not is_plain(finding),
         not (finding.access and finding.access.suspect),
         len(finding.case.id.split()) if finding.case else 0,  # fewest odd traits
         (finding.case.elements or 2**63) if finding.case else 0,

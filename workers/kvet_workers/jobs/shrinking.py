@@ -12,7 +12,7 @@ from kvet_schemas.jobs import Check
 from kvet_schemas.modes import MODES
 from kvet_schemas.ops import GRAD, LEADING
 from kvet_schemas.requests import JobRequest
-from kvet_workers.jobs.merging import signature
+from kvet_workers.jobs.merging import is_plain, signature
 from kvet_workers.jobs.recipes import Recipe, recipe_of
 
 Trait = TypeVar("Trait")
@@ -24,6 +24,8 @@ _VALUES = {
     "shifted": "has a mean of 3",
     "large": "has values in the hundreds",
     "tiny": "has values near 0.001",
+    "negative": "has values near -300",
+    "distant": "has a mean of 1,000",
     "zeros": "holds zeros",
     "identical": "has identical rows",
 }
@@ -87,6 +89,8 @@ class _Search:
 
     def conditions(self) -> Iterator[str]:
         yield from self._needed
+        if self._recipe.values:
+            return  # whether a smaller case fails is then the luck of its values
         rows, rank = self._rows, len(self._recipe.case(self._op).shape)
         if len(rows) > 1 and self._passes(self._flatter()):
             higher = self._same_way(self._recipe.resized(LEADING, [1, *rows]))
@@ -182,9 +186,12 @@ class _Search:
         return check is not None and check.outcome == "passed"
 
     def _adopt(self, recipe: Recipe) -> bool:
-        if found := self._same_way(recipe):
-            self._recipe, self.finding = recipe, found
-        return found is not None
+        """Only if it fails as plainly: a near miss would read as a false alarm."""
+        found = self._same_way(recipe)
+        if found is None or (is_plain(self.finding) and not is_plain(found)):
+            return False
+        self._recipe, self.finding = recipe, found
+        return True
 
 
 def _way_of(finding: Finding) -> tuple[object, ...]:

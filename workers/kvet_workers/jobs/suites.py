@@ -100,7 +100,8 @@ class _Writer:
     def values(self) -> Iterator[Planned | None]:
         first = self._floats[:1]
         squares_overflow = self._prefer("float16")
-        yield self._plan("every", [5], RAGGED, self._full, values=dict.fromkeys(first, "shifted"))
+        for kind in ("shifted", "negative"):
+            yield self._plan("every", [5], RAGGED, self._full, values=dict.fromkeys(first, kind))
         yield self._plan(
             "every", [5], RAGGED, squares_overflow, values=dict.fromkeys(first, "large")
         )
@@ -144,6 +145,8 @@ class _Writer:
 
     def mixtures(self) -> Iterator[Planned | None]:
         """Seeded combinations of what the other parts try one at a time."""
+        distant = dict.fromkeys(self._floats[:1], "distant")
+        yield self._plan("every", [5], RAGGED, self._full, values=distant)
         choose = random.Random(self._seed)
         for index in range(48):
             rows = [choose.choice([1, 2, 3, 5]) for _ in range(choose.randint(1, 3))]
@@ -181,6 +184,9 @@ class _Writer:
             shape = shape_of(self._op.inputs[self._op.first if name == GRAD else name], recipe.dims)
             if not self._intent.takes(name, layout) or not changes_memory(layout, shape):
                 return None
+        indexed = [spec.high for spec in self._op.inputs.values() if isinstance(spec.high, str)]
+        if any(recipe.dims[dim] == 0 for dim in indexed):
+            return None
         return Planned(recipe.case(self._op), reach, heavy=heavy)
 
     def _prefer(self, *dtypes: FloatName) -> FloatName:

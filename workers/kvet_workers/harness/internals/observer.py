@@ -16,6 +16,7 @@ from kvet_workers.harness.places import Place
 from kvet_workers.harness.tensors import copy_of, storage_of
 
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_REWORKINGS = {"sum", "_to_copy", "clone"}
 _HOST_READS = {"_local_scalar_dense", "is_nonzero", "equal", "nonzero"}
 _BUILT_IN = {"aten", "prim", "prims", "profiler", "inductor", "c10d", "_c10d_functional"}
 
@@ -25,7 +26,7 @@ class OpCall:
     op: Any
     args: Any
     kwargs: Any
-    site: Place | None
+    site: Place | None  # of its first launch, or else of the call
 
 
 @dataclass
@@ -57,6 +58,8 @@ class Observer(TorchDispatchMode):
         self.allocations: list[Place] = []
         self.reads_on_host = False
         self.before_launch: Callable[[SeenLaunch], None] | None = None
+        self._launches_before_op = 0
+        self._origins: dict[int, int] = {}
         self._poison, self._keep_calls, self._depth = poison, keep_calls, 0
 
     @classmethod
@@ -73,7 +76,7 @@ class Observer(TorchDispatchMode):
         launch."""
         launches = [launch for launch in self.launches if launch.in_backward == in_backward]
         for launch in reversed(launches) if isinstance(tensor, Tensor) else []:
-            names = [name for name, at in launch.storages.items() if at == _storage(tensor)]
+            names = [name for name, at in launch.storages.items() if at == self._origin(tensor)]
             if store := kernel_source.store_to(launch.function, names):
                 return store, launch.site
         return (launches[0].definition, launches[0].site) if launches else (None, None)
@@ -87,6 +90,9 @@ class Observer(TorchDispatchMode):
         name = func.overloadpacket.__name__
         self.reads_on_host |= name in _HOST_READS
         result = func(*args, **kwargs)
+        if isinstance(result, Tensor) and not func.is_view and result.layout == torch.strided:
+            derived = name in _REWORKINGS and isinstance(args[0], Tensor)
+            self._origins[_storage(result)] = self._origin(args[0]) if derived else _storage(result)
         if name in _ALLOCATIONS and self._poison is not None and (site := places.caller()):
             if site not in self.allocations:
                 self.allocations.append(site)
@@ -95,12 +101,17 @@ class Observer(TorchDispatchMode):
             storage_of(result).fill_(garbage if self._poison in (True, site) else 0)
         return result
 
+    def _origin(self, tensor: Tensor) -> int:
+        """The storage that a kernel wrote, for a tensor that PyTorch then summed or cast."""
+        return self._origins.get(_storage(tensor), _storage(tensor))
+
     def _custom_op(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self._depth == 0:
             call = OpCall(func, (), {}, places.caller())
             if self._keep_calls:
                 call.args, call.kwargs = tree_map_only(Tensor, _kept, (args, kwargs))
             self.calls.append(call)
+            self._launches_before_op = len(self.launches)
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         self._depth += 1
         try:
@@ -126,6 +137,8 @@ class Observer(TorchDispatchMode):
             function=launch.kernel.fn,
             storages={n: _storage(v) for n, v in launch.arguments.items() if isinstance(v, Tensor)},
         )
+        if seen.inside_op and len(self.launches) == self._launches_before_op:
+            self.calls[-1].site = seen.site or self.calls[-1].site
         self.launches.append(seen)
         if self.before_launch:
             self.before_launch(seen)

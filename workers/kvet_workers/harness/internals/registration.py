@@ -55,7 +55,7 @@ def definition_of(op: Any, fake: bool) -> Place | None:
     """Where the op, or its fake function, is written."""
     if made := custom_ops.OPDEFS.get(op.name()):
         return places.definition((fake and made._abstract_fn) or made._init_fn)
-    kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel
+    kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel if fake else None
     file, _, line = (kernel.source if kernel else "").rpartition(":")
     return places.place(file, int(line)) if line.isdigit() else None
 

@@ -93,7 +93,7 @@ def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
         tensors.storage_of(tensor).copy_(tensors.storage_of(second.inputs[name]))
     again = trial.backward(trial.forward(Run(second.seed, second.inputs, first.given)))
     if misses := trial.misses(again) or trial.misses(again, second.results):
-        raise explain(trial, again, misses, None, " on a later call")
+        raise explain(trial, again, misses, None, " in a second call, on new values,")
 
 
 def _check_second_backward(trial: Trial, run: Run) -> None:
