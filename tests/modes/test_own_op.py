@@ -37,6 +37,6 @@ def test_every_mode_passes_over_http_and_the_job_outlives_a_restart(tmp_path):
 
     job = kept(Job.model_validate(before))
     assert [check.outcome for check in job.checks] == ["passed"] * 6 * len(MODES), told(job)
-    assert (job.verdict, job.findings) == ("pass", [])
+    assert job.verdict == "pass"
     assert job.environment.driver
     assert after == before

@@ -38,7 +38,7 @@ def test_a_triton_kernel_gets_its_launch():
     files = {"a/norms.py": "", "b/norms.py": (ROOT / "examples/norms.py").read_text()}
     definition, site = (Location(file="b/norms.py", line=line) for line in (29, 73))
     launches = {
-        "backward_kernel": Launching(kernel="backward_kernel", definition=definition, site=site)
+        "backward_kernel": Launching(name="backward_kernel", definition=definition, site=site)
     }
 
     [finding] = sanitizer_report.findings(report("memcheck_triton"), "memcheck", files, launches)
@@ -73,3 +73,12 @@ def test_a_tool_that_cannot_work_blames_no_kernel():
 
     assert "Device not supported" in sanitizer_report.tool_failure(text)
     assert sanitizer_report.findings(text, "memcheck", {}, {}) == []
+
+
+def test_a_race_in_shared_memory_that_triton_laid_out_is_only_a_warning():
+    text = report("racecheck").replace("reverse_without_barrier(float *)", "kernel")
+    launches = {"kernel": Launching(name="kernel", definition=None, site=None)}
+
+    [finding] = sanitizer_report.findings(text, "racecheck", CUDA, launches)
+
+    assert (finding.kind, finding.severity) == ("race", "warning")

@@ -75,7 +75,7 @@ class JobProcess:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(command.model_dump_json().encode() + b"\n")
         while isinstance(reply := self._receive(stop), Launching):
-            self.launches[reply.kernel] = reply
+            self.launches[reply.name] = reply
         if isinstance(reply, Result) or (isinstance(reply, Loaded) and command.type == "load"):
             return reply
         raise Died("sent a reply that makes no sense")

@@ -33,7 +33,7 @@ class Assignment(Model):
     seed: int
     device: DeviceName
     hang_limit_s: float
-    load_limit_s: float
+    long_limit_s: float  # for loading, and for a kernel under a sanitizer
     is_baseline: bool = False
 
 
@@ -67,9 +67,10 @@ class Launching(Model):
     """Sent ahead of a launch under a sanitizer, whose report may be the process's last word."""
 
     type: Literal["launching"] = "launching"
-    kernel: str
+    name: str
     definition: Location | None
     site: Location | None
+    manages_shared_memory: bool = False
 
 
 class Samples(Model):

@@ -71,7 +71,12 @@ def findings(
             location=location or definition,
             launch=launch.site if launch else None,
         )
-        found.setdefault((finding.kind, severity, kernel, location and location.line), finding)
+        if finding.kind == "race" and launch and not launch.manages_shared_memory:
+            finding.severity = "warning"
+            finding.hint = "Triton's compiler, not this kernel, decides how shared memory is used."
+        found.setdefault(
+            (finding.kind, finding.severity, kernel, location and location.line), finding
+        )
     return list(found.values())
 
 

@@ -46,6 +46,11 @@ def short_name(filename: str) -> str | None:
     return str(path.relative_to(folder)) if folder else None
 
 
+def candidate_files() -> list[str]:
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+    return [file for file in files if isinstance(file, str) and short_name(file)]
+
+
 def place(filename: str, line: int) -> Place | None:
     name = short_name(filename)
     return Place(name, line, linecache.getline(filename, line).strip()[:300]) if name else None

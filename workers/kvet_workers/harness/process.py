@@ -121,12 +121,7 @@ class _Process:
         return Finding.model_validate({**fields, "mode": self._mode})
 
     def _announce(self, launch: SeenLaunch) -> None:
-        self._send(
-            Launching.model_validate(
-                {"kernel": launch.name, "definition": launch.definition, "site": launch.site},
-                from_attributes=True,
-            )
-        )
+        self._send(Launching.model_validate(launch, from_attributes=True))
 
     def _hung(self, fault: Fault) -> None:
         self._send(Result(findings=[self._finding(fault)], spent=True))

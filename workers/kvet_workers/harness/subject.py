@@ -17,7 +17,7 @@ class Subject:
         self.assignment = assignment
         op, args, example = assignment.op, assignment.args, assignment.example
         places.add_source_root(root)
-        with watchdog.watching(assignment.load_limit_s):
+        with watchdog.watching(assignment.long_limit_s):
             candidate = loading.load(root, assignment.entry)
             self.candidate = Callee(candidate, assignment.entry, op, args, example)
             reference = loading.load(root, op.reference)

@@ -81,6 +81,7 @@ class Trial:
     def __post_init__(self) -> None:
         self.assignment = self.subject.assignment
         self.device = self.assignment.device
+        self.hang_limit_s = self.assignment.hang_limit_s
         self.differentiates &= self.assignment.intent.backward is not False
 
     def on(self, case: Case) -> Trial:
@@ -206,7 +207,7 @@ class Trial:
     ) -> Iterator[None]:
         """What goes wrong in this block is the candidate's doing, not the lab's."""
         try:
-            with watchdog.watching(self.assignment.hang_limit_s):
+            with watchdog.watching(self.hang_limit_s):
                 with observer.watching() if observer else nullcontext():
                     yield
                 if self.device == "cuda":

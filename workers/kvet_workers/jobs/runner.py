@@ -24,7 +24,7 @@ from kvet_workers.reporter import Reporter
 
 Item = TypeVar("Item")
 
-HANG_LIMIT_S, LOAD_LIMIT_S = 30.0, 300.0
+HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
 MOST_SHRUNK = 4
 
 
@@ -223,7 +223,7 @@ class JobRunner:
             seed=request.seed,
             device=self._environment.device,
             hang_limit_s=min(HANG_LIMIT_S, request.timeout_s / 2),
-            load_limit_s=min(LOAD_LIMIT_S, request.timeout_s / 2),
+            long_limit_s=min(LONG_LIMIT_S, request.timeout_s / 2),
             is_baseline=is_baseline,
         )
         # A baseline may lack the file that holds the job's reference.

@@ -1,6 +1,5 @@
 """What the GPU's guard and the interpreter's share."""
 
-import sys
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,8 +31,7 @@ class Site(int):
 
     @property
     def place(self) -> places.Place | None:
-        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-        file = next((f for f in files if f and _file_code(f) == self >> 24), None)
+        file = next((f for f in places.candidate_files() if _file_code(f) == self >> 24), None)
         return places.place(file, self >> 2 & (2**22 - 1)) if file else None
 
 

@@ -3,12 +3,12 @@
 import dis
 import linecache
 import re
+import textwrap
 import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
-from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import places
 from kvet_workers.harness.internals.interpreter import LaunchError
@@ -133,10 +133,10 @@ def _steps(error: BaseException) -> list[TracebackType]:
 def _compiled_line(error: BaseException) -> Place | None:
     if not isinstance(error, CompilationError) or not hasattr(error.node, "lineno"):
         return None
-    for step in _steps(error):
-        kernel = getattr(step.tb_frame.f_locals.get("self"), "jit_fn", None)
-        if isinstance(kernel, JITFunction) and kernel.src == error.src:
-            start = places.definition(kernel.fn)
-            file = kernel.fn.__code__.co_filename
-            return start and places.place(file, start.line + error.node.lineno - 1)
+    # The error holds only the kernel's text, and Triton strips its own frames from the traceback.
+    for file in places.candidate_files():
+        text = "".join(linecache.getlines(file))
+        for indent in ("", "    ", "        "):
+            if (at := text.find(textwrap.indent(error.src or "\0", indent))) >= 0:
+                return places.place(file, text.count("\n", 0, at) + error.node.lineno)
     return None

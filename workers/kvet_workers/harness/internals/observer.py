@@ -38,6 +38,7 @@ class SeenLaunch:
     inside_op: bool
     in_backward: bool
     adds_atomically: bool
+    manages_shared_memory: bool
     function: Any
     storages: dict[str, int]
 
@@ -134,6 +135,7 @@ class Observer(TorchDispatchMode):
             inside_op=self._depth > 0,
             in_backward=torch._C._current_graph_task_id() != -1,
             adds_atomically="atomic_add" in launch.kernel.fn.__code__.co_names,
+            manages_shared_memory=not launch.interpreted and launch.kernel.is_gluon(),
             function=launch.kernel.fn,
             storages={n: _storage(v) for n, v in launch.arguments.items() if isinstance(v, Tensor)},
         )

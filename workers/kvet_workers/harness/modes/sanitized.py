@@ -5,6 +5,8 @@ from kvet_workers.harness.trial import Trial
 
 
 def run(trial: Trial) -> None:
+    # A sanitizer can slow a kernel down a hundredfold.
+    trial.hang_limit_s = trial.assignment.long_limit_s
     # Filling fresh buffers would hide from initcheck just what it looks for.
     observer = Observer(poison=None)
     observer.before_launch = trial.announce
