@@ -13,10 +13,12 @@ from kvet_workers.harness import places
 from kvet_workers.harness.faults import Fault
 
 
-def load(root: Path, entry: str) -> Any:
+def load(root: Path | None, entry: str) -> Any:
     where, _, name = entry.rpartition(":")
     try:
-        found = _import_file(root, where) if where.endswith(".py") else _import(root, where)
+        found = (
+            _import_file(root, where) if root and where.endswith(".py") else _import(root, where)
+        )
     except (Exception, SystemExit) as error:
         raise _does_not_load(where, error) from error
     for part in name.split("."):
@@ -27,8 +29,9 @@ def load(root: Path, entry: str) -> Any:
     return found
 
 
-def _import(root: Path, module: str) -> ModuleType:
-    _search(root)
+def _import(root: Path | None, module: str) -> ModuleType:
+    if root:
+        _search(root)
     return importlib.import_module(module)
 
 

@@ -48,7 +48,8 @@ class _Process:
 
     def serve(self) -> None:
         with checking.prepared(self._device):
-            warm_up.warm_up(self._device)
+            if self._device == "cuda":
+                warm_up.warm_up(self._device)
             watchdog.start(self._hung)
             self._send(Ready(environment=warm_up.environment(self._device)))
             for line in self._channel.makefile("rb"):

@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 
 class Subject:
-    def __init__(self, assignment: Assignment, root: Path) -> None:
+    def __init__(self, assignment: Assignment, root: Path | None) -> None:
+        """`root` holds the submitted files, if there are any."""
         self.assignment = assignment
         op, args, example = assignment.op, assignment.args, assignment.example
-        places.add_source_root(root)
+        if root:
+            places.add_source_root(root)
         with watchdog.watching(assignment.long_limit_s):
             candidate = loading.load(root, assignment.entry)
             self.candidate = Callee(candidate, assignment.entry, op, args, example)

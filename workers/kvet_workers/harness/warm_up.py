@@ -9,16 +9,20 @@ from importlib.metadata import PackageNotFoundError, version
 import torch
 import triton
 
-import kvet_kernels
 from kvet_kernels import references
+from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.cases import Case, complete
 from kvet_schemas.jobs import Environment
-from kvet_schemas.names import DeviceName
-from kvet_workers.harness import modes
+from kvet_schemas.modes import MODES
+from kvet_schemas.names import FLOAT_DTYPES, DeviceName
+from kvet_schemas.requests import Intent
+from kvet_workers import sanitizer
+from kvet_workers.harness import checking, modes
 from kvet_workers.harness.internals import launches
-from kvet_workers.harness.internals.observer import Observer
 from kvet_workers.harness.internals.stand_in_card import MULTIPROCESSORS
-from kvet_workers.harness.oracle import Key, Oracle, Question
-from kvet_workers.harness.tensors import copy_of, same_bits
+from kvet_workers.harness.subject import Subject
+from kvet_workers.harness.trial import Trial
+from kvet_workers.protocol import Assignment
 
 
 def preload() -> None:
@@ -36,24 +40,20 @@ def preload() -> None:
 
 
 def warm_up(device: DeviceName) -> None:
-    """A small check of our own op. On a GPU it starts CUDA and loads the usual kernels."""
-    for dtype in (torch.bfloat16, torch.float16, torch.float32) if device == "cuda" else ():
-        inputs = {
-            "x": torch.randn(4, 48, dtype=dtype, device=device),
-            "weight": torch.randn(48, dtype=dtype, device=device),
-        }
-        given = [copy_of(tensor) for tensor in inputs.values()]
-        # One dtype is enough to start Triton's driver.
-        function = kvet_kernels.rms_norm if dtype == torch.bfloat16 else references.rms_norm
-        with Observer().watching():
-            y = function(given[0], given[1])
-        same_bits(given[0], inputs["x"])
-        key = Key("output", "output")
-        question = Question(
-            lambda *tensors: (references.rms_norm(*tensors),),
-            inputs, {0: key}, {0: y}, [*inputs], dtype,
+    """Small checks, whose results do not matter. They start CUDA and Triton's driver, and load
+    the PyTorch kernels that every check uses."""
+    op = BUILTIN_OPS["rmsnorm"]
+    sanitized = sanitizer.ENVIRONMENT.keys() <= os.environ.keys()
+    mode = "memcheck" if sanitized else "eager"
+    for dtype in ("bfloat16",) if sanitized else FLOAT_DTYPES:
+        case = complete(op, Case(shape=[4, 48], dtype=dtype))
+        # One dtype is enough for Triton, whose kernels may have to be compiled first.
+        entry = op.implementation if dtype == "bfloat16" else op.reference
+        assignment = Assignment(
+            op=op, entry=str(entry), args={}, intent=Intent(), example=case, seed=0, device=device,
+            hang_limit_s=60, long_limit_s=60,
         )  # fmt: skip
-        Oracle(question).misses({key: y})
+        checking.check(Trial(Subject(assignment, None), mode, case), MODES[mode].module)
 
 
 def environment(device: DeviceName) -> Environment:
