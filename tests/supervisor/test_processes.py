@@ -1,16 +1,23 @@
 """Whatever a candidate does to its process costs only the case that it did it on."""
 
 import socket
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from kvet_workers import sandbox
+from kvet import Client
+from kvet.embedded import EmbeddedLab
+from kvet_service.settings import ServiceSettings
+from kvet_workers import caches, sandbox
 from tests.helpers import errors, told, written
-from tests.processes import wait_for
+from tests.processes import KVET, TOKEN, connected, free_port, running, wait_for
 
 ONE = {"shapes": ["2x4"], "dtypes": ["fp32"], "modes": ["eager"]}
 sandboxed = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason="needs bubblewrap")
+SANDBOXES = [pytest.param("required", marks=sandboxed), "off"]
+MIB = 2**20
 
 
 @pytest.mark.parametrize(
@@ -118,3 +125,131 @@ def test_a_job_sees_no_files_network_secrets_or_privileges(lab, tmp_path):
         job = lab.check(written(source), **ONE)
 
     assert (job.verdict, job.environment.sandbox) == ("pass", True), told(job)
+
+
+@pytest.fixture(scope="module", params=SANDBOXES)
+def tight_lab(request, own_folders, tmp_path_factory):
+    """A lab with small limits, and the folder of its caches."""
+    folder = tmp_path_factory.mktemp("tight")
+    settings = ServiceSettings(token=TOKEN, only_worker=f"tight-{request.param}", data_dir=folder)
+    with EmbeddedLab(settings) as lab:
+        lab.work(
+            "cpu", worker_name=settings.only_worker, sandbox=request.param, processes=1, spares=1,
+            cache_dir=folder / "cache", cache_bytes=8 * MIB, scratch_bytes=32 * MIB,
+            job_disk_bytes=32 * MIB, job_memory_bytes=768 * MIB, job_processes=20,
+        )  # fmt: skip
+        with Client(*lab.serve()) as client:
+            yield client, folder / "cache" / "compiled"
+
+
+def doing(deed):
+    """Each deed is bounded, so that a broken limit fails the test and spares the machine."""
+    source = f"""
+    import os, subprocess, time
+    from pathlib import Path
+
+    cache, MIB = Path(os.environ["TRITON_CACHE_DIR"]).parent, 2**20
+
+    def rms_norm(x, weight, eps):
+        if x.shape == (2, 2):
+            {deed}
+            time.sleep(10)
+        return right(x, weight, eps)
+    """
+    return written(source)
+
+
+def sleepers(seconds):
+    commands = (process.info["cmdline"] for process in psutil.process_iter(["cmdline"]))
+    return sum(command == ["sleep", str(seconds)] for command in commands)
+
+
+@pytest.mark.parametrize(
+    ("deed", "words"),
+    [
+        ("held = b'x' * 1024 * MIB", "bytes of memory"),
+        ("[subprocess.Popen(['sleep', '61']) for _ in range(40)]", "20 processes"),
+        ("os.system('for _ in $(seq 40); do (setsid sleep 61 &); done')", "20 processes"),
+    ],
+    ids=["memory", "children", "orphans"],
+)
+def test_a_greedy_case_fails_alone(tight_lab, deed, words):
+    lab, _ = tight_lab
+
+    job = lab.check(doing(deed), **ONE | {"shapes": ["2x2", "3x4"]})
+
+    assert [check.outcome for check in job.checks] == ["failed", "passed"], told(job)
+    assert words in errors(job)[0].message
+    wait_for(lambda: not sleepers(61), 10)
+    assert lab.check(**ONE).verdict == "pass"
+
+
+@pytest.mark.parametrize("folder", ["cache", "Path.home()"])
+def test_a_job_that_fills_the_disk_fails_and_leaves_nothing(tight_lab, folder):
+    lab, compiled = tight_lab
+    deed = f"[({folder} / f'junk{{n}}').write_bytes(bytes(MIB)) for n in range(64)]"
+
+    job = lab.check(doing(deed), **ONE | {"shapes": ["2x2"]})
+
+    assert job.verdict == "fail", told(job)
+    on_tmpfs = job.environment.sandbox and folder != "cache"
+    assert ("No space left" if on_tmpfs else "bytes on disk") in errors(job)[0].message
+    assert lab.check(**ONE).verdict == "pass"
+    assert not list(compiled.rglob("junk*"))
+
+
+def test_a_cache_is_pruned_between_jobs(tight_lab):
+    lab, compiled = tight_lab
+    source = """
+    import os
+
+    with open(os.environ["TRITON_CACHE_DIR"] + "-big", "wb") as file:
+        file.write(bytes(12 * 2**20))
+    rms_norm = right
+    """
+    for stamp in compiled.glob("*.counted"):  # others may free space on this disk meanwhile
+        stamp.unlink()
+
+    assert lab.check(written(source), **ONE).verdict == "pass"
+    wait_for(lambda: caches.size(compiled) < 8 * MIB, 10)
+
+
+def test_pruning_takes_old_entries_whole_follows_no_link_and_waits_for_jobs(tmp_path):
+    cache = caches.Cache(tmp_path, "ada")
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside" / "big").write_bytes(bytes(8 * MIB))
+    (cache.folder / "link").symlink_to(tmp_path / "outside")
+    for name in ("old", "newer", "newest"):
+        time.sleep(0.02)
+        (cache.folder / "triton" / name).mkdir(parents=True)
+        (cache.folder / "triton" / name / "binary").write_bytes(bytes(MIB))
+
+    def entries():
+        return {entry.name for entry in (cache.folder / "triton").iterdir()}
+
+    with cache.in_use():
+        cache.prune(3 * MIB, stop=lambda: True)
+    assert (len(entries()), cache.may_exceed(2**40)) == (3, True)
+    cache.prune(3 * MIB, stop=lambda: True)
+    assert (entries(), cache.may_exceed(2**40)) == ({"newer", "newest"}, False)
+    assert (tmp_path / "outside" / "big").exists()
+
+
+@pytest.mark.parametrize("isolation", SANDBOXES)
+def test_no_process_outlives_a_killed_worker(tmp_path, isolation):
+    port = free_port()
+    command = [*KVET, "up", "--port", port, "--data-dir", tmp_path, "--device", "cpu"]
+    env = {"KVET_TOKEN": TOKEN, "KVET_SANDBOX": isolation, "KVET_SPARES": "2"}
+    with running(command, TMPDIR=str(tmp_path), **env) as worker, connected(port) as http:
+        candidate = doing("os.system('(setsid sleep 62 &); sleep 62')")
+        http.post("/v1/jobs", json=ONE | {"shapes": ["2x2"], "candidate": candidate})
+        wait_for(lambda: sleepers(62) == 2)
+        family = psutil.Process(worker.pid).children(recursive=True)
+
+        worker.kill()
+
+    def lives(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    wait_for(lambda: not any(map(lives, family)) and not sleepers(62), 20)

@@ -7,13 +7,16 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
 from kvet_workers.protocol import Launching, Load, Loaded, Result, RunCheck
+from kvet_workers.sandbox import Sandbox
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
@@ -36,15 +39,19 @@ class JobProcess:
         output: int,
         lifeline: socket.socket,
         output_limit: int,
-        cleanup: ExitStack,
+        home: Sandbox | TemporaryDirectory[str],
     ) -> None:
         self.environment: Environment | None = None
+        # While it runs, the process and all that it started descend from these, orphans too.
+        self.roots: list[int] = []
+        self.scratch = None if isinstance(home, Sandbox) else Path(home.name)  # if on a disk
         self._channel, self._output, self._lifeline = channel, output, lifeline
-        self._output_limit, self._cleanup = output_limit, cleanup
+        self._output_limit, self._home = output_limit, home
+        self._broken_limit: str | None = None
         self._head, self._tail, self._printed = b"", b"", 0
         self.launches: dict[str, Launching] = {}
         self._reply = b""
-        self._starting = threading.Lock()
+        self._starting, self._ending = threading.Lock(), threading.Lock()
         os.set_blocking(output, False)
         self._selector = selectors.PollSelector()
         for source in (channel, output):
@@ -62,6 +69,8 @@ class JobProcess:
                     raise Died(f"was not ready after {START_LIMIT_S} s") from None
                 assert reply.type == "ready"
                 self.environment = reply.environment
+                keeper = [int(pid) for pid in self._lifeline.recv(64, socket.MSG_PEEK).split()[:1]]
+                self.roots = keeper + ([self._home.pid] if isinstance(self._home, Sandbox) else [])
             return self.environment
 
     @property
@@ -89,14 +98,29 @@ class JobProcess:
         self._head, self._tail, self._printed = b"", b"", 0
         return text
 
+    def end(self, broken_limit: str) -> None:
+        """Kills it from any thread. Whoever asks it something, now or later, learns why."""
+        self._broken_limit, self.roots = broken_limit, []
+        with self._ending:
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+            if isinstance(self._home, Sandbox):
+                self._home.end()
+
     def close(self) -> None:
         """Kills the process and all that it started."""
-        if self._lifeline.fileno() != -1:
+        self.roots = []
+        with self._ending:
+            if self._lifeline.fileno() == -1:
+                return
             self._exit_code(kill=True)
             self._lifeline.close()
-            self._channel.close()
-            os.close(self._output)
-            self._cleanup.close()
+        self._channel.close()
+        os.close(self._output)
+        if isinstance(self._home, Sandbox):
+            self._home.close()
+        else:
+            self._home.cleanup()
 
     def _receive(self, stop: Callable[[], bool]) -> protocol.Reply:
         while b"\n" not in self._reply:
@@ -104,6 +128,8 @@ class JobProcess:
                 raise Interrupted
             ready = [key.fileobj for key, _ in self._selector.select(_POLL_S)]
             self._drain_output()
+            if self._broken_limit:
+                raise Died(self._broken_limit)
             if self._printed > self._output_limit:
                 raise Died(f"printed more than the limit of {self._output_limit:,} bytes")
             if self._channel in ready:
@@ -134,7 +160,7 @@ class JobProcess:
                 self._printed += len(chunk)
 
     def _exit_code(self, kill: bool) -> int | None:
-        """The keeper writes the process's id when it starts, and its exit code when it ends."""
+        """The keeper writes its own id when the process starts, and the exit code when it ends."""
         said = b""
         with suppress(OSError):
             if kill:

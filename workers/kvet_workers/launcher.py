@@ -1,6 +1,5 @@
 """Starts job processes: forked by the zygote, each into a sandbox of its own."""
 
-import hashlib
 import os
 import socket
 import subprocess
@@ -12,6 +11,7 @@ from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 from kvet_workers import sandbox, sanitizer
+from kvet_workers.caches import Cache
 from kvet_workers.cards import Card
 from kvet_workers.job_process import JobProcess
 from kvet_workers.protocol import Start
@@ -46,7 +46,7 @@ class Launcher:
         """`hidden` is a folder that jobs must not see, even if it lies among the software."""
         self.sandboxed = sandboxed
         self.sanitizer = sanitizer.find() if on_gpu else None
-        self._settings, self._hidden = settings, hidden
+        self.settings, self._hidden = settings, hidden
         self.cache = settings.cache_dir.expanduser().absolute()
         self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._env = self._environment(on_gpu)
@@ -55,16 +55,16 @@ class Launcher:
 
     def start(self, card: Card | None, owner: str, tool: str | None) -> JobProcess:
         """Returns at once. The process warms up by itself."""
-        cache = self.cache / "compiled" / hashlib.sha256(owner.encode()).hexdigest()[:16]
-        cache.mkdir(parents=True, exist_ok=True)
+        cache = Cache(self.cache, owner).folder
+        home: sandbox.Sandbox | tempfile.TemporaryDirectory[str]
         with ExitStack() as cleanup:
             if self.sandboxed:
-                box = sandbox.Sandbox(self._mounts(card, cache), self._settings.scratch_bytes)
-                cleanup.callback(box.close)
-                pid, scratch, cache = box.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
+                home = sandbox.Sandbox(self._mounts(card, cache), self.settings.scratch_bytes)
+                cleanup.callback(home.close)
+                pid, scratch, cache = home.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
             else:
-                folder = tempfile.TemporaryDirectory(prefix="kvet-", ignore_cleanup_errors=True)
-                pid, scratch = None, cleanup.enter_context(folder)
+                home = tempfile.TemporaryDirectory(prefix="kvet-", ignore_cleanup_errors=True)
+                pid, scratch = None, cleanup.enter_context(home)
             env = {
                 "HOME": scratch,
                 "TMPDIR": scratch,
@@ -84,8 +84,8 @@ class Launcher:
                 os.close(their_output)
                 for end in theirs:
                     end.close()
-            limit = self._settings.output_bytes
-            return JobProcess(ours[0], output, ours[1], limit, cleanup.pop_all())
+            cleanup.pop_all()
+            return JobProcess(ours[0], output, ours[1], self.settings.output_bytes, home)
 
     def close(self) -> None:
         self._requests.close()

@@ -1,14 +1,16 @@
 """A slot's spare processes, started ahead of time so that a job need not wait for one."""
 
-import fcntl
 import threading
-import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 
+from kvet_workers.caches import Cache, take_lock
 from kvet_workers.cards import Card
 from kvet_workers.job_process import Died, Interrupted, JobProcess
 from kvet_workers.launcher import Launcher
+from kvet_workers.limits import Watch
+from kvet_workers.process_table import ProcessTable
 
 
 class Pool:
@@ -19,14 +21,28 @@ class Pool:
         self._owner = owner
         self._spares: list[tuple[str | None, JobProcess]] = []
         self._lock = threading.Lock()
+        self._table = ProcessTable()
 
     def __len__(self) -> int:
         return len(self._spares)
 
-    def serve(self, owner: str) -> None:
+    @contextmanager
+    def serving(self, owner: str) -> Iterator[None]:
+        """For the length of one job, whose processes go under `watch`."""
         if owner != self._owner:
             self.close()
             self._owner = owner
+        cache = Cache(self.launcher.cache, owner)
+        self.watch = Watch(self.launcher.settings, cache.folder, self._table)
+        with cache.in_use(), self.watch:
+            yield
+
+    def prune(self, closer: Executor, stop: Callable[[], bool]) -> None:
+        """Between jobs. A job that wrote too much loses all that it wrote."""
+        cache, limit = Cache(self.launcher.cache, self._owner), self.launcher.settings.cache_bytes
+        if self.watch.disk_is_spent or cache.may_exceed(limit):
+            closer.submit(lambda: None).result()  # the job's processes have stopped writing
+            cache.prune(limit, stop, self.watch.started if self.watch.disk_is_spent else None)
 
     def peek(self) -> JobProcess:
         return self._spares[0][1]
@@ -58,13 +74,8 @@ class Pool:
         with (self.launcher.cache / f"{self.card.uuid if self.card else 'cpu'}.lock").open(
             "w"
         ) as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                if stop():
-                    raise Interrupted
-                time.sleep(0.05)
+            if not take_lock(lock.fileno(), stop):
+                raise Interrupted
             yield
 
     def close(self) -> None:

@@ -73,9 +73,13 @@ class Sandbox:
                 raise SandboxError(cause or "bubblewrap ended without a word")
             self.pid: int = json.load(report)["child-pid"]
 
-    def close(self) -> None:
+    def end(self) -> None:
+        """Does not wait for its processes to be gone."""
         assert self._holder.stdin
         self._holder.stdin.close()
+
+    def close(self) -> None:
+        self.end()
         self._holder.wait()
 
 

@@ -4,15 +4,22 @@ import socket
 from pathlib import Path
 from typing import Literal
 
+import psutil
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kvet_schemas.access import NAME
 from kvet_schemas.names import Device
 
+LEAST_DISK_BYTES = 2**24
+
 
 def _default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelvet"
+
+
+def _default_memory() -> int:
+    return psutil.virtual_memory().total * 3 // 4
 
 
 def _default_name() -> str:
@@ -34,3 +41,8 @@ class WorkerSettings(BaseSettings):
     spares: int = Field(3, ge=0, description="Processes that each slot starts ahead of time.")
     scratch_bytes: int = Field(2**31, ge=2**24)
     output_bytes: int = Field(2**26, ge=2**16, description="That one check may print.")
+    job_memory_bytes: int = Field(default_factory=_default_memory, ge=2**28)
+    job_processes: int = Field(1024, ge=16, description="With all that they start.")
+    job_disk_bytes: int = Field(2**32, ge=LEAST_DISK_BYTES, description="That one job may add.")
+    cache_bytes: int = Field(2**34, ge=2**20, description="For each owner's compile cache.")
+    health_file: Path | None = Field(None, description="Touched while the service hears from us.")

@@ -37,6 +37,7 @@ class SlotRunner:
         }
         self._reporter: Reporter | None = None
         self._job_id: str | None = None
+        self._abandoned = threading.Event()
         self._pool.stock(None, max(spares, 1))
 
     def wait_until_ready(self, stop: threading.Event) -> None:
@@ -48,7 +49,10 @@ class SlotRunner:
             output = process.take_output()[-3000:]
             raise CannotStart(f"a job's process {death} as it started:\n{output}") from None
         card, sandboxed = self._pool.card, self._pool.launcher.sandboxed
-        update = {"driver": card and card.driver, "sandbox": sandboxed}
+        update: dict[str, object] = {"driver": card and card.driver, "sandbox": sandboxed}
+        if card is None:  # so that a case too big for the limit is skipped, not failed
+            limit = self._pool.launcher.settings.job_memory_bytes
+            update["memory_bytes"] = min(found.memory_bytes, limit)
         self._environment = found.model_copy(update=update)
         self._restock()
 
@@ -65,19 +69,24 @@ class SlotRunner:
             self._pool, self._environment, self._unusable, self._processes, self._closer
         )
         try:
-            self._pool.serve(lease.owner)
-            findings, ending = JobRunner(lease.request, equipment, reporter).run()
+            with self._pool.serving(lease.owner):
+                findings, ending = JobRunner(lease.request, equipment, reporter).run()
         except Exception as error:
             log.exception("job %s broke the worker", lease.job_id)
             reporter.finish(None, Ending(error=f"the worker raised {error!r}"))
         else:
             reporter.finish(findings, ending)
         self._job_id = None
+        try:
+            self._pool.prune(self._closer, self._abandoned.is_set)
+        except Exception:
+            log.exception("job %s left a cache that cannot be pruned", lease.job_id)
         self._restock()
 
     def abandon(self) -> None:
         """Drops the job in hand. Its lease runs out, and the service queues it again."""
         self._spares = 0
+        self._abandoned.set()
         if self._reporter:
             self._reporter.revoked.set()
 

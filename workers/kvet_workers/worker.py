@@ -59,6 +59,8 @@ class Worker:
         while not self._stopping.is_set():
             try:
                 self._client.heartbeat([slot.describe() for slot in self._slots])
+                if self._settings.health_file:
+                    self._settings.health_file.touch()
             except Unreachable as error:
                 log.warning("%s", error)
             self._stopping.wait(HEARTBEAT_S)

@@ -60,7 +60,7 @@ def _keep(start: Start, channel: int, output: int, lifeline: int) -> None:
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(wake)
-    os.write(lifeline, f"{child}\n".encode())
+    os.write(lifeline, f"{os.getpid()}\n".encode())
     while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
         if lifeline in select.select([lifeline, woken], [], [])[0]:
             os.kill(child, signal.SIGKILL)

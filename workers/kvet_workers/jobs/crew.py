@@ -81,7 +81,10 @@ class Crew:
         self._closer.submit(process.close)
 
     def _start(self, tool: str | None) -> tuple[JobProcess, Loaded]:
+        if self._pool.watch.disk_is_spent:
+            raise NotLoaded(Result(skipped="the job has written all that it may to disk"))
         process = self._pool.take(tool)
+        self._pool.watch.add(process)
         with self._lock:
             self.size += 1
         try:
