@@ -8,7 +8,7 @@ from pydantic import Field
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
-from kvet_schemas.names import DeviceName
+from kvet_schemas.names import DeviceName, PriorityName
 from kvet_schemas.requests import JobRequest
 
 Outcome = Literal["passed", "failed", "skipped", "error"]
@@ -72,6 +72,10 @@ class JobSummary(Model):
     entry: str
     owner: str
     seed: int
+    priority: PriorityName = "normal"
+    place: int | None = Field(None, description="In the queue, from 1. Lists leave it out.")
+    rerun_of: str | None = None
+    pruned: bool = Field(False, description="Its sources, log, artifacts and repro are gone.")
     worker: str | None = None
     environment: Environment | None = None
     planned_checks: int = 0

@@ -110,5 +110,8 @@ Values = Annotated[ValuesName, one_of("kind of values", ValuesName)]
 DeviceName = Literal["cuda", "cpu"]
 Device = Annotated[DeviceName, one_of("device", DeviceName, {"gpu": "cuda"})]
 
+PriorityName = Literal["low", "normal", "high"]
+Priority = Annotated[PriorityName, one_of("priority", PriorityName)]
+
 SuiteName = Literal["quick", "standard", "deep"]
 Suite = Annotated[SuiteName, one_of("suite", SuiteName)]

@@ -26,6 +26,7 @@ from kvet_schemas.names import (
     Identifier,
     LayoutName,
     Listed,
+    Priority,
     Shape,
     Suite,
     SuiteName,
@@ -107,6 +108,12 @@ class JobRequest(Input):
     regression_threshold: float = Field(0.03, ge=0, le=100, description="0.03 is 3% slower.")
     fail_on_regression: bool = False
     device: Device | None = Field(None, description="By default a GPU, if the lab has one.")
+    card: str | None = Field(
+        None, max_length=100, pattern="[A-Za-z0-9]", description="Words of its name, as in `H100`."
+    )
+    priority: Priority = Field(
+        "normal", description="`high` passes its owner's other jobs; `low` yields to everyone's."
+    )
     timeout_s: float = Field(600, gt=0, le=limits.TIMEOUT_S)
     seed: StrictInt = Field(0, ge=0, lt=2**63)
 

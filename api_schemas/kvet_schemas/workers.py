@@ -34,6 +34,7 @@ class Heartbeat(Model):
 class Worker(Heartbeat):
     name: str
     online: bool
+    draining: bool = Field(False, description="It ends the jobs that it has, and takes no more.")
     seen_at: datetime
 
 

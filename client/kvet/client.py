@@ -1,6 +1,7 @@
 """A lab, from Python."""
 
 import os
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,8 +11,8 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from kvet import sources
-from kvet_schemas.access import NewToken, Token
+from kvet import login, sources
+from kvet_schemas.access import NewToken, Principal, Token
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
@@ -20,6 +21,8 @@ from kvet_schemas.workers import Worker
 
 # How long a job is followed through a lab that has stopped answering.
 PATIENCE_S = 60
+# Before each further try to submit a job.
+RETRY_PAUSES_S = (0.2, 0.8, 2.0)
 
 
 class LabError(Exception):
@@ -31,11 +34,13 @@ class LabError(Exception):
 
 
 class Client:
-    """Uses the lab at `url` or KVET_URL. With neither, it runs the embedded lab until closed."""
+    """Uses the lab at `url`, KVET_URL or `kvet login`, or else runs the embedded lab."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._url = (url or os.environ.get("KVET_URL", "")).strip()
-        self._token = (token or os.environ.get("KVET_TOKEN", "")).strip()
+        self._url, self._token = login.resolve(
+            (url or os.environ.get("KVET_URL", "")).strip(),
+            (token or os.environ.get("KVET_TOKEN", "")).strip(),
+        )
         self._cleanup = ExitStack()
         self._embedded: Any = None
         self._connection: httpx.Client | None = None
@@ -45,6 +50,11 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def url(self) -> str | None:
+        """None for the embedded lab."""
+        return self._url or None
 
     def close(self) -> None:
         self._cleanup.close()
@@ -57,8 +67,14 @@ class Client:
             candidate = {"files": bundle.files, "entry": bundle.entries[0]}
         return self.wait(self.submit(candidate=candidate, **fields).id)
 
-    def submit(self, request: JobRequest | dict[str, Any] | None = None, **fields: Any) -> Job:
-        """Takes a request, or its fields."""
+    def submit(
+        self,
+        request: JobRequest | dict[str, Any] | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        """Takes a request, or its fields. Calls with the same key make one job."""
         try:
             checked = JobRequest.model_validate({**dict(request or {}), **fields})
         except ValidationError as error:
@@ -66,7 +82,13 @@ class Client:
         if not self._url:
             self._lab().start_worker(checked)
         body = checked.model_dump(mode="json", exclude_defaults=True)
-        return Job.model_validate(self._call("POST", "/v1/jobs", json=body).json())
+        return self._make_job("/v1/jobs", idempotency_key, body)
+
+    def rerun(self, job_id: str, *, idempotency_key: str | None = None) -> Job:
+        """Submits a job's request again, as a new job."""
+        if not self._url:
+            self._lab().start_worker(self.job(job_id).request)
+        return self._make_job(f"{_path(job_id)}/rerun", idempotency_key)
 
     def job(self, job_id: str, wait: float = 0) -> Job:
         response = self._call("GET", _path(job_id), params={"wait": wait}, timeout=wait + 30)
@@ -115,6 +137,16 @@ class Client:
     def workers(self) -> list[Worker]:
         return [Worker.model_validate(found) for found in self._call("GET", "/v1/workers").json()]
 
+    def drain(self, worker: str) -> Worker:
+        """The worker ends the jobs that it has, and takes no more until `resume`."""
+        return Worker.model_validate(self._call("PUT", _drain_path(worker)).json())
+
+    def resume(self, worker: str) -> Worker:
+        return Worker.model_validate(self._call("DELETE", _drain_path(worker)).json())
+
+    def me(self) -> Principal:
+        return Principal.model_validate(self._call("GET", "/v1/tokens/me").json())
+
     def make_token(self, name: str, role: str = "submitter") -> NewToken:
         response = self._call("POST", "/v1/tokens", json={"name": name, "role": role})
         return NewToken.model_validate(response.json())
@@ -124,6 +156,21 @@ class Client:
 
     def revoke_token(self, name: str) -> None:
         self._call("DELETE", f"/v1/tokens/{quote(name, safe='')}")
+
+    def _make_job(self, path: str, key: str | None, body: object = None) -> Job:
+        """The key makes it safe to try again when only the answer was lost."""
+        key = key or secrets.token_hex(16)
+        if not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise LabError("an idempotency key is printable ASCII, with no space at its ends", 422)
+        pauses = list(RETRY_PAUSES_S)
+        while True:
+            try:
+                response = self._call("POST", path, json=body, headers={"Idempotency-Key": key})
+                return Job.model_validate(response.json())
+            except LabError as error:
+                if (error.status or 500) < 500 or not pauses:
+                    raise
+            time.sleep(pauses.pop(0))
 
     def _lab(self) -> Any:
         if self._embedded is None:
@@ -136,7 +183,6 @@ class Client:
     def _http(self) -> httpx.Client:
         if self._connection is None:
             url, token = (self._url, self._token) if self._url else self._lab().serve()
-            url = url if "://" in url else f"http://{url}"
             if not (token.isascii() and token.isprintable()):
                 raise LabError("the token holds characters that no token has", 401)
             try:
@@ -175,6 +221,10 @@ def _path(job_id: str) -> str:
     return f"/v1/jobs/{quote(job_id.strip(), safe='') or '-'}"
 
 
+def _drain_path(worker: str) -> str:
+    return f"/v1/workers/{quote(worker.strip(), safe='') or '-'}/drain"
+
+
 def _accepted(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
@@ -185,5 +235,5 @@ def _accepted(response: httpx.Response) -> httpx.Response:
         detail = f"{response.url} answered {response.status_code}: {response.text[:200]}"
     message = detail if isinstance(detail, str) else "\n".join(explain(detail))
     if response.status_code == 401:
-        message = f"the lab wants a valid token in KVET_TOKEN: {message}"
+        message = f"the lab wants a valid token, in KVET_TOKEN or from `kvet login`: {message}"
     raise LabError(message, response.status_code)

@@ -106,6 +106,8 @@ class PrivateLab(EmbeddedLab):
         )
 
     def start_worker(self, request: JobRequest) -> None:
+        if request.card:
+            raise LabError("`card` chooses among a lab's workers; set KVET_URL or log in", 400)
         if self.worker is None:
             self.work(request.device, worker_name=self.settings.only_worker, spares=0, slots=1)
         elif request.device not in (None, self.worker.device):

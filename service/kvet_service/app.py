@@ -7,7 +7,9 @@ from kvet_service import errors
 from kvet_service.access import Authentication
 from kvet_service.bodies import Bodies
 from kvet_service.lab import Lab
-from kvet_service.routes import health, jobs, login, ops, tokens, workers
+from kvet_service.metrics import Timed
+from kvet_service.outages import Outages
+from kvet_service.routes import health, jobs, login, metrics, ops, tokens, workers
 from kvet_service.settings import ServiceSettings
 
 
@@ -17,7 +19,9 @@ def create_app(settings: ServiceSettings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         lab.scheduler.start()
+        lab.pruner.start()
         yield
+        lab.pruner.stop()
         lab.scheduler.stop()
         lab.database.engine.dispose()
 
@@ -29,9 +33,11 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         redoc_url=None,
     )
     app.state.lab = lab
-    for resource in (jobs, ops, workers, tokens, health, login):
+    for resource in (jobs, ops, workers, tokens, health, metrics, login):
         app.include_router(resource.router)
     errors.install(app)
     app.add_middleware(Bodies)
     app.add_middleware(Authentication, tokens=lab.tokens)
+    app.add_middleware(Outages)
+    app.add_middleware(Timed, metrics=lab.metrics)
     return app

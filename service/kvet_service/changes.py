@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-# Another process of the service may be the one that hears from the worker.
-POLL_S = 1.0
+# A job's place in the queue changes without the job, and a silent stream may be cut.
+LOOK_AGAIN_S = 5.0
 
 
 class Watch:
@@ -16,17 +16,27 @@ class Watch:
     def wake(self) -> None:
         self._loop.call_soon_threadsafe(self._event.set)
 
-    async def change(self, limit_s: float = POLL_S) -> None:
+    async def change(self, limit_s: float = LOOK_AGAIN_S) -> None:
         """Returns when the job may have changed."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._event.wait(), min(limit_s, POLL_S))
+            await asyncio.wait_for(self._event.wait(), min(limit_s, LOOK_AGAIN_S))
         self._event.clear()
 
 
 class Changes:
     def __init__(self) -> None:
         self._watches: dict[str, list[Watch]] = {}
+        self._stamps: dict[str, object] = {}
         self._lock = threading.Lock()
+
+    def poll(self, stamps_of: Callable[[Sequence[str]], dict[str, object]]) -> None:
+        """Finds what other processes of the service changed, in one query for all who wait."""
+        with self._lock:
+            watched = list(self._watches)
+        before, self._stamps = self._stamps, stamps_of(watched) if watched else {}
+        for job_id, stamp in self._stamps.items():
+            if before.get(job_id) != stamp:
+                self.announce(job_id)
 
     def announce(self, job_id: str) -> None:
         with self._lock:

@@ -5,11 +5,14 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from kvet_service.changes import Changes
+from kvet_service.metrics import Metrics
+from kvet_service.pruner import Pruner
 from kvet_service.scheduler import Scheduler
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
 from kvet_service.store.jobs import Jobs
 from kvet_service.store.leases import Leases
+from kvet_service.store.queue import Queue
 from kvet_service.store.tokens import Tokens
 from kvet_service.store.workers import Workers
 
@@ -19,12 +22,17 @@ class Lab:
         self.settings = settings
         self.database = Database(settings.url())
         self.database.migrate()
-        self.jobs = Jobs(self.database)
-        self.leases = Leases(self.database, settings)
+        self.jobs = Jobs(self.database, settings)
+        self.queue = Queue(self.database, settings.only_worker)
+        self.leases = Leases(self.database, settings, self.queue)
         self.workers = Workers(self.database, settings.only_worker)
         self.tokens = Tokens(self.database, settings.token)
         self.changes = Changes()
-        self.scheduler = Scheduler(settings, self.leases, self.workers, self.changes)
+        self.scheduler = Scheduler(
+            settings, self.jobs, self.queue, self.leases, self.workers, self.changes
+        )
+        self.pruner = Pruner(self.database, settings.keep_days)
+        self.metrics = Metrics(self.database, self.workers)
 
 
 async def _lab(request: Request) -> Lab:

@@ -7,39 +7,35 @@ from collections.abc import Sequence
 
 from celery import Celery
 
-from kvet_schemas.names import DeviceName
-from kvet_schemas.workers import CLAIM_TASK, Slot, Worker, queue_of
+from kvet_schemas.workers import CLAIM_TASK, Worker, queue_of
 from kvet_service.changes import Changes
 from kvet_service.settings import ServiceSettings
+from kvet_service.store.jobs import Jobs
 from kvet_service.store.leases import Leases
+from kvet_service.store.queue import Queue
 from kvet_service.store.workers import Workers
 
 log = logging.getLogger(__name__)
 
 TICK_S = 1.0
+# A burst of submissions makes a few rounds of calls, not one for each job.
+LEAST_PAUSE_S = 0.05
 CALL_EXPIRES_S = 30
-
-
-def takes_any_device(slot: Slot, online: Sequence[Worker]) -> bool:
-    """A job that names no device gets a GPU if the lab has one."""
-    return slot.environment.device == "cuda" or "cuda" not in _devices(online)
-
-
-def why_it_waits(device: DeviceName | None, online: Sequence[Worker]) -> str:
-    if not online:
-        return "no worker is online"
-    if device and device not in _devices(online):
-        return f"no worker with the device {device} is online"
-    return "waiting for a free slot"
 
 
 class Scheduler:
     """It calls again on every tick, so a lost message or a lost broker loses nothing."""
 
     def __init__(
-        self, settings: ServiceSettings, leases: Leases, workers: Workers, changes: Changes
+        self,
+        settings: ServiceSettings,
+        jobs: Jobs,
+        queue: Queue,
+        leases: Leases,
+        workers: Workers,
+        changes: Changes,
     ) -> None:
-        self._settings, self._leases = settings, leases
+        self._settings, self._jobs, self._queue, self._leases = settings, jobs, queue, leases
         self._workers, self._changes = workers, changes
         self._celery = Celery("kvet", broker=settings.broker_url, set_as_current=False, fixups=[])
         timeouts = {"socket_timeout": 3, "socket_connect_timeout": 3, "max_retries": 0}
@@ -65,6 +61,7 @@ class Scheduler:
     def _run(self) -> None:
         # While the service or its database was away, no worker could renew a lease.
         next_expiry = time.monotonic() + self._settings.lease_s
+        next_poll = 0.0
         while not self._stopping.is_set():
             self._nudged.clear()
             try:
@@ -73,12 +70,16 @@ class Scheduler:
                         log.warning("job %s lost its worker", job_id)
                         self._changes.announce(job_id)
                     next_expiry = time.monotonic() + TICK_S
-                called = self._workers.online() if self._leases.anything_waits() else []
+                if time.monotonic() >= next_poll:
+                    self._changes.poll(self._jobs.stamps)
+                    next_poll = time.monotonic() + TICK_S
+                online = self._workers.online() if self._queue.anything_waits() else []
             except Exception as error:
                 log.warning("the database does not answer: %s", error)
                 next_expiry = time.monotonic() + self._settings.lease_s
             else:
-                self._call(called)
+                self._call([worker for worker in online if not worker.draining])
+            self._stopping.wait(LEAST_PAUSE_S)
             self._nudged.wait(TICK_S)
 
     def _call(self, workers: Sequence[Worker]) -> None:
@@ -90,7 +91,3 @@ class Scheduler:
                     )
         except Exception as error:
             log.warning("the broker does not answer: %s", error)
-
-
-def _devices(workers: Sequence[Worker]) -> set[DeviceName]:
-    return {slot.environment.device for worker in workers for slot in worker.slots}

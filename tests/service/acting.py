@@ -1,16 +1,23 @@
 """What a worker would send."""
 
+import pytest
+
 from kvet_schemas.requests import JobRequest
 
 SMALL = {"shapes": ["2x4"], "dtypes": ["fp32"], "modes": ["eager"]}
 CASE = JobRequest(**SMALL).named_cases()[0].model_dump(mode="json")
 
 
-def slot(device="cpu"):
+def only_on(database):
+    """For a test that the other database would add nothing to."""
+    return pytest.mark.parametrize("database", [database])
+
+
+def slot(device="cpu", card="card", modes=("eager",)):
     versions = dict.fromkeys(["torch", "triton", "python", "kernelvet"], "1")
-    environment = {"device": device, "card": "card", "memory_bytes": 1, "multiprocessors": 1}
+    environment = {"device": device, "card": card, "memory_bytes": 1, "multiprocessors": 1}
     environment |= {"interpreter": device == "cpu", **versions}
-    return {"index": 0, "environment": environment, "modes": ["eager"]}
+    return {"index": 0, "environment": environment, "modes": modes}
 
 
 def check(outcome="passed"):
@@ -21,8 +28,14 @@ def submit(http, headers=None, **fields):
     return http.post("/v1/jobs", json=SMALL | fields, headers=headers).json()["id"]
 
 
-def claim(http, worker="w", device="cpu"):
-    return http.post(f"/v1/workers/{worker}/claim", json={"slot": slot(device)}).json()
+def beat(http, worker, device="cpu", **traits):
+    """Brings a worker online, and returns what `claim` takes for its slot."""
+    http.put(f"/v1/workers/{worker}", json={"slots": [slot(device, **traits)]}).raise_for_status()
+    return {"device": device, **traits}
+
+
+def claim(http, worker="w", device="cpu", **traits):
+    return http.post(f"/v1/workers/{worker}/claim", json={"slot": slot(device, **traits)}).json()
 
 
 def report(http, lease, worker="w", **fields):

@@ -2,9 +2,10 @@ import re
 
 import pytest
 
-from tests.service.acting import SMALL, slot, submit, token
+from tests.service.acting import SMALL, only_on, slot, submit, token
 
 
+@only_on("sqlite")
 @pytest.mark.parametrize("authorization", ["", "Bearer wrong", "Basic secret", "Bearer "])
 def test_every_route_but_health_needs_a_token(http, authorization):
     paths = http.get("/openapi.json").json()["paths"] | {"/docs": ["get"], "/openapi.json": ["get"]}
@@ -29,6 +30,7 @@ def test_the_sign_in_link_opens_pages_but_not_the_api(http):
     assert http.post("/v1/jobs").status_code == 401
 
 
+@only_on("sqlite")
 @pytest.mark.parametrize(
     ("role", "statuses"),
     [
@@ -59,6 +61,7 @@ def test_people_cancel_only_their_own_jobs(http):
     assert http.post(path, headers=first).json()["status"] == "cancelled"
 
 
+@only_on("sqlite")
 def test_a_token_is_stored_hashed_and_can_be_revoked(http, settings):
     headers = token(http, "someone", "viewer")
     stored = b"".join(path.read_bytes() for path in settings.data_dir.iterdir())

@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 
 from kvet_schemas import limits
 from kvet_service.app import create_app
-from tests.service.acting import check, claim, report, submit
+from tests.service.acting import check, claim, only_on, report, submit
 
 
 def test_an_empty_request_is_a_job_that_says_why_it_waits(http):
@@ -24,6 +24,7 @@ def test_a_body_is_json_whatever_curl_calls_it(http):
     assert response.json()["request"]["dtypes"] == ["float16"]
 
 
+@only_on("sqlite")
 @pytest.mark.parametrize(
     ("request_", "words"),
     [
@@ -32,6 +33,7 @@ def test_a_body_is_json_whatever_curl_calls_it(http):
         ({"dtypes": ["bfloat"]}, "did you mean 'bfloat16'"),
         ({"op": "rmsnrom"}, "did you mean 'rmsnorm'"),
         ({"suite": "quik"}, "did you mean 'quick'"),
+        ({"priority": "hihg"}, "did you mean 'high'"),
         ({"op": "softmax"}, "send a `candidate`"),
         ({"shapes": ["8x-1"]}, "cannot be negative"),
         ({"shapes": ["8xx2"]}, "is not a shape"),
@@ -60,6 +62,7 @@ def test_a_mistake_gets_422_with_its_cause(http, request_, words):
     assert http.get("/v1/jobs").json()["jobs"] == []
 
 
+@only_on("sqlite")
 @pytest.mark.parametrize("announced", [True, False])
 def test_a_huge_request_gets_413(http, announced):
     body = b" " * (limits.REQUEST_BYTES + 1)
@@ -79,6 +82,15 @@ def test_a_finished_job_is_the_same_after_a_restart(http, settings):
         2**62,
         "card",
     )
+
+
+def test_whatever_a_candidate_prints_can_be_stored(http):
+    job_id, lease = submit(http), claim(http)
+    ending = {"log": "a\0b\ud800", "error": "\0", "repro": "\0"}
+    body = json.dumps({"fence": lease["fence"], "ending": ending})
+
+    assert http.post(f"/v1/workers/w/jobs/{job_id}", content=body).status_code == 204
+    assert http.get(f"/v1/jobs/{job_id}").json()["log"] == "a\ufffdb?"
 
 
 def test_jobs_are_listed_newest_first_in_pages(http):

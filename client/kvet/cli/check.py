@@ -17,6 +17,9 @@ Reference = Annotated[
 Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
 DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
 Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
+Key = Annotated[
+    str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
 
 
@@ -40,12 +43,15 @@ def check(
         bool, Option("--strict", help="Fail on refusals and untraceable code.")
     ] = False,
     device: Annotated[str | None, Option(help="cuda or cpu. By default a GPU if any.")] = None,
+    card: Annotated[str | None, Option(help="Words of a card's name, as in H100.")] = None,
+    priority: Annotated[str | None, Option(help="low, normal or high.")] = None,
+    key: Key = None,
     seed: int | None = None,
     timeout: Annotated[float | None, Option(help="Seconds for the whole job.")] = None,
     config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a kernel, on the lab at KVET_URL or else on this machine.
+    """Check a kernel, on the lab of KVET_URL or `kvet login`, or else on this machine.
 
     Exits with 0 for pass, 1 for fail, 2 for bad usage or input, 3 for error or incomplete.
     """
@@ -55,10 +61,11 @@ def check(
 
         fields = {
             "shapes": shape, "dtypes": dtype, "modes": mode, "suite": suite, "device": device,
+            "card": card, "priority": priority,
             "strict": strict or None, "seed": seed, "timeout_s": timeout,
         }  # fmt: skip
         typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
-        raise typer.Exit(run(project.request_for(typed), as_json))
+        raise typer.Exit(run(project.request_for(typed), as_json, key))
 
 
 def compare(

@@ -2,10 +2,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from kvet.cli import exits
-from kvet.cli.check import AsJson
+from kvet.cli.check import AsJson, Key
 
 if TYPE_CHECKING:
     from kvet.client import Client
@@ -48,7 +48,10 @@ def show(job_id: JobId = None, as_json: AsJson = False) -> None:
         from kvet.cli import running
 
         with Client() as client:
-            running.show(client.job(job_id or _latest(client)), as_json)
+            job = client.job(job_id or _latest(client))
+        running.show(job, as_json)
+        if job.place and not as_json:
+            print(f"It is at place {job.place} in the queue.")
 
 
 def cancel(job_id: Annotated[str, Argument(metavar="JOB")]) -> None:
@@ -59,6 +62,17 @@ def cancel(job_id: Annotated[str, Argument(metavar="JOB")]) -> None:
         with Client() as client:
             job = client.cancel(job_id)
         print(f"Job {job.id} is {job.status}.")
+
+
+def rerun(job_id: JobId = None, key: Key = None, as_json: AsJson = False) -> None:
+    """Run a job's request again, as a new job. Exits as `kvet check` does."""
+    with exits.reporting():
+        from kvet import Client
+        from kvet.cli import running
+
+        with Client() as client:
+            job = client.rerun(job_id or _latest(client), idempotency_key=key)
+            raise Exit(running.see_through(client, job.id, as_json))
 
 
 def repro(

@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from kvet.cli import exits
 
 if TYPE_CHECKING:
+    from kvet.client import Client
     from kvet_service.settings import ServiceSettings
 
 Host = Annotated[str, Option(help="0.0.0.0 lets other machines in.")]
@@ -64,20 +65,37 @@ def workers() -> None:
     with exits.reporting():
         from rich.console import Console
 
-        from kvet import Client
         from kvet.cli.report import plain, table
 
-        _require("KVET_URL")
         rows = table("worker", "state", "card", "torch", "Triton")
-        with Client() as client:
+        with _shared_lab() as client:
             for found in client.workers():
                 for slot in found.slots:
                     state = f"job {slot.job_id}" if slot.job_id else "idle"
+                    state += ", draining" if found.draining else ""
                     about = (slot.environment.card, slot.environment.torch, slot.environment.triton)
                     rows.add_row(
                         found.name, state if found.online else "offline", *map(plain, about)
                     )
         Console().print(rows)
+
+
+def drain(
+    name: Annotated[str, Argument(metavar="WORKER")],
+    resume: Annotated[bool, Option("--resume", help="Let it take jobs again.")] = False,
+) -> None:
+    """Let a worker end the jobs that it has, and give it no more."""
+    with exits.reporting(), _shared_lab() as client:
+        found = client.resume(name) if resume else client.drain(name)
+        print(f"Worker {found.name} {'takes no new jobs' if found.draining else 'takes jobs'}.")
+
+
+def _shared_lab() -> "Client":
+    from kvet import Client
+
+    if not (client := Client()).url:
+        exits.fail("set KVET_URL, or run `kvet login`", exits.BAD_INPUT)
+    return client
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 import typer
 
-from kvet.cli import check, jobs, lab, tokens
+from kvet.cli import check, doctor, jobs, lab, login, tokens
 
 app = typer.Typer(
     help="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
@@ -17,9 +17,13 @@ for command in (
     jobs.jobs,
     jobs.show,
     jobs.cancel,
+    jobs.rerun,
     jobs.repro,
+    login.login,
+    login.logout,
 ):
     app.command()(command)
-for service in (lab.up, lab.serve, lab.worker, lab.workers):
+for service in (lab.up, lab.serve, lab.worker, lab.workers, lab.drain):
     app.command()(service)
+app.command()(doctor.doctor)
 app.add_typer(tokens.app, name="token")

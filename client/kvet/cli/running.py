@@ -13,20 +13,22 @@ from kvet_schemas.requests import JobRequest
 MOST_NAMES = 8
 
 
-def run(request: JobRequest, as_json: bool) -> int:
-    progress = Console(stderr=True, highlight=False, soft_wrap=True)
+def run(request: JobRequest, as_json: bool, key: str | None = None) -> int:
     if files := list(request.subject.files):
         more = f" and {len(files) - MOST_NAMES} more" if len(files) > MOST_NAMES else ""
-        progress.print(Text(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
+        _progress().print(Text(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
     with Client() as client:
-        job_id = client.submit(request).id
-        try:
-            _follow(client, job_id, progress)
-        except KeyboardInterrupt:
-            with suppress(LabError):
-                client.cancel(job_id)
-            exits.fail(f"cancelled job {job_id}", exits.NO_VERDICT)
-        return show(client.job(job_id), as_json)
+        return see_through(client, client.submit(request, idempotency_key=key).id, as_json)
+
+
+def see_through(client: Client, job_id: str, as_json: bool) -> int:
+    try:
+        _follow(client, job_id, _progress())
+    except KeyboardInterrupt:
+        with suppress(LabError):
+            client.cancel(job_id)
+        exits.fail(f"cancelled job {job_id}", exits.NO_VERDICT)
+    return show(client.job(job_id), as_json)
 
 
 def show(job: Job, as_json: bool) -> int:
@@ -38,8 +40,13 @@ def show(job: Job, as_json: bool) -> int:
     return exits.CODES.get(job.verdict or "", exits.NO_VERDICT)
 
 
+def _progress() -> Console:
+    return Console(stderr=True, highlight=False, soft_wrap=True)
+
+
 def _follow(client: Client, job_id: str, console: Console) -> None:
     done, planned, failed = 0, 0, False
+    told = None
     with console.status("starting") as status:
         for event in client.follow(job_id):
             if isinstance(event, Check):
@@ -52,6 +59,10 @@ def _follow(client: Client, job_id: str, console: Console) -> None:
             else:
                 planned = event.planned_checks
                 if event.status == "queued":
-                    status.update(Text(f"queued: {event.reason}"))
-                    if "device" in (event.reason or "") and not console.is_terminal:
-                        console.print(Text(f"Queued: {event.reason}"))
+                    status.update(report.plain(f"queued at place {event.place}: {event.reason}"))
+                    # A log shows no status line, and a wait that may be long needs a word.
+                    if client.url and event.reason != told and not console.is_terminal:
+                        console.print(
+                            report.plain(f"Queued at place {event.place}: {event.reason}")
+                        )
+                        told = event.reason

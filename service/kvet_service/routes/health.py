@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Callable
 
 from fastapi import APIRouter, Response
@@ -7,6 +8,9 @@ from kvet_service.lab import TheLab
 
 router = APIRouter(tags=["health"])
 
+# A frozen server accepts a connection and then says nothing.
+PATIENCE_S = 3
+
 
 class Health(Model):
     database: bool
@@ -14,15 +18,18 @@ class Health(Model):
 
 
 @router.get("/healthz", responses={503: {"model": Health}})
-def health(lab: TheLab, response: Response) -> Health:
-    found = Health(database=_answers(lab.database.ping), broker=_answers(lab.scheduler.ping_broker))
+async def health(lab: TheLab, response: Response) -> Health:
+    database, broker = await asyncio.gather(
+        _answers(lab.database.ping), _answers(lab.scheduler.ping_broker)
+    )
+    found = Health(database=database, broker=broker)
     response.status_code = 200 if found.database and found.broker else 503
     return found
 
 
-def _answers(ping: Callable[[], None]) -> bool:
+async def _answers(ping: Callable[[], None]) -> bool:
     try:
-        ping()
+        await asyncio.wait_for(asyncio.to_thread(ping), PATIENCE_S)
     except Exception:
         return False
     return True

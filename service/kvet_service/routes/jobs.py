@@ -1,6 +1,6 @@
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
@@ -10,12 +10,22 @@ from kvet_schemas.jobs import Job, JobPage, JobSummary, Status, Verdict
 from kvet_schemas.requests import JobRequest
 from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.lab import Lab, TheLab
-from kvet_service.scheduler import why_it_waits
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_S = 600
 _EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
+
+Shown = TypeVar("Shown", bound=JobSummary)
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=200,
+        description="A request that is sent again with the same key gives the same job.",
+    ),
+]
 
 
 @router.post("", status_code=202)
@@ -24,12 +34,10 @@ def submit(
     caller: AsSubmitter,
     response: Response,
     request: Annotated[JobRequest | None, Body(examples=[_EXAMPLE])] = None,
+    key: Key = None,
 ) -> Job:
     """The job is stored before this answers."""
-    job = lab.jobs.add(request or JobRequest(), caller.name, lab.settings.only_worker)
-    lab.scheduler.nudge()
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
-    return job
+    return _accepted(lab, lab.jobs.add(request or JobRequest(), caller.name, key), response)
 
 
 @router.get("")
@@ -56,7 +64,7 @@ async def get(
             if (await run_in_threadpool(lab.jobs.summary, job_id)).ended:
                 break
             await watch.change(left)
-    return await run_in_threadpool(_whole, lab, job_id)
+    return await run_in_threadpool(lambda: _explained(lab, lab.jobs.get(job_id)))
 
 
 @router.get("/{job_id}/events", response_class=StreamingResponse)
@@ -85,6 +93,14 @@ def cancel(lab: TheLab, caller: AsSubmitter, job_id: str) -> Job:
     return lab.jobs.get(job_id)
 
 
+@router.post("/{job_id}/rerun", status_code=202)
+def rerun(
+    lab: TheLab, caller: AsSubmitter, response: Response, job_id: str, key: Key = None
+) -> Job:
+    """A new job with the same request. It belongs to the caller."""
+    return _accepted(lab, lab.jobs.rerun(job_id, caller.name, key), response)
+
+
 @router.get("/{job_id}/repro", response_class=PlainTextResponse)
 def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
     """A Python script that shows the job's failures, and exits 0 once they are fixed."""
@@ -94,18 +110,16 @@ def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
     return PlainTextResponse(script, headers={"Content-Disposition": disposition})
 
 
-def _whole(lab: Lab, job_id: str) -> Job:
-    job = lab.jobs.get(job_id)
+def _accepted(lab: Lab, job: Job, response: Response) -> Job:
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    lab.scheduler.nudge()
+    return _explained(lab, job)
+
+
+def _explained(lab: Lab, job: Shown) -> Shown:
     if job.status == "queued":
-        job.reason = why_it_waits(job.request.device, lab.workers.online())
+        lab.queue.explain(job, lab.workers.online())
     return job
-
-
-def _summary(lab: Lab, job_id: str) -> JobSummary:
-    summary = lab.jobs.summary(job_id)
-    if summary.status == "queued":
-        summary.reason = _whole(lab, job_id).reason
-    return summary
 
 
 async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
@@ -113,7 +127,7 @@ async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
     with lab.changes.watching(job_id) as watch:
         while True:
             # Read first, so that no check of a job that has ended can be missed.
-            summary = await run_in_threadpool(_summary, lab, job_id)
+            summary = await run_in_threadpool(lambda: _explained(lab, lab.jobs.summary(job_id)))
             checks = await run_in_threadpool(lab.jobs.checks_after, job_id, number)
             for number, check in checks:
                 yield f"id: {number}\nevent: check\ndata: {check.model_dump_json()}\n\n"

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path
 
 from kvet_schemas.access import NAME, NewToken, Principal, Token
-from kvet_service.access import AsAdmin
+from kvet_service.access import AsAdmin, AsViewer
 from kvet_service.lab import TheLab
 
 router = APIRouter(prefix="/v1/tokens", tags=["tokens"])
@@ -17,6 +17,12 @@ def make(lab: TheLab, _: AsAdmin, holder: Principal) -> NewToken:
 @router.get("")
 def list_tokens(lab: TheLab, _: AsAdmin) -> list[Token]:
     return lab.tokens.all()
+
+
+@router.get("/me")
+def me(caller: AsViewer) -> Principal:
+    """The name and role of the caller's own token."""
+    return caller
 
 
 @router.delete("/{name}", status_code=204)

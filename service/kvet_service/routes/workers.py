@@ -4,9 +4,8 @@ from fastapi import APIRouter, Path
 
 from kvet_schemas.access import NAME
 from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Worker
-from kvet_service.access import AsViewer, AsWorker
+from kvet_service.access import AsAdmin, AsViewer, AsWorker
 from kvet_service.lab import TheLab
-from kvet_service.scheduler import takes_any_device
 
 router = APIRouter(prefix="/v1/workers", tags=["workers"])
 
@@ -19,27 +18,40 @@ def list_workers(lab: TheLab, _: AsViewer) -> list[Worker]:
 
 
 @router.put("/{name}", status_code=204)
-def heartbeat(lab: TheLab, _: AsWorker, name: Name, body: Heartbeat) -> None:
-    lab.workers.beat(name, body)
+def heartbeat(lab: TheLab, caller: AsWorker, name: Name, body: Heartbeat) -> None:
+    lab.workers.beat(name, caller.name, body)
     lab.scheduler.nudge()
 
 
 @router.delete("/{name}", status_code=204)
-def leave(lab: TheLab, _: AsWorker, name: Name) -> None:
-    lab.workers.leave(name)
+def leave(lab: TheLab, caller: AsWorker, name: Name) -> None:
+    lab.workers.leave(name, caller.name)
+
+
+@router.put("/{name}/drain")
+def drain(lab: TheLab, _: AsAdmin, name: Name) -> Worker:
+    """The worker ends the jobs that it has, and takes no more."""
+    return lab.workers.drain(name, True)
+
+
+@router.delete("/{name}/drain")
+def resume(lab: TheLab, _: AsAdmin, name: Name) -> Worker:
+    return lab.workers.drain(name, False)
 
 
 @router.post("/{name}/claim")
-def claim(lab: TheLab, _: AsWorker, name: Name, body: Claim) -> Lease | None:
+def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | None:
     """Null if no job waits for this slot."""
-    lease = lab.leases.claim(name, body.slot, takes_any_device(body.slot, lab.workers.online()))
+    if not lab.workers.may_claim(name, caller.name):
+        return None
+    lease = lab.leases.claim(name, caller.name, body.slot, lab.workers.online())
     if lease:
         lab.changes.announce(lease.job_id)
     return lease
 
 
 @router.post("/{name}/jobs/{job_id}", status_code=204)
-def report(lab: TheLab, _: AsWorker, name: Name, job_id: str, body: Report) -> None:
+def report(lab: TheLab, caller: AsWorker, name: Name, job_id: str, body: Report) -> None:
     """409 tells the worker to drop the job: it was cancelled, or given to another."""
-    lab.leases.report(name, job_id, body)
+    lab.leases.report(name, caller.name, job_id, body)
     lab.changes.announce(job_id)

@@ -9,7 +9,7 @@ from typing import Any
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import Connection, create_engine, event, text
+from sqlalchemy import Connection, create_engine, event, exc, func, select, text
 from sqlalchemy.orm import Session
 
 _MIGRATION_LOCK = 0x6B766574
@@ -19,7 +19,10 @@ class Database:
     def __init__(self, url: str) -> None:
         url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
         self._sqlite = url.startswith("sqlite")
-        options = {"timeout": 30} if self._sqlite else {"connect_timeout": 5}
+        options: dict[str, Any] = {"timeout": 30} if self._sqlite else {"connect_timeout": 5}
+        if not self._sqlite:
+            # A prepared plan does not know that few jobs are queued and many are finished.
+            options["prepare_threshold"] = None
         self.engine = create_engine(
             url, connect_args=options, pool_size=10, max_overflow=40, pool_pre_ping=not self._sqlite
         )
@@ -31,6 +34,8 @@ class Database:
         if self._sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
+        else:
+            event.listen(self.engine, "connect", _configure_postgres)
 
     def migrate(self) -> None:
         """Brings the tables up to date. Several processes may try at once."""
@@ -47,14 +52,28 @@ class Database:
         return Session(self.engine)
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
+    def writing(self, alone_on: str | None = None) -> Iterator[Session]:
+        """Transactions with the same `alone_on` run one after another, as all do on SQLite."""
         with self._one_writer, Session(self._writer, expire_on_commit=False) as session:
+            if alone_on and not self._sqlite:
+                session.execute(select(func.pg_advisory_xact_lock(func.hashtext(alone_on))))
             yield session
             session.commit()
 
     def ping(self) -> None:
         with self.reading() as session:
             session.execute(text("SELECT 1"))
+
+
+def is_outage(error: Exception) -> bool:
+    dropped = isinstance(error, exc.DBAPIError) and error.connection_invalidated
+    return dropped or isinstance(error, exc.OperationalError | exc.TimeoutError)
+
+
+def _configure_postgres(connection: Any, _: object) -> None:
+    # A frozen process of the service must not keep the others from its locks.
+    connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+    connection.commit()
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

@@ -3,18 +3,22 @@
 import json
 import secrets
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer_group
 
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary, Status, Verdict
 from kvet_schemas.requests import JobRequest
+from kvet_service.placement import Needs
+from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
 from kvet_service.store.tables import CheckRow, JobRow
+from kvet_service.turns import PRIORITIES
 
 _PLAIN = (
     "id status verdict reason op entry owner seed worker planned_checks "
-    "created_at started_at finished_at"
+    "rerun_of pruned created_at started_at finished_at"
 ).split()
 
 
@@ -22,26 +26,63 @@ class NoSuchJob(LookupError):
     pass
 
 
-class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class Pruned(Exception):
+    pass
 
-    def add(self, request: JobRequest, owner: str, only_worker: str | None) -> Job:
+
+class KeyReused(Exception):
+    pass
+
+
+class QueueFull(Exception):
+    pass
+
+
+class Jobs:
+    def __init__(self, database: Database, settings: ServiceSettings) -> None:
+        self._database, self._settings = database, settings
+
+    def add(
+        self, request: JobRequest, owner: str, key: str | None = None, rerun_of: str | None = None
+    ) -> Job:
+        """With a `key` that the owner has used before, gives the job that it made then."""
         row = JobRow(
             id=secrets.token_hex(6),
             owner=owner,
             op=request.spec.name,
             entry=request.subject.entry,
             seed=str(request.seed),
-            device=request.device,
-            only_worker=only_worker,
+            needs=Needs.of(request).model_dump_json(),
+            priority=PRIORITIES.index(request.priority),
+            idempotency_key=key,
+            rerun_of=rerun_of,
+            only_worker=self._settings.only_worker,
             status="queued",
             request=request.model_dump_json(),
             created_at=time.time(),
         )
-        with self._database.writing() as session:
-            session.add(row)
-        return Job(**dict(_summary(row)), request=request)
+        with self._database.writing(alone_on=f"jobs of {owner}") as session:
+            if not (earlier := _made_before(session, row)):
+                self._require_room(session, owner)
+                session.add(row)
+        return self.get(earlier) if earlier else Job(**dict(_summary(row)), request=request)
+
+    def rerun(self, job_id: str, owner: str, key: str | None) -> Job:
+        with self._database.reading() as session:
+            row = find(session, job_id, detailed=True)
+        request = JobRequest.model_validate_json(row.request)
+        if row.pruned and (request.candidate or request.baseline):
+            raise Pruned(job_id)
+        return self.add(request, owner, key, rerun_of=job_id)
+
+    def _require_room(self, session: Session, owner: str) -> None:
+        queued = select(func.count()).where(
+            JobRow.status == "queued",
+            JobRow.only_worker == self._settings.only_worker,
+            JobRow.owner == owner,
+        )
+        if (session.scalar(queued) or 0) >= (limit := self._settings.queued_per_user):
+            raise QueueFull(f"{owner} is at the limit of {limit:,} queued jobs")
 
     def summary(self, job_id: str) -> JobSummary:
         with self._database.reading() as session:
@@ -65,7 +106,15 @@ class Jobs:
 
     def repro(self, job_id: str) -> str | None:
         with self._database.reading() as session:
-            return find(session, job_id).repro
+            if (row := find(session, job_id)).pruned:
+                raise Pruned(job_id)
+            return row.repro
+
+    def stamps(self, job_ids: Sequence[str]) -> dict[str, object]:
+        """For each job, a value that changes whenever the job does."""
+        query = select(JobRow.id, JobRow.status, JobRow.lease_until).where(JobRow.id.in_(job_ids))
+        with self._database.reading() as session:
+            return {job_id: stamp for job_id, *stamp in session.execute(query)}
 
     def page(
         self, limit: int, before: str | None, status: Status | None, verdict: Verdict | None
@@ -99,10 +148,23 @@ def find(session: Session, job_id: str, locked: bool = False, detailed: bool = F
     return row
 
 
+def _made_before(session: Session, new: JobRow) -> str | None:
+    if (key := new.idempotency_key) is None:
+        return None
+    query = select(JobRow).where(JobRow.owner == new.owner, JobRow.idempotency_key == key)
+    if (row := session.scalar(query)) is None:
+        return None
+    # Parsed, as a client may write the same request with its keys in another order.
+    if (json.loads(row.request), row.rerun_of) != (json.loads(new.request), new.rerun_of):
+        raise KeyReused(row.id)
+    return row.id
+
+
 def _summary(row: JobRow) -> JobSummary:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
-    return JobSummary.model_validate({**fields, "environment": environment})
+    fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}
+    return JobSummary.model_validate(fields)
 
 
 def _checks(session: Session, row: JobRow, after: int) -> list[tuple[int, Check]]:

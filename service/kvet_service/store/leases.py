@@ -2,17 +2,20 @@
 
 import json
 import time
+from collections.abc import Sequence
 
 from pydantic import TypeAdapter
-from sqlalchemy import delete, func, or_, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.requests import JobRequest
-from kvet_schemas.workers import Ending, Lease, Report, Slot
+from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
+from kvet_service.placement import may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
 from kvet_service.store.jobs import find
+from kvet_service.store.queue import Queue
 from kvet_service.store.tables import CheckRow, JobRow
 from kvet_service.verdicts import Ended, decide
 
@@ -26,35 +29,19 @@ class LeaseLost(Exception):
 
 
 class Leases:
-    def __init__(self, database: Database, settings: ServiceSettings) -> None:
-        self._database, self._settings = database, settings
-        self._ours = JobRow.only_worker.is_not_distinct_from(settings.only_worker)
+    def __init__(self, database: Database, settings: ServiceSettings, queue: Queue) -> None:
+        self._database, self._settings, self._queue = database, settings, queue
 
-    def anything_waits(self) -> bool:
-        query = select(JobRow.number).where(JobRow.status == "queued", self._ours).limit(1)
-        with self._database.reading() as session:
-            return session.scalar(query) is not None
-
-    def claim(self, worker: str, slot: Slot, takes_any_device: bool) -> Lease | None:
-        """The oldest job of the owner who has the fewest running."""
-        fits = JobRow.device == slot.environment.device
-        other = aliased(JobRow)
-        running = select(func.count()).where(other.status == "running", other.owner == JobRow.owner)
-        query = (
-            select(JobRow)
-            .where(JobRow.status == "queued", self._ours)
-            .where(or_(fits, JobRow.device.is_(None)) if takes_any_device else fits)
-            .order_by(running.scalar_subquery(), JobRow.number)
-            .limit(1)
-            .with_for_update(skip_locked=True, of=JobRow)
-        )
+    def claim(self, worker: str, holder: str, slot: Slot, online: Sequence[Worker]) -> Lease | None:
+        """The next job that `slot` may take. Only the token named `holder` may report on it."""
         with self._database.writing() as session:
-            if (row := session.scalar(query)) is None:
+            row = self._queue.lock_next(session, lambda needs: may_take(slot, needs, online))
+            if row is None:
                 return None
             # An earlier attempt may have run on another card, so its checks do not mix with these.
             session.execute(delete(CheckRow).where(CheckRow.job_number == row.number))
             row.status, row.worker, row.findings, row.reason = "running", worker, "[]", None
-            row.environment = slot.environment.model_dump_json()
+            row.holder, row.environment = holder, slot.environment.model_dump_json()
             row.fence += 1
             row.started_at = time.time()
             row.lease_until = row.started_at + self._settings.lease_s
@@ -66,11 +53,13 @@ class Leases:
                 request=JobRequest.model_validate_json(row.request),
             )
 
-    def report(self, worker: str, job_id: str, report: Report) -> None:
+    def report(self, worker: str, holder: str, job_id: str, report: Report) -> None:
         with self._database.writing() as session:
             row = find(session, job_id, locked=True)
-            if (row.status, row.worker, row.fence) != ("running", worker, report.fence):
-                raise LeaseLost(f"job {job_id} is {row.status}, and not held by {worker}")
+            if (row.worker, row.holder) != (worker, holder):
+                raise LeaseLost(f"job {job_id} is not held by {worker} with this token")
+            if (row.status, row.fence) != ("running", report.fence):
+                raise LeaseLost(f"job {job_id} is {row.status}, and this lease on it has ended")
             row.lease_until = time.time() + self._settings.lease_s
             row.planned_checks = report.planned_checks
             _add_checks(session, row, report)

@@ -1,16 +1,33 @@
 """Times are seconds since the epoch. Models are stored as JSON text."""
 
-from sqlalchemy import Double, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy import Dialect, Double, ForeignKey, Index, Text, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
+class AnyText(TypeDecorator[str]):
+    """A candidate may print NUL, which PostgreSQL refuses, or half a surrogate, which both do."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
 class Table(DeclarativeBase):
-    type_annotation_map = {str: Text, float: Double}
+    type_annotation_map = {str: AnyText, float: Double}
 
 
 class JobRow(Table):
     __tablename__ = "jobs"
-    __table_args__ = (Index("jobs_by_status", "status", "number"),)
+    __table_args__ = (
+        UniqueConstraint("owner", "idempotency_key", name="one_job_for_a_key"),
+        Index("jobs_by_status", "status", "number"),
+        Index("jobs_by_verdict", "verdict", "number"),
+        Index("jobs_in_line", "status", "only_worker", "owner", "priority", "number", "needs"),
+        Index("jobs_by_start", "owner", "started_at"),
+        Index("jobs_to_prune", "pruned", "finished_at"),
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
@@ -18,12 +35,17 @@ class JobRow(Table):
     op: Mapped[str]
     entry: Mapped[str]
     seed: Mapped[str]
-    device: Mapped[str | None]
+    needs: Mapped[str]
+    priority: Mapped[int]
+    idempotency_key: Mapped[str | None]
+    rerun_of: Mapped[str | None]
+    pruned: Mapped[bool] = mapped_column(default=False)
     only_worker: Mapped[str | None]
     status: Mapped[str]
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
     worker: Mapped[str | None]
+    holder: Mapped[str | None]  # the name of the token that claimed it
     environment: Mapped[str | None]
     fence: Mapped[int] = mapped_column(default=0)
     lease_until: Mapped[float | None]
@@ -40,7 +62,11 @@ class JobRow(Table):
 
 class CheckRow(Table):
     __tablename__ = "checks"
-    __table_args__ = (UniqueConstraint("job_number", "mode", "case_id", name="one_check"),)
+    __table_args__ = (
+        UniqueConstraint("job_number", "mode", "case_id", name="one_check"),
+        # A number is an event's id, so those of a lost attempt must not be used again.
+        {"sqlite_autoincrement": True},
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     job_number: Mapped[int] = mapped_column(ForeignKey("jobs.number"))
@@ -54,6 +80,8 @@ class WorkerRow(Table):
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
+    holder: Mapped[str]
+    draining: Mapped[bool] = mapped_column(default=False)
     heartbeat: Mapped[str]
     seen_at: Mapped[float]
 

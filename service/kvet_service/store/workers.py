@@ -2,6 +2,7 @@ import json
 import time
 
 from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
 
 from kvet_schemas.workers import Heartbeat, Worker
 from kvet_service.store.database import Database
@@ -11,35 +12,65 @@ ONLINE_S = 10
 FORGOTTEN_S = 3600
 
 
+class NoSuchWorker(LookupError):
+    pass
+
+
+class NameInUse(Exception):
+    pass
+
+
 class Workers:
+    """`holder` is the name of the caller's token. No token can speak for another's worker."""
+
     def __init__(self, database: Database, only: str | None) -> None:
         self._database, self._only = database, only
 
-    def beat(self, name: str, heartbeat: Heartbeat) -> None:
+    def beat(self, name: str, holder: str, heartbeat: Heartbeat) -> None:
         now = time.time()
-        with self._database.writing() as session:
-            session.merge(WorkerRow(name=name, heartbeat=heartbeat.model_dump_json(), seen_at=now))
+        with self._database.writing(alone_on="workers") as session:
+            row = _own(session, name, holder) or WorkerRow(name=name)
+            row.holder, row.heartbeat, row.seen_at = holder, heartbeat.model_dump_json(), now
+            session.add(row)
             session.execute(delete(WorkerRow).where(WorkerRow.seen_at < now - FORGOTTEN_S))
 
-    def leave(self, name: str) -> None:
-        with self._database.writing() as session:
-            session.execute(delete(WorkerRow).where(WorkerRow.name == name))
+    def leave(self, name: str, holder: str) -> None:
+        with self._database.writing(alone_on="workers") as session:
+            if row := _own(session, name, holder):
+                session.delete(row)
+
+    def may_claim(self, name: str, holder: str) -> bool:
+        with self._database.reading() as session:
+            row = _own(session, name, holder)
+        return not (row and row.draining)
+
+    def drain(self, name: str, draining: bool) -> Worker:
+        with self._database.writing(alone_on="workers") as session:
+            if (row := session.get(WorkerRow, name)) is None:
+                raise NoSuchWorker(name)
+            row.draining = draining
+        return _worker(row)
 
     def known(self) -> list[Worker]:
         with self._database.reading() as session:
             rows = session.scalars(select(WorkerRow).order_by(WorkerRow.name)).all()
-        return [
-            Worker.model_validate(
-                json.loads(row.heartbeat)
-                | {
-                    "name": row.name,
-                    "seen_at": row.seen_at,
-                    "online": time.time() < row.seen_at + ONLINE_S,
-                }
-            )
-            for row in rows
-            if self._only in (None, row.name)
-        ]
+        return [_worker(row) for row in rows if self._only in (None, row.name)]
 
     def online(self) -> list[Worker]:
         return [worker for worker in self.known() if worker.online]
+
+
+def _own(session: Session, name: str, holder: str) -> WorkerRow | None:
+    row = session.get(WorkerRow, name)
+    if row and row.holder != holder and _is_online(row):
+        raise NameInUse(name)
+    return row
+
+
+def _is_online(row: WorkerRow) -> bool:
+    return time.time() < row.seen_at + ONLINE_S
+
+
+def _worker(row: WorkerRow) -> Worker:
+    known = {name: getattr(row, name) for name in ("name", "seen_at", "draining")}
+    return Worker.model_validate(json.loads(row.heartbeat) | known | {"online": _is_online(row)})

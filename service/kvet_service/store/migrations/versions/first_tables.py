@@ -1,7 +1,7 @@
 """Jobs, checks, workers and tokens."""
 
 from alembic import op
-from sqlalchemy import Column, Double, ForeignKey, Integer, Text, UniqueConstraint
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Text, UniqueConstraint
 
 revision = "1"
 down_revision = None
@@ -16,12 +16,17 @@ def upgrade() -> None:
         Column("op", Text, nullable=False),
         Column("entry", Text, nullable=False),
         Column("seed", Text, nullable=False),
-        Column("device", Text),
+        Column("needs", Text, nullable=False),
+        Column("priority", Integer, nullable=False),
+        Column("idempotency_key", Text),
+        Column("rerun_of", Text),
+        Column("pruned", Boolean, nullable=False),
         Column("only_worker", Text),
         Column("status", Text, nullable=False),
         Column("verdict", Text),
         Column("reason", Text),
         Column("worker", Text),
+        Column("holder", Text),
         Column("environment", Text),
         Column("fence", Integer, nullable=False),
         Column("lease_until", Double),
@@ -34,8 +39,15 @@ def upgrade() -> None:
         Column("request", Text, nullable=False),
         Column("log", Text, nullable=False),
         Column("repro", Text),
+        UniqueConstraint("owner", "idempotency_key", name="one_job_for_a_key"),
     )
     op.create_index("jobs_by_status", "jobs", ["status", "number"])
+    op.create_index("jobs_by_verdict", "jobs", ["verdict", "number"])
+    op.create_index(
+        "jobs_in_line", "jobs", ["status", "only_worker", "owner", "priority", "number", "needs"]
+    )
+    op.create_index("jobs_by_start", "jobs", ["owner", "started_at"])
+    op.create_index("jobs_to_prune", "jobs", ["pruned", "finished_at"])
     op.create_table(
         "checks",
         Column("number", Integer, primary_key=True),
@@ -45,10 +57,13 @@ def upgrade() -> None:
         Column("outcome", Text, nullable=False),
         Column("body", Text, nullable=False),
         UniqueConstraint("job_number", "mode", "case_id", name="one_check"),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "workers",
         Column("name", Text, primary_key=True),
+        Column("holder", Text, nullable=False),
+        Column("draining", Boolean, nullable=False),
         Column("heartbeat", Text, nullable=False),
         Column("seen_at", Double, nullable=False),
     )

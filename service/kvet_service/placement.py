@@ -1,0 +1,71 @@
+"""Which slots may run a job."""
+
+import re
+from collections.abc import Sequence
+
+from kvet_schemas.base import Model
+from kvet_schemas.names import DeviceName
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.workers import Slot, Worker
+
+
+class Needs(Model):
+    """Many jobs have the same, so a claim weighs each kind once, and reads no request."""
+
+    device: DeviceName | None
+    card: str | None
+    modes: list[str]
+
+    @classmethod
+    def of(cls, request: JobRequest) -> "Needs":
+        modes = request.modes_on(request.device or "cuda")
+        return cls(device=request.device, card=request.card, modes=modes)
+
+
+def may_take(slot: Slot, needs: Needs, online: Sequence[Worker]) -> bool:
+    """A job waits for the best slots that the lab has. What even they cannot run is skipped."""
+    return _fits(slot, needs) and all(
+        _merit(slot, needs) >= _merit(other, needs) for other in _fitting(needs, online)
+    )
+
+
+def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
+    if not online:
+        return "no worker is online"
+    if not (fitting := _fitting(needs, online)):
+        asked = [("device", needs.device), ("card", needs.card)]
+        wanted = " and ".join(f"the {what} {name}" for what, name in asked if name)
+        cards = sorted({slot.environment.card for worker in online for slot in worker.slots})
+        return f"no worker with {wanted or 'a usable slot'} is online" + (
+            f"; the lab has {', '.join(cards)}" if needs.card and cards else ""
+        )
+    best = max(_merit(slot, needs) for slot in fitting)
+    working = [worker for worker in online if not worker.draining]
+    able = [slot for slot in _fitting(needs, working) if _merit(slot, needs) == best]
+    if not able:
+        return "every worker that can run it is draining"
+    peers = [slot for slot in fitting if slot.environment.device == able[0].environment.device]
+    scarce = [
+        mode
+        for mode in needs.modes
+        if mode in able[0].modes and any(mode not in slot.modes for slot in peers)
+    ]
+    return "waiting for a free slot" + (f" that can run {', '.join(scarce)}" if scarce else "")
+
+
+def _fitting(needs: Needs, workers: Sequence[Worker]) -> list[Slot]:
+    return [slot for worker in workers for slot in worker.slots if _fits(slot, needs)]
+
+
+def _fits(slot: Slot, needs: Needs) -> bool:
+    found = slot.environment
+    # Whole words, so that an A10 is not taken for an A100.
+    return needs.device in (None, found.device) and _words(needs.card or "") <= _words(found.card)
+
+
+def _merit(slot: Slot, needs: Needs) -> tuple[bool, int]:
+    return slot.environment.device == "cuda", len(set(needs.modes) & set(slot.modes))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", name.lower()))

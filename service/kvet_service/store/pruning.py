@@ -1,0 +1,38 @@
+"""Drops what is bulky from old jobs. Verdicts, findings and timings stay."""
+
+import json
+
+from sqlalchemy import false, select
+from sqlalchemy.orm import undefer_group
+
+from kvet_service.store.database import Database
+from kvet_service.store.tables import CheckRow, JobRow
+
+# Few enough that no worker's report waits long for SQLite's one writer.
+BATCH = 10
+
+
+def prune(database: Database, ended_before: float) -> int:
+    """Prunes a batch of jobs, and returns how many."""
+    old = (JobRow.pruned == false()) & (JobRow.finished_at < ended_before)
+    with database.reading() as session:
+        if session.scalar(select(JobRow.number).where(old).limit(1)) is None:
+            return 0
+    query = select(JobRow).where(old).limit(BATCH).options(undefer_group("detail"))
+    with database.writing() as session:
+        rows = session.scalars(query.with_for_update(skip_locked=True)).all()
+        for row in rows:
+            row.request, row.log, row.repro = _without_sources(row.request), "", None
+            row.pruned, row.idempotency_key = True, None
+            for check in session.scalars(select(CheckRow).where(CheckRow.job_number == row.number)):
+                if (body := json.loads(check.body))["artifacts"]:
+                    check.body = json.dumps(body | {"artifacts": {}})
+        return len(rows)
+
+
+def _without_sources(stored: str) -> str:
+    """The files keep their names, so that the request's entries still name one."""
+    request = json.loads(stored)
+    for candidate in filter(None, (request["candidate"], request["baseline"])):
+        candidate["files"] = dict.fromkeys(candidate["files"], "")
+    return json.dumps(request)

@@ -1,0 +1,69 @@
+"""The jobs that wait."""
+
+from collections.abc import Callable, Sequence
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import Session, aliased
+
+from kvet_schemas.jobs import JobSummary
+from kvet_schemas.workers import Worker
+from kvet_service import turns
+from kvet_service.placement import Needs, why_it_waits
+from kvet_service.store.database import Database
+from kvet_service.store.tables import JobRow
+
+
+class Queue:
+    def __init__(self, database: Database, only_worker: str | None) -> None:
+        self._database = database
+        self._waits = (JobRow.status == "queued") & (JobRow.only_worker == only_worker)
+        self._lines = _Lines(self._waits)
+
+    def anything_waits(self) -> bool:
+        with self._database.reading() as session:
+            return session.scalar(select(JobRow.number).where(self._waits).limit(1)) is not None
+
+    def explain(self, job: JobSummary, online: Sequence[Worker]) -> None:
+        """Fills in the place and the reason of a job that waits."""
+        own = select(JobRow.number, JobRow.priority, JobRow.needs)
+        with self._database.reading() as session:
+            if not (found := session.execute(own.where(JobRow.id == job.id, self._waits)).first()):
+                return
+            number, priority, needs = found
+            older = select(func.count()).where(self._line(job.owner, priority))
+            count = session.scalar(older.where(JobRow.number < number)) or 0
+            job.place = turns.place(job.owner, priority, count, self._lines.read(session))
+        job.reason = why_it_waits(Needs.model_validate_json(needs), online)
+
+    def lock_next(self, session: Session, suits: Callable[[Needs], bool]) -> JobRow | None:
+        kinds = session.scalars(select(JobRow.needs).where(self._waits).distinct())
+        if not (suited := [kind for kind in kinds if suits(Needs.model_validate_json(kind))]):
+            return None
+        query = select(JobRow).where(JobRow.needs.in_(suited)).order_by(JobRow.number).limit(1)
+        query = query.with_for_update(skip_locked=True)
+        for line in turns.in_turn(self._lines.read(session)):
+            if row := session.scalar(query.where(self._line(line.owner, line.priority))):
+                return row
+        return None
+
+    def _line(self, owner: str, priority: int) -> ColumnElement[bool]:
+        return self._waits & (JobRow.owner == owner) & (JobRow.priority == priority)
+
+
+class _Lines:
+    """Built once, as building this query takes longer than running it."""
+
+    def __init__(self, waits: ColumnElement[bool]) -> None:
+        other = aliased(JobRow)
+        same_owner = other.owner == JobRow.owner
+        running = select(func.count()).where(same_owner, other.status == "running")
+        served_at = select(func.max(other.started_at)).where(same_owner)
+        self._query = (
+            select(JobRow.owner, JobRow.priority, func.count(), func.min(JobRow.number))
+            .add_columns(running.scalar_subquery(), func.coalesce(served_at.scalar_subquery(), 0))
+            .where(waits)
+            .group_by(JobRow.owner, JobRow.priority)
+        )
+
+    def read(self, session: Session) -> list[turns.Line]:
+        return [turns.Line._make(row) for row in session.execute(self._query)]

@@ -1,0 +1,91 @@
+"""The client and the command, against a service whose worker the test plays."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from typer.testing import CliRunner
+
+from kvet import Client, LabError, login
+from kvet.cli.main import app
+from kvet.embedded import EmbeddedLab
+from kvet_service.settings import ServiceSettings
+from tests.processes import TOKEN, connected, wait_for
+from tests.service.acting import SMALL, beat, check, claim, report, submit
+
+
+@pytest.fixture
+def http(tmp_path, monkeypatch):
+    monkeypatch.setenv("KVET_DATA_DIR", str(tmp_path / "client"))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # commands run in pytest's process
+    with EmbeddedLab(ServiceSettings(data_dir=tmp_path, token=TOKEN)) as lab:
+        url, _ = lab.serve()
+        with connected(httpx.URL(url).port) as http:
+            yield http
+
+
+def kvet(*args, typed=None):
+    return CliRunner().invoke(app, list(map(str, args)), input=typed)
+
+
+def passing(http, *args):
+    """Runs a command that makes a job, and passes that job."""
+    with ThreadPoolExecutor() as pool:
+        pool.submit(
+            lambda: report(http, wait_for(lambda: claim(http), 10), checks=[check()], ending={})
+        )
+        done = kvet(*args, "--json")
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
+
+
+def test_login_remembers_a_lab_and_keeps_its_token_for_it(http):
+    job_id = submit(http)
+
+    assert kvet("login", http.base_url, typed="wrong").exit_code == 2
+    assert not login.file().exists()
+    assert "as admin" in kvet("login", http.base_url, typed=TOKEN).stderr
+    assert login.file().stat().st_mode & 0o777 == 0o600
+    assert "place 1 in the queue" in kvet("show", job_id).stdout
+    assert login.resolve("http://127.0.0.1:1", "").token == ""
+    kvet("logout")
+    assert Client().url is None
+
+
+def test_the_commands_that_schedule(http):
+    kvet("login", http.base_url, typed=TOKEN)
+    beat(http, "w")
+    command = ["check", "--shape", "2x4", "--dtype", "fp32", "--mode", "eager"]
+    command += ["--card", "card", "--priority", "HIGH", "--idempotency-key", "k"]
+
+    job = passing(http, *command)
+
+    assert (job["priority"], job["request"]["card"]) == ("high", "card")
+    assert json.loads(kvet(*command, "--json").stdout) == job
+    assert passing(http, "rerun", job["id"])["rerun_of"] == job["id"]
+    assert "no new jobs" in kvet("drain", "w").stdout
+    assert "draining" in kvet("workers").stdout
+    assert "takes jobs" in kvet("drain", "w", "--resume").stdout
+
+
+def test_a_submit_whose_answer_is_lost_is_tried_again_and_makes_one_job(http):
+    answers = []
+
+    def lose_the_first(response):
+        answers.append(response.status_code)
+        if len(answers) == 1:
+            raise httpx.ReadError("lost")
+
+    with Client(str(http.base_url), TOKEN) as client:
+        client._http.event_hooks["response"].append(lose_the_first)
+        job = client.submit(SMALL)
+
+    assert answers == [202, 202]
+    assert [found["id"] for found in http.get("/v1/jobs").json()["jobs"]] == [job.id]
+
+
+def test_the_embedded_lab_does_not_wait_for_a_card_that_cannot_come():
+    with Client() as client, pytest.raises(LabError, match="among a lab's workers"):
+        client.submit(card="H100")
