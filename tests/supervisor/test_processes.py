@@ -1,5 +1,6 @@
 """Whatever a candidate does to its process costs only the case that it did it on."""
 
+import os
 import socket
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ from kvet import Client
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
 from kvet_workers import caches, sandbox
+from kvet_workers.settings import WorkerSettings
 from tests.helpers import errors, told, written
 from tests.processes import KVET, TOKEN, connected, free_port, running, wait_for
 
@@ -18,6 +20,7 @@ ONE = {"shapes": ["2x4"], "dtypes": ["fp32"], "modes": ["eager"]}
 sandboxed = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason="needs bubblewrap")
 SANDBOXES = [pytest.param("required", marks=sandboxed), "off"]
 MIB = 2**20
+NAP = f"60.{os.getpid()}"  # seconds, by which a test knows its own `sleep` processes
 
 
 @pytest.mark.parametrize(
@@ -127,6 +130,20 @@ def test_a_job_sees_no_files_network_secrets_or_privileges(lab, tmp_path):
     assert (job.verdict, job.environment.sandbox) == ("pass", True), told(job)
 
 
+@sandboxed
+def test_a_job_finds_no_file_of_another_job(cpu_lab):
+    source = f"""
+    import os
+
+    assert not os.path.exists({str(WorkerSettings().cache_dir / "compiled")!r})
+    for folder in ("/tmp", "/dev/shm", os.environ["HOME"]):
+        open(folder + "/left-behind", "x").close()
+    rms_norm = right
+    """
+
+    assert [cpu_lab.check(written(source), **ONE).verdict for _ in range(2)] == ["pass", "pass"]
+
+
 @pytest.fixture(scope="module", params=SANDBOXES)
 def tight_lab(request, own_folders, tmp_path_factory):
     """A lab with small limits, and the folder of its caches."""
@@ -159,17 +176,17 @@ def doing(deed):
     return written(source)
 
 
-def sleepers(seconds):
+def sleepers():
     commands = (process.info["cmdline"] for process in psutil.process_iter(["cmdline"]))
-    return sum(command == ["sleep", str(seconds)] for command in commands)
+    return sum(command == ["sleep", NAP] for command in commands)
 
 
 @pytest.mark.parametrize(
     ("deed", "words"),
     [
         ("held = b'x' * 1024 * MIB", "bytes of memory"),
-        ("[subprocess.Popen(['sleep', '61']) for _ in range(40)]", "20 processes"),
-        ("os.system('for _ in $(seq 40); do (setsid sleep 61 &); done')", "20 processes"),
+        (f"[subprocess.Popen(['sleep', '{NAP}']) for _ in range(40)]", "20 processes"),
+        (f"os.system('for _ in $(seq 40); do (setsid sleep {NAP} &); done')", "20 processes"),
     ],
     ids=["memory", "children", "orphans"],
 )
@@ -180,7 +197,7 @@ def test_a_greedy_case_fails_alone(tight_lab, deed, words):
 
     assert [check.outcome for check in job.checks] == ["failed", "passed"], told(job)
     assert words in errors(job)[0].message
-    wait_for(lambda: not sleepers(61), 10)
+    wait_for(lambda: not sleepers(), 10)
     assert lab.check(**ONE).verdict == "pass"
 
 
@@ -241,9 +258,9 @@ def test_no_process_outlives_a_killed_worker(tmp_path, isolation):
     command = [*KVET, "up", "--port", port, "--data-dir", tmp_path, "--device", "cpu"]
     env = {"KVET_TOKEN": TOKEN, "KVET_SANDBOX": isolation, "KVET_SPARES": "2"}
     with running(command, TMPDIR=str(tmp_path), **env) as worker, connected(port) as http:
-        candidate = doing("os.system('(setsid sleep 62 &); sleep 62')")
+        candidate = doing(f"os.system('(setsid sleep {NAP} &); sleep {NAP}')")
         http.post("/v1/jobs", json=ONE | {"shapes": ["2x2"], "candidate": candidate})
-        wait_for(lambda: sleepers(62) == 2)
+        wait_for(lambda: sleepers() == 2)
         family = psutil.Process(worker.pid).children(recursive=True)
 
         worker.kill()
@@ -252,4 +269,4 @@ def test_no_process_outlives_a_killed_worker(tmp_path, isolation):
         with suppress(psutil.NoSuchProcess):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
-    wait_for(lambda: not any(map(lives, family)) and not sleepers(62), 20)
+    wait_for(lambda: not any(map(lives, family)) and not sleepers(), 20)
