@@ -1,0 +1,212 @@
+"""What a lab needs of this machine, and how to mend what it lacks."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import pynvml
+
+from kvet.client import Client, LabError
+from kvet_workers import sandbox, sanitizer
+
+_TORCH = (
+    "import json, torch; "
+    "print(json.dumps([torch.__version__, torch.version.cuda, torch.cuda.device_count() "
+    "if torch.cuda.is_available() else 0]))"
+)
+_INSTALL = "Run `pip install .` in kernelvet's folder."
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    # With a `limit`, a lab runs but can do less.
+    state: Literal["ok", "limit", "problem"]
+    found: str
+    remedy: str = ""
+
+
+class _Failed(Exception):
+    pass
+
+
+def examine() -> Iterator[Diagnosis]:
+    yield (found := driver())
+    has_gpu = found.state == "ok"
+    yield torch(has_gpu)
+    yield triton()
+    yield compiler("C compiler", "CC", "gcc", "c", has_gpu)
+    yield compiler("C++ compiler", "CXX", "g++", "c++", False)
+    if has_gpu:
+        yield compute_sanitizer()
+    else:
+        yield Diagnosis("sanitizer", "limit", "it needs a GPU; `bounds` runs without one")
+    yield isolation()
+    yield lab()
+    if url := os.environ.get("KVET_BROKER_URL"):
+        yield broker(url)
+    if url := os.environ.get("KVET_DATABASE_URL"):
+        yield database(url)
+
+
+def driver() -> Diagnosis:
+    try:
+        pynvml.nvmlInit()
+        version, cards = pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            remedy = "Run `nvidia-smi`. After an upgrade of the driver, reboot."
+            return Diagnosis("driver", "problem", f"it does not answer: {error}", remedy)
+        version, cards = None, 0
+    if cards:
+        return Diagnosis("driver", "ok", f"{version}, GPUs: {cards}")
+    return Diagnosis(
+        "driver",
+        "problem" if os.environ.get("KVET_DEVICE") == "cuda" else "limit",
+        "no NVIDIA GPU, so kernels run on Triton's interpreter",
+        "If there is one, install NVIDIA's driver, or start the container with `--gpus all`.",
+    )
+
+
+def torch(has_gpu: bool) -> Diagnosis:
+    try:
+        version, cuda, cards = json.loads(_output(sys.executable, "-P", "-c", _TORCH))
+    except _Failed as error:
+        return Diagnosis("torch", "problem", str(error), _INSTALL)
+    if has_gpu and not cuda:
+        remedy = "Install a CUDA build: `pip install --force-reinstall torch`."
+        return Diagnosis("torch", "problem", f"{version} cannot use a GPU", remedy)
+    if has_gpu and not cards:
+        remedy = f"Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows CUDA {cuda} or later."
+        return Diagnosis("torch", "problem", f"{version} sees no GPU", remedy)
+    return Diagnosis("torch", "ok", version)
+
+
+def triton() -> Diagnosis:
+    try:
+        script = "import triton; print(triton.__version__)"
+        return Diagnosis("Triton", "ok", _output(sys.executable, "-P", "-c", script))
+    except _Failed as error:
+        return Diagnosis("Triton", "problem", str(error), _INSTALL)
+
+
+def compiler(subject: str, variable: str, default: str, language: str, vital: bool) -> Diagnosis:
+    """Triton's launchers and Inductor's CPU kernels are built against Python's headers."""
+    program = os.environ.get(variable) or default
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "probe")).write_text("#include <Python.h>\n")
+        options = ["-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-x", language]
+        try:
+            _output(program, *options, str(source), "-o", f"{source}.so")
+        except _Failed as error:
+            remedy = f"Install {default} and Python's headers (python3-dev), or set {variable}."
+            return Diagnosis(subject, "problem" if vital else "limit", str(error), remedy)
+    return Diagnosis(subject, "ok", shutil.which(program) or program)
+
+
+def compute_sanitizer() -> Diagnosis:
+    remedy = "Install NVIDIA's CUDA toolkit, and set CUDA_HOME unless it is /usr/local/cuda."
+    try:
+        program = sanitizer.find() or "compute-sanitizer"
+        return Diagnosis("sanitizer", "ok", f"{program}, {_output(str(program), '--version')}")
+    except _Failed as error:
+        return Diagnosis("sanitizer", "limit", f"{error}, so its four modes are skipped", remedy)
+
+
+def isolation() -> Diagnosis:
+    if not (reason := sandbox.why_unavailable()):
+        return Diagnosis("sandbox", "ok", "bubblewrap")
+    # `kvet worker`, which is what has a broker, requires it unless told otherwise.
+    default = "required" if os.environ.get("KVET_BROKER_URL") else "preferred"
+    required = (os.environ.get("KVET_SANDBOX") or default) == "required"
+    remedy = (
+        "Allow user namespaces: docs/operations.md says how, on Ubuntu and in a container."
+        if shutil.which("bwrap")
+        else "Install bubblewrap, as with `apt install bubblewrap`."
+    )
+    return Diagnosis("sandbox", "problem" if required else "limit", reason, remedy)
+
+
+def lab() -> Diagnosis:
+    try:
+        with Client() as client:
+            if not (url := client.url):
+                return Diagnosis("lab", "ok", "embedded, with no KVET_URL or `kvet login`")
+            online = sum(worker.online for worker in client.workers())
+    except OSError as error:
+        return Diagnosis("lab", "problem", str(error), "Set KVET_URL and KVET_TOKEN instead.")
+    except ValueError:
+        return Diagnosis("lab", "problem", "what answers is not a lab", "Check KVET_URL.")
+    except LabError as error:
+        if error.status == 403:  # known, but its role may not list workers
+            return Diagnosis("lab", "ok", f"{url} takes the token")
+        remedy = (
+            "Set KVET_TOKEN. An admin makes one with `kvet token create NAME`."
+            if error.status == 401
+            else "Check KVET_URL, that `kvet serve` or `kvet up` runs there, and its /healthz."
+        )
+        return Diagnosis("lab", "problem", str(error), remedy)
+    if not online:
+        remedy = "Start `kvet worker` on a GPU host."
+        return Diagnosis("lab", "limit", f"{url} has no worker online", remedy)
+    return Diagnosis("lab", "ok", f"{url}, workers online: {online}")
+
+
+def broker(url: str) -> Diagnosis:
+    from kombu import Connection
+
+    timeouts = {"socket_timeout": 5, "socket_connect_timeout": 5}
+    try:
+        with Connection(url, transport_options=timeouts) as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:
+        remedy = "Check KVET_BROKER_URL and its password, and that Redis lets this host in."
+        return Diagnosis("broker", "problem", _cause(error, url), remedy)
+    return Diagnosis("broker", "ok", "it answers")
+
+
+def database(url: str) -> Diagnosis:
+    from kvet_service.store.database import Database
+
+    try:
+        Database(url).ping()
+    except ImportError as error:
+        return Diagnosis("database", "problem", str(error), 'Run `pip install ".[postgres]"`.')
+    except Exception as error:
+        remedy = "Check KVET_DATABASE_URL and its password, and that the database exists."
+        return Diagnosis("database", "problem", _cause(error, url), remedy)
+    return Diagnosis("database", "ok", "it answers")
+
+
+def _cause(error: Exception, url: str) -> str:
+    """Without the password: people paste this report."""
+    text = str(error).partition("\n")[0].replace(url, "the URL")
+    try:
+        password = urlsplit(url).password
+    except ValueError:
+        return "the URL is malformed"
+    return text.replace(password, "***") if password else text
+
+
+def _output(*command: str) -> str:
+    """Its last line. torch is asked in another process, as a broken one can crash on import."""
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=120)
+    except FileNotFoundError:
+        raise _Failed(f"{name} is not installed") from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _Failed(f"{name} does not run: {error}") from None
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line.lower()]
+        raise _Failed(errors[-1] if errors else f"{name} ended with status {done.returncode}")
+    return done.stdout.strip().rpartition("\n")[2]

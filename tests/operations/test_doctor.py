@@ -1,0 +1,79 @@
+import json
+import os
+import re
+import socket
+
+import pytest
+
+from kvet import doctor
+from kvet.embedded import EmbeddedLab
+from kvet_service.settings import ServiceSettings
+from kvet_workers import sandbox
+from tests.processes import kvet
+
+
+@pytest.fixture
+def closed_port():
+    """Bound, so that it is nobody else's, but not listening."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_it_finds_what_the_tests_themselves_run_on():
+    found = [doctor.triton(), doctor.compiler("C compiler", "CC", "gcc", "c", vital=True)]
+
+    assert [diagnosis.state for diagnosis in found] == ["ok", "ok"]
+    assert (doctor.isolation().state == "ok") == (sandbox.why_unavailable() is None)
+
+
+def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path, closed_port):
+    for module in ("torch", "triton"):  # these would end the command too, if it imported them
+        (tmp_path / f"{module}.py").write_text("import os; os._exit(9)")
+    address = f"kvet:hunter2@127.0.0.1:{closed_port}"
+
+    done = kvet(
+        "doctor",
+        PATH=str(tmp_path),
+        PYTHONPATH=f"{tmp_path}:{os.getenv('PYTHONPATH', '')}",
+        KVET_URL=f"http://127.0.0.1:{closed_port}",
+        KVET_BROKER_URL=f"redis://{address}/0",
+        KVET_DATABASE_URL=f"postgresql://{address}/kvet",
+        KVET_SANDBOX="required",
+    )
+
+    assert done.returncode == 1, done.stderr
+    mended = set(re.findall(r"(?m)^problem +(\w+).*\n +\S", done.stdout))
+    assert mended >= {"torch", "Triton", "sandbox", "lab", "broker", "database"}, done.stdout
+    assert "apt install bubblewrap" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("answer", "state", "words"),
+    [
+        (["2.13.0+cpu", None, 0], "problem", "CUDA build"),
+        (["2.13.0", "13.0", 0], "problem", "CUDA 13.0 or later"),
+        (["2.13.0", "13.0", 1], "ok", ""),
+    ],
+)
+def test_torch_must_see_the_gpu_that_the_driver_has(monkeypatch, answer, state, words):
+    monkeypatch.setattr(doctor, "_output", lambda *_: json.dumps(answer))
+
+    found = doctor.torch(has_gpu=True)
+
+    assert found.state == state
+    assert words in found.remedy
+
+
+def test_it_tells_a_wrong_token_from_a_lab_without_workers(tmp_path, monkeypatch):
+    with EmbeddedLab(ServiceSettings(token="right", data_dir=tmp_path)) as lab:
+        monkeypatch.setenv("KVET_URL", lab.serve()[0])
+        monkeypatch.setenv("KVET_TOKEN", "wrong")
+        wrong = doctor.lab()
+        monkeypatch.setenv("KVET_TOKEN", "right")
+        right = doctor.lab()
+
+    assert (wrong.state, right.state) == ("problem", "limit")
+    assert "kvet token create" in wrong.remedy
+    assert "kvet worker" in right.remedy
