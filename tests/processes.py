@@ -46,9 +46,9 @@ def running(command, **env):
 
 
 @contextmanager
-def connected(port):
+def connected(port, token=TOKEN):
     """An HTTP client for the admin, once the service answers."""
-    headers = {"Authorization": f"Bearer {TOKEN}"}
+    headers = {"Authorization": f"Bearer {token}"}
     with httpx.Client(
         base_url=f"http://127.0.0.1:{port}", headers=headers, trust_env=False
     ) as http:

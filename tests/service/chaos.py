@@ -1,0 +1,212 @@
+"""Jobs go into a lab whose parts are killed and frozen at random.
+
+python -m tests.service.chaos [JOBS] [SEED]
+
+The seed fixes the order of the faults, but not what each part is doing when one strikes.
+"""
+
+import os
+import random
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+import httpx
+import psutil
+import redis
+
+from tests.helpers import ROOT
+from tests.processes import KVET, connected, free_port, wait_for
+from tests.service.acting import SMALL
+from tests.service.postgres import postgres
+
+REQUEST = SMALL | {"shapes": ["1x4", "2x4", "3x4"]}
+# Short, so that a freeze outlasts a lease. No job may be given up, however unlucky it is.
+LEASE_S, ATTEMPTS = 1.5, 1000
+SUBMIT_EVERY_S = 0.1
+
+
+class Part:
+    """A process that can be killed and started again, as the PostgreSQL server can."""
+
+    def __init__(self, command, **env):
+        self._command, self._env = list(map(str, command)), os.environ | env
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(
+            self._command, env=self._env, cwd=ROOT, stdout=subprocess.DEVNULL
+        )
+        self.pid = self._process.pid
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def revive(self):
+        """As systemd would. A service does not start while its database is away."""
+        if self._process.poll() is not None:
+            self.start()
+
+
+@contextmanager
+def killed(part):
+    part.stop()
+    yield
+    part.start()
+
+
+@contextmanager
+def frozen(part):
+    first = psutil.Process(part.pid)
+    first.suspend()
+    with ExitStack() as thaw:
+        thaw.callback(first.resume)
+        for child in first.children():
+            with suppress(psutil.NoSuchProcess):
+                child.suspend()
+                thaw.callback(_resume, child)
+        yield
+
+
+def _resume(process):
+    with suppress(psutil.NoSuchProcess):
+        process.resume()
+
+
+@contextmanager
+def flushed(broker_url):
+    with redis.Redis.from_url(broker_url) as broker:
+        broker.flushall()
+    yield
+
+
+class Lab:
+    def __init__(self, stack, workers):
+        def part(command, **env):
+            stack.callback((started := Part(command, **env)).stop)
+            return started
+
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        self.database = stack.enter_context(postgres())
+        port, ports, token = free_port(), [free_port(), free_port()], secrets.token_hex()
+        self.broker_url = f"redis://127.0.0.1:{port}/0"
+        self.broker = part(
+            ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
+        )
+        env = {"KVET_DATABASE_URL": self.database.emptied(), "KVET_BROKER_URL": self.broker_url}
+        env |= {"KVET_TOKEN": token, "KVET_LEASE_S": str(LEASE_S), "KVET_ATTEMPTS": str(ATTEMPTS)}
+        self.services = [
+            part([*KVET, "serve", "--port", p, "--data-dir", folder], **env) for p in ports
+        ]
+        worker = [sys.executable, "-m", "tests.service.chaos_worker"]
+        self.workers = [
+            part([*worker, f"http://127.0.0.1:{ports[n % 2]}", token, self.broker_url, f"w{n}"])
+            for n in range(workers)
+        ]
+        self.clients = [stack.enter_context(connected(p, token)) for p in ports]
+
+    def faults(self, chance):
+        """Every kind once, in a random order."""
+        parts = {
+            "worker": chance.choice(self.workers),
+            "service": chance.choice(self.services),
+            "Redis": self.broker,
+            "PostgreSQL": self.database,
+        }
+        faults = [("Redis flushed", partial(flushed, self.broker_url))]
+        for name, part in parts.items():
+            faults += [(f"{name} {how.__name__}", partial(how, part)) for how in (killed, frozen)]
+        return chance.sample(faults, len(faults))
+
+    def revive(self):
+        for part in self.services:
+            part.revive()
+
+    def submit(self, number):
+        """Tries the services in turn, with one key, until one acknowledges the job."""
+        key = {"Idempotency-Key": str(number)}
+        for attempt in range(300):
+            http = self.clients[(number + attempt) % 2]
+            with suppress(httpx.TransportError):
+                answer = http.post("/v1/jobs", json=REQUEST, headers=key, timeout=1)
+                if answer.status_code != 503:
+                    return answer.raise_for_status().json()["id"]
+            time.sleep(0.1)
+        raise AssertionError("no service takes jobs")
+
+    def note_endings(self, endings):
+        """Adds how each job is seen to have ended. Returns the ids of all, or None in an outage."""
+        ids, page = [], {"next": ""}
+        with suppress(httpx.TransportError):
+            while page["next"] is not None:
+                query = {"limit": 500, "before": page["next"]}
+                if (answer := self.clients[0].get("/v1/jobs", params=query)).status_code == 503:
+                    return None
+                page = answer.raise_for_status().json()
+                for job in page["jobs"]:
+                    ids.append(job["id"])
+                    if job["finished_at"]:
+                        endings.setdefault(job["id"], set()).add(
+                            (job["worker"], job["finished_at"])
+                        )
+            return ids
+
+
+def run(jobs, seed, workers=4, longest_fault_s=3.0):
+    """Faults go on while jobs go in. Returns what happened, once every job is found whole."""
+    chance, happened, endings = random.Random(seed), Counter(), {}
+    with ExitStack() as stack:
+        lab = Lab(stack, workers)
+        wait_for(lambda: len(lab.clients[0].get("/v1/workers").json()) == workers)
+
+        def submit(number):
+            time.sleep(SUBMIT_EVERY_S)
+            return lab.submit(number)
+
+        pool = ThreadPoolExecutor(1)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        sent = [pool.submit(submit, number) for number in range(jobs)]
+        while not happened or not sent[-1].done():
+            for name, fault in lab.faults(chance):
+                wait_for(lambda: _listens(lab.broker_url))
+                with fault():
+                    time.sleep(chance.uniform(0, longest_fault_s))
+                happened[name] += 1
+                lab.revive()
+                lab.note_endings(endings)
+                time.sleep(chance.uniform(0, longest_fault_s))
+        acknowledged = [future.result() for future in sent]
+
+        def all_ended():
+            time.sleep(0.3)
+            lab.revive()
+            ids = lab.note_endings(endings)
+            return endings.keys() >= set(acknowledged) and ids
+
+        assert sorted(wait_for(all_ended, 60 + jobs)) == sorted(acknowledged)
+        for job_id in acknowledged:
+            job = lab.clients[0].get(f"/v1/jobs/{job_id}").json()
+            assert (job["verdict"], len(endings[job_id])) == ("pass", 1), job
+            # All of its checks, and all from the attempt that ended it.
+            assert [check["notes"] for check in job["checks"]] == [[job["log"]]] * 3, job
+            happened["jobs that ran again"] += not job["log"].endswith(" 1")
+    return happened
+
+
+def _listens(broker_url):
+    with suppress(redis.ConnectionError), redis.Redis.from_url(broker_url) as broker:
+        return broker.ping()
+
+
+if __name__ == "__main__":
+    count, seed = map(int, sys.argv[1:] + ["1000", "0"][len(sys.argv) - 1 :])
+    start = time.monotonic()
+    print(dict(run(count, seed)))
+    print(f"Each of {count} jobs ended once and whole, in {time.monotonic() - start:.0f} s.")

@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+
+from kvet.embedded import EmbeddedLab
+from tests.service.acting import only_on
+
+EXAMPLES = os.environ.get("KVET_TEST_EXAMPLES", "3")
+
+
+@only_on("postgres")  # the stricter of the two
+def test_schemathesis_finds_no_server_error(settings, tmp_path):
+    with EmbeddedLab(settings) as lab:
+        url, token = lab.serve()
+        command = [
+            sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json",
+            "--header", f"Authorization: Bearer {token}", "--checks", "not_a_server_error",
+            "--phases", "examples,fuzzing", "--max-examples", EXAMPLES, "--seed", "1",
+            "--suppress-health-check", "all", "--generation-database", "none",
+        ]  # fmt: skip
+        env = os.environ | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "generated" in done.stdout
