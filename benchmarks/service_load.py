@@ -36,7 +36,8 @@ def service(url: str, folder: str) -> Iterator[tuple[httpx.Client, psutil.Proces
     env = {"KVET_DATABASE_URL": url, "KVET_BROKER_URL": "memory://localhost"}
     env["KVET_TOKEN"] = secrets.token_hex()
     command = [sys.executable, "-m", "kvet", "serve", "--port", "0", "--data-dir", folder]
-    with subprocess.Popen(command, env=os.environ | env, stdout=subprocess.PIPE, text=True) as run:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | env, text=True, **streams) as run:
         try:
             with httpx.Client(
                 base_url=run.stdout.readline().split()[-1],

@@ -9,6 +9,8 @@ from typing import NoReturn
 
 import typer
 
+from kvet.cli import logs
+
 PASS, FAIL, BAD_INPUT, NO_VERDICT = 0, 1, 2, 3
 CODES = {"pass": PASS, "fail": FAIL}
 
@@ -27,10 +29,7 @@ def reporting(level: int = logging.WARNING) -> Iterator[None]:
     from kvet.sources import SourceError
     from kvet_schemas.base import explain
 
-    timed = "%(asctime)s %(levelname)s " if level < logging.WARNING else "kvet: "
-    logging.basicConfig(format=f"{timed}%(message)s")
-    for name in ("kvet_service", "kvet_workers"):
-        logging.getLogger(name).setLevel(level)
+    logs.configure(level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -1,3 +1,4 @@
+import logging
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated, TypeVar
@@ -11,6 +12,7 @@ from kvet_schemas.requests import JobRequest
 from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.lab import Lab, TheLab
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_S = 600
@@ -89,6 +91,7 @@ def cancel(lab: TheLab, caller: AsSubmitter, job_id: str) -> Job:
     if caller.role != "admin" and lab.jobs.summary(job_id).owner != caller.name:
         raise HTTPException(403, "only its owner or an admin may cancel a job")
     lab.jobs.cancel(job_id)
+    log.info("job %s: %s asked to cancel it", job_id, caller.name)
     lab.changes.announce(job_id)
     return lab.jobs.get(job_id)
 
@@ -112,6 +115,7 @@ def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
 
 def _accepted(lab: Lab, job: Job, response: Response) -> Job:
     response.headers["Location"] = f"{router.prefix}/{job.id}"
+    log.info("job %s was submitted by %s", job.id, job.owner)
     lab.scheduler.nudge()
     return _explained(lab, job)
 

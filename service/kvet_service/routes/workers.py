@@ -1,3 +1,4 @@
+import logging
 from typing import Annotated
 
 from fastapi import APIRouter, Path
@@ -7,6 +8,7 @@ from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Worker
 from kvet_service.access import AsAdmin, AsViewer, AsWorker
 from kvet_service.lab import TheLab
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/workers", tags=["workers"])
 
 Name = Annotated[str, Path(pattern=NAME)]
@@ -46,6 +48,7 @@ def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | Non
         return None
     lease = lab.leases.claim(name, caller.name, body.slot, lab.workers.online())
     if lease:
+        log.info("job %s goes to %s, attempt %d", lease.job_id, name, lease.fence)
         lab.changes.announce(lease.job_id)
     return lease
 
@@ -54,4 +57,6 @@ def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | Non
 def report(lab: TheLab, caller: AsWorker, name: Name, job_id: str, body: Report) -> None:
     """409 tells the worker to drop the job: it was cancelled, or given to another."""
     lab.leases.report(name, caller.name, job_id, body)
+    if body.ending:
+        log.info("job %s is finished", job_id)
     lab.changes.announce(job_id)
