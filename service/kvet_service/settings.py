@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -24,6 +24,11 @@ class ServiceSettings(BaseSettings):
     keep_days: float | None = Field(None, gt=0, description="Then a job is pruned. Null: never.")
     # Several `kvet check` commands share a database, and each must run only its own job.
     only_worker: str | None = None
+
+    @field_validator("data_dir")
+    @classmethod
+    def _expand(cls, folder: Path) -> Path:
+        return folder.expanduser()
 
     def url(self) -> str:
         if self.database_url:

@@ -7,6 +7,7 @@ import ctypes
 import fcntl
 import os
 import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,3 +61,7 @@ def _call(name: str, *args: object) -> None:
     if getattr(_libc, name)(*args) != 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
+
+
+if __name__ == "__main__":  # a trial, to learn whether this host allows it
+    join(int(sys.argv[1]))

@@ -54,6 +54,8 @@ class Reporter:
         while not self.revoked.is_set():
             self._news.wait(min(HEARTBEAT_S, self._lease.seconds / 4))
             self._ended.wait(GATHER_S)
+            if self.revoked.is_set():
+                return  # a job that its worker dropped must run again, not end unfinished
             self._news.clear()
             report = self._next_report()
             try:

@@ -10,6 +10,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from kvet_workers import namespaces
+
 SCRATCH, CACHE = "/tmp/job", "/tmp/cache"
 PACKAGES = ("kvet_kernels", "kvet_schemas", "kvet_workers")
 _SYSTEM = [
@@ -83,12 +85,20 @@ class Sandbox:
         self._holder.wait()
 
 
+@cache
 def why_unavailable() -> str | None:
+    """A host may allow bubblewrap its namespaces, and still let no other program join them."""
     try:
-        Sandbox([], 2**20).close()
+        box = Sandbox([], 2**20)
     except SandboxError as error:
         return str(error)
-    return None
+    try:
+        joining = [sys.executable, "-I", "-S", namespaces.__file__, str(box.pid)]
+        tried = subprocess.run(joining, capture_output=True, text=True, check=False)
+    finally:
+        box.close()
+    cause = tried.stderr.strip().rpartition("\n")[2]
+    return f"a process cannot join bubblewrap's sandbox: {cause}" if tried.returncode else None
 
 
 def gpu_mounts(minor: int | None) -> list[str]:
