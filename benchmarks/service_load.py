@@ -20,6 +20,7 @@ import psutil
 from sqlalchemy import insert, select, text, true
 
 from kvet_schemas.requests import JobRequest
+from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.store.database import Database
 from kvet_service.store.tables import CheckRow, JobRow
 
@@ -146,6 +147,9 @@ def main(url: str | None = None) -> None:
                 if not waiting:
                     fill(Database(url), size)
                 with waiting_clients(http, waiting):
+                    if waiting:  # for as long as it takes each of them to look again
+                        share = process.cpu_percent(LOOK_AGAIN_S)
+                        print(f"{waiting} waiting clients alone: {share:.1f}% of a core")
                     print(
                         f"{size:,} jobs, {waiting} waiting: {latencies(http, job_id)}", flush=True
                     )

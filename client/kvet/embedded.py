@@ -54,8 +54,15 @@ class EmbeddedLab:
         """Starts the service, unless it runs. Returns its URL and the admin's token."""
         if self._server is None:
             from kvet_service.server import Server
+            from kvet_service.store.database import is_outage
 
-            self._server = Server(self.settings, self._listener)
+            try:
+                self._server = Server(self.settings, self._listener)
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+                cause = str(error).partition("\n")[0]
+                raise LabError(f"the database does not answer: {cause}") from None
             self._server.start()
         return self.url, self.settings.token
 

@@ -3,10 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-# A job's place in the queue changes without the job, and a silent stream may be cut.
-LOOK_AGAIN_S = 5.0
+# A job's place in the queue changes without the job. Looking costs queries for each client.
+LOOK_AGAIN_S = 20.0
 
 
 class Watch:
@@ -16,11 +16,14 @@ class Watch:
     def wake(self) -> None:
         self._loop.call_soon_threadsafe(self._event.set)
 
-    async def change(self, limit_s: float = LOOK_AGAIN_S) -> None:
-        """Returns when the job may have changed."""
-        with suppress(TimeoutError):
+    async def change(self, limit_s: float) -> bool:
+        """Waits for the job to change, and says whether it may have."""
+        try:
             await asyncio.wait_for(self._event.wait(), min(limit_s, LOOK_AGAIN_S))
+        except TimeoutError:
+            return False
         self._event.clear()
+        return True
 
 
 class Changes:

@@ -12,7 +12,7 @@ from kvet import Client, LabError, login
 from kvet.cli.main import app
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
-from tests.processes import TOKEN, connected, wait_for
+from tests.processes import TOKEN, connected, free_port, wait_for
 from tests.service.acting import SMALL, beat, check, claim, report, submit
 
 
@@ -84,6 +84,13 @@ def test_a_submit_whose_answer_is_lost_is_tried_again_and_makes_one_job(http):
 
     assert answers == [202, 202]
     assert [found["id"] for found in http.get("/v1/jobs").json()["jobs"]] == [job.id]
+
+
+def test_a_service_without_its_database_says_so():
+    settings = ServiceSettings(database_url=f"postgresql://127.0.0.1:{free_port()}/none")
+
+    with EmbeddedLab(settings) as lab, pytest.raises(LabError, match="database does not answer"):
+        lab.serve()
 
 
 def test_the_embedded_lab_does_not_wait_for_a_card_that_cannot_come():

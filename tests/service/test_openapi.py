@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
+from kvet import Client
 from kvet.embedded import EmbeddedLab
 from tests.service.acting import only_on
 
@@ -19,7 +21,16 @@ def test_schemathesis_finds_no_server_error(settings, tmp_path):
             "--suppress-health-check", "all", "--generation-database", "none",
         ]  # fmt: skip
         env = os.environ | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        with ThreadPoolExecutor() as pool, Client(url, token) as client:
+            run = pool.submit(
+                subprocess.run, command, cwd=tmp_path, env=env, capture_output=True, text=True
+            )
+            # It follows the jobs that it made, and would wait for ever on one that does not end.
+            while wait([run], 0.3).not_done:
+                for job in client.jobs(status="queued").jobs + client.jobs(status="running").jobs:
+                    client.cancel(job.id)
 
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = run.result()
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
     assert "generated" in done.stdout

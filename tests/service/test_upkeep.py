@@ -60,7 +60,7 @@ def test_a_waiting_client_hears_what_another_process_stored(http, settings):
         time.sleep(0.2)
         other.post(f"/v1/jobs/{job_id}/cancel")
 
-        assert waiting.result(LOOK_AGAIN_S - 1).json()["status"] == "cancelled"
+        assert waiting.result(LOOK_AGAIN_S / 2).json()["status"] == "cancelled"
 
 
 @only_on("postgres")

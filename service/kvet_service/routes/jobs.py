@@ -10,12 +10,14 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from kvet_schemas.jobs import Job, JobPage, JobSummary, Status, Verdict
 from kvet_schemas.requests import JobRequest
 from kvet_service.access import AsSubmitter, AsViewer
+from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.lab import Lab, TheLab
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_S = 600
+KEEP_ALIVE_S = 2
 _EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
 
 Shown = TypeVar("Shown", bound=JobSummary)
@@ -141,4 +143,6 @@ async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
             if summary.ended:
                 return
             told = summary
-            await watch.change()
+            look_at = time.monotonic() + LOOK_AGAIN_S
+            while not await watch.change(KEEP_ALIVE_S) and time.monotonic() < look_at:
+                yield ":\n\n"
