@@ -1,5 +1,6 @@
 import pytest
 
+from kvet_workers.harness.internals.errors import is_cuda_fault
 from tests.helpers import errors, told, written
 
 FUNCTION = """
@@ -95,3 +96,10 @@ def test_hard_values_show_a_fault_and_stay_in_its_smallest_case(cpu_lab, op, sou
         job
     )
     assert finding.mismatch.allowances >= 20
+
+
+def test_only_a_real_cuda_fault_is_a_crash():
+    advice = "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+
+    assert is_cuda_fault(RuntimeError(f"CUDA error: device-side assert triggered\n{advice}"))
+    assert not is_cuda_fault(RuntimeError(f"CUDA error: out of memory\n{advice}"))

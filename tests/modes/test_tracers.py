@@ -135,3 +135,26 @@ def test_export_keeps_to_the_guards_and_stores_the_graph(cpu_lab):
     assert job.verdict == "pass", told(job)
     assert "fused_rmsnorm_forward" in job.checks[0].artifacts["graph"]
     assert "the exported program also ran on [2, 2, 32]" in job.checks[0].notes
+
+
+@pytest.mark.gpu
+def test_cudagraph_takes_a_gradient_that_is_a_view_of_an_input(gpu_lab):
+    source = """
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x.view(-1)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, dy):
+            ctx.x.data.mul_(2 * dy.reshape(-1))
+            return ctx.x.view(dy.shape)
+
+    def square(x): return x * x
+    """
+    op = {"inputs": {"x": "... N"}, "reference": "kernel.py:square"}
+
+    job = gpu_lab.check(written(source, "Square"), op=op, modes=["cudagraph"], **CASE)
+
+    assert job.verdict == "pass", told(job)

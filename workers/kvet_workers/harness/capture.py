@@ -1,7 +1,9 @@
 """Forward and backward as two CUDA graphs."""
 
 import dataclasses
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -29,7 +31,7 @@ class Captured:
                 run.given_incoming[index] = tensors.copy_of(run.incoming[index])
         self.forward = torch.cuda.CUDAGraph()
         self.backward = torch.cuda.CUDAGraph() if warm.incoming else None
-        with trial.blaming(TRACER):
+        with _no_collection(), trial.blaming(TRACER):
             with torch.cuda.graph(self.forward, stream=stream), trial.autocast():
                 returned = [function(*run.given.values()) for run in runs]
             for run, outputs in zip(runs, returned, strict=True):
@@ -51,3 +53,14 @@ class Captured:
             self.backward.replay()
         results |= {key: t.clone() for key, t in run.results.items() if key.role == "gradient"}
         return dataclasses.replace(run, results=results, oracle=None)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier graph in the middle of a capture ruins the capture."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -174,7 +174,8 @@ class Trial:
     def keep_gradients(self, run: Run, gradients: Sequence[Tensor | None]) -> None:
         for (name, tensor), gradient in zip(run.trained.items(), gradients, strict=True):
             if gradient is not None:
-                run.results[Key("gradient", name)] = gradient
+                # It may be a view of an input, which autograd would object to our changing.
+                run.results[Key("gradient", name)] = gradient.data
             elif math.prod(self.case.shape) and tensor.numel():
                 message = f"the gradient of `{name}` is missing: backward gave None for it"
                 raise Fault("wrong_gradient", message, argument=name, location=self.author(run))

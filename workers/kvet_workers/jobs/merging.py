@@ -35,6 +35,8 @@ def signature(finding: Finding) -> tuple[object, ...]:
         return (finding.kind,)
     if finding.kind in ("uninitialized", "refused", "bad_registration") and place:
         return finding.kind, place
+    if finding.kind == "exception" and finding.launch:  # only some modes know the kernel itself
+        place = (finding.launch.file, finding.launch.line)
     return finding.kind, place, re.sub(r"[-\d.,x\[\]() ]+", "#", finding.message)[:80]
 
 

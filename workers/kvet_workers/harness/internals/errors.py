@@ -18,7 +18,7 @@ _CUDA_FAULTS = (
     "illegal memory access",
     "misaligned address",
     "illegal instruction",
-    "device-side assert",
+    "device-side assert triggered",
     "unspecified launch failure",
     "invalid program counter",
     "invalid address space",
