@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kvet_schemas.cases import OPEN_SIZE, Case, Dims, GradCase, TensorCase, complete
 from kvet_schemas.layouts import Layout, arrange
+from kvet_schemas.modes import MODES
 from kvet_schemas.names import FLOAT_DTYPES, FloatName, Scalar, ValuesName
 from kvet_schemas.ops import GRAD, LEADING, OpSpec
 
@@ -87,8 +88,10 @@ def changes_memory(layout: Layout, shape: list[int]) -> bool:
     return arrange(layout, shape) != arrange("contiguous", shape)
 
 
-def neighbours(op: OpSpec, case: Case) -> list[Case]:
-    """The case with other numbers of rows."""
+def neighbours(op: OpSpec, case: Case, mode: str) -> list[Case]:
+    """The case with other numbers of rows, for the modes that try them."""
+    if MODES[mode].group != "tracing":
+        return []
     dim, recipe = op.inputs[op.first].axes[0], recipe_of(op, case)
     size = case.dims.get(dim)
     if not recipe or not size or not case.elements:

@@ -57,14 +57,13 @@ def _failure(
     assert finding.case
     mode = finding.mode if finding.mode in MODES else "eager"
     tool = sanitizer.command(Path("compute-sanitizer"), mode) if MODES[mode].tool else []
-    resizes = MODES[mode].group == "tracing"
     return {
         "kind": finding.kind,
         "message": finding.message,
         "mode": mode,
         "case": _plain(finding.case),
         "module": MODES[mode].module,
-        "neighbours": _plain(recipes.neighbours(assignment.op, finding.case) if resizes else []),
+        "neighbours": _plain(recipes.neighbours(assignment.op, finding.case, mode)),
         "heavy": is_heavy(finding.case, environment),
         "tool": tool,
         "needs_gpu": MODES[mode].needs_gpu or _only_on_gpu(finding, environment),

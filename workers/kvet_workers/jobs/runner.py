@@ -161,8 +161,7 @@ class JobRunner:
         return result, timings
 
     def _command(self, task: Task) -> RunCheck:
-        resizes = MODES[task.mode].group == "tracing"
-        neighbours = recipes.neighbours(self._op, task.case) if resizes else []
+        neighbours = recipes.neighbours(self._op, task.case, task.mode)
         return RunCheck(mode=task.mode, case=task.case, neighbours=neighbours, heavy=task.heavy)
 
     def _record(
