@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup
+test: setup tests/node_modules/installed
 	$(BIN)/python -m pytest $(TESTS)
 
 lint: setup
@@ -20,4 +20,8 @@ setup: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml scripts/install.sh
 	sh scripts/install.sh $(PYTHON) $(VENV)
+	touch $@
+
+tests/node_modules/installed: tests/package.json
+	cd tests && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@

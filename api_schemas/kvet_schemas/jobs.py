@@ -9,7 +9,7 @@ from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
 from kvet_schemas.names import DeviceName, PriorityName
-from kvet_schemas.requests import JobRequest
+from kvet_schemas.requests import JobRequest, Origin
 
 Outcome = Literal["passed", "failed", "skipped", "error"]
 Status = Literal["queued", "running", "finished", "cancelled"]
@@ -72,6 +72,7 @@ class JobSummary(Model):
     entry: str
     owner: str
     seed: int
+    origin: Origin = Origin()
     priority: PriorityName = "normal"
     place: int | None = Field(None, description="In the queue, from 1. Lists leave it out.")
     rerun_of: str | None = None

@@ -93,6 +93,15 @@ class Candidate(Input):
             raise unknown("file", file, list(self.files)[:20])
 
 
+class Origin(Input):
+    """Where a candidate comes from. Jobs are listed by it, and a kernel's history follows it."""
+
+    kernel: str | None = Field(None, max_length=200, description="Its name in kvet.toml.")
+    repository: str | None = Field(None, max_length=200, description="As in `owner/name`.")
+    commit: str | None = Field(None, pattern="^[0-9a-f]{7,64}$")
+    pull_request: int | None = Field(None, ge=1, lt=2**31)
+
+
 class JobRequest(Input):
     op: str | OpSpec = Field("rmsnorm", description="A built-in op's name, or a spec.")
     candidate: Candidate | None = Field(None, description="By default the lab's own op.")
@@ -116,6 +125,11 @@ class JobRequest(Input):
     )
     timeout_s: float = Field(600, gt=0, le=limits.TIMEOUT_S)
     seed: StrictInt = Field(0, ge=0, lt=2**63)
+    python: str | None = Field(
+        None, max_length=100, description="One of the named Python environments of a worker."
+    )
+    untrusted: bool = Field(False, description="It runs only in a sandbox, and keeps no cache.")
+    origin: Origin = Origin()
 
     @field_validator("op", mode="wrap")
     @classmethod

@@ -20,11 +20,18 @@ def queue_of(worker: str) -> str:
     return f"kvet.worker.{worker}"
 
 
+class Load(Model):
+    busy: float = Field(ge=0, le=1, description="The share of time in which the card works.")
+    memory_bytes: int = Field(ge=0, description="In use.")
+
+
 class Slot(Model):
     index: Count
     environment: Environment
     modes: list[str] = Field(description="Those that it can run.")
     job_id: str | None = None
+    load: Load | None = None
+    fault: str | None = Field(None, description="Why its card is out of use.")
 
 
 class Heartbeat(Model):

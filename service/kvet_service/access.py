@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kvet_schemas.access import Principal, Role
 from kvet_service.store.tokens import Tokens
 
-OPEN_PATHS = {"/healthz", "/login"}
+WEBHOOK = "/v1/github/webhook"  # its signature stands for a token
+OPEN_PATHS = {"/healthz", "/login", WEBHOOK}
 # Only pages take the cookie, so another site cannot make a browser call the API with it.
 PAGES = {"/docs", "/openapi.json"}
 COOKIE = "kvet_session"

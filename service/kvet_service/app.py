@@ -9,7 +9,7 @@ from kvet_service.bodies import Bodies
 from kvet_service.lab import Lab
 from kvet_service.metrics import Timed
 from kvet_service.outages import Outages
-from kvet_service.routes import health, jobs, login, metrics, ops, tokens, workers
+from kvet_service.routes import github, health, jobs, login, metrics, ops, tokens, workers
 from kvet_service.settings import ServiceSettings
 
 
@@ -18,12 +18,9 @@ def create_app(settings: ServiceSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        lab.scheduler.start()
-        lab.pruner.start()
+        lab.start()
         yield
-        lab.pruner.stop()
-        lab.scheduler.stop()
-        lab.database.engine.dispose()
+        lab.stop()
 
     app = FastAPI(
         title="kernelvet",
@@ -33,7 +30,7 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         redoc_url=None,
     )
     app.state.lab = lab
-    for resource in (jobs, ops, workers, tokens, health, metrics, login):
+    for resource in (jobs, ops, workers, tokens, github, health, metrics, login):
         app.include_router(resource.router)
     errors.install(app)
     app.add_middleware(Bodies)

@@ -5,6 +5,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kvet_schemas import limits
+from kvet_service.access import WEBHOOK
 
 
 class Bodies:
@@ -17,16 +18,15 @@ class Bodies:
         headers = MutableHeaders(scope=scope)
         headers["content-type"] = "application/json"  # `curl -d` says that it sends a form
         announced, received = int(headers.get("content-length", 0)), 0
+        most = limits.DELIVERY_BYTES if scope["path"] == WEBHOOK else limits.REQUEST_BYTES
 
         async def bounded() -> Message:
             nonlocal received
-            if max(announced, received) <= limits.REQUEST_BYTES:
+            if max(announced, received) <= most:
                 message = await receive()
                 received += len(message.get("body", b""))
-                if received <= limits.REQUEST_BYTES:
+                if received <= most:
                     return message
-            raise HTTPException(
-                413, f"the request is past the limit of {limits.REQUEST_BYTES:,} bytes"
-            )
+            raise HTTPException(413, f"the request is past the limit of {most:,} bytes")
 
         return await self._app(scope, bounded, send)

@@ -34,6 +34,15 @@ class Lab:
         self.pruner = Pruner(self.database, settings.keep_days)
         self.metrics = Metrics(self.database, self.workers)
 
+    def start(self) -> None:
+        self.scheduler.start()
+        self.pruner.start()
+
+    def stop(self) -> None:
+        self.pruner.stop()
+        self.scheduler.stop()
+        self.database.engine.dispose()
+
 
 async def _lab(request: Request) -> Lab:
     lab: Lab = request.app.state.lab

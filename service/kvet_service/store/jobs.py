@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer_group
 
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary, Status, Verdict
-from kvet_schemas.requests import JobRequest
+from kvet_schemas.requests import JobRequest, Origin
 from kvet_service.placement import Needs
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
@@ -52,6 +52,7 @@ class Jobs:
             op=request.spec.name,
             entry=request.subject.entry,
             seed=str(request.seed),
+            **dict(request.origin),
             needs=Needs.of(request).model_dump_json(),
             priority=PRIORITIES.index(request.priority),
             idempotency_key=key,
@@ -164,6 +165,7 @@ def _summary(row: JobRow) -> JobSummary:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
     fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}
+    fields["origin"] = {name: getattr(row, name) for name in Origin.model_fields}
     return JobSummary.model_validate(fields)
 
 
