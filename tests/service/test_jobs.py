@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 
 from kvet_schemas import limits
 from kvet_service.app import create_app
-from tests.service.acting import check, claim, only_on, report, submit
+from tests.service.acting import check, claim, only_on, report, submit, token
 
 
 def test_an_empty_request_is_a_job_that_says_why_it_waits(http):
@@ -130,3 +130,23 @@ def test_events_give_each_check_once_and_then_the_end(http):
 @pytest.mark.parametrize("tail", ["", "/events", "/repro"])
 def test_an_unknown_job_is_404(http, tail):
     assert http.get(f"/v1/jobs/nothing{tail}").status_code == 404
+
+
+def test_lists_are_filtered_by_names_as_people_type_them(http):
+    origin = {"repository": "acme/kernels", "pull_request": 12}
+    candidate = {"files": {"a.py": ""}, "entry": "a.py:f"}
+    pulled = submit(http, token(http, "ci", "submitter"), origin=origin)
+    report(http, claim(http, card="NVIDIA A100-SXM4-80GB"), checks=[check("failed")], ending={})
+    other = submit(http, op="softmax", candidate=candidate, origin={"repository": "acme/models"})
+    report(http, claim(http, card="NVIDIA A10"), checks=[check()], ending={})
+
+    def listed(**filters):
+        return [job["id"] for job in http.get("/v1/jobs", params=filters).json()["jobs"]]
+
+    assert listed(verdict="", op=" ", pull_request="") == [other, pulled]
+    assert listed(verdict="Failed") == listed(op="RMS_Norm") == listed(owner="CI") == [pulled]
+    assert listed(repository="https://github.com/Acme/kernels.git") == [pulled]
+    assert listed(pull_request="#12") == listed(card="a100 80gb") == [pulled]
+    assert listed(card="A10") == listed(owner="admin", card="nvidia") == [other]
+    assert listed(op="softmax", verdict="fail") == listed(owner="nobody\0") == []
+    assert "did you mean 'fail'" in http.get("/v1/jobs?verdict=fial").json()["detail"][0]["msg"]

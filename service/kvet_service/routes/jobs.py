@@ -7,11 +7,13 @@ from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from kvet_schemas.jobs import Job, JobPage, JobSummary, Status, Verdict
+from kvet_schemas.jobs import Job, JobPage, JobSummary
 from kvet_schemas.requests import JobRequest
 from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.changes import LOOK_AGAIN_S
+from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
+from kvet_service.store import listing
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -45,16 +47,9 @@ def submit(
 
 
 @router.get("")
-def list_jobs(
-    lab: TheLab,
-    _: AsViewer,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    before: str | None = None,
-    status: Status | None = None,
-    verdict: Verdict | None = None,
-) -> JobPage:
-    """Newest first."""
-    return lab.jobs.page(limit, before, status, verdict)
+def list_jobs(lab: TheLab, _: AsViewer, wanted: Annotated[JobFilter, Query()]) -> JobPage:
+    """Newest first. A job is listed if it matches every filter."""
+    return listing.page(lab.database, wanted)
 
 
 @router.get("/{job_id}")

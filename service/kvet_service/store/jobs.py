@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer_group
 
-from kvet_schemas.jobs import Check, Job, JobPage, JobSummary, Status, Verdict
+from kvet_schemas.jobs import Check, Job, JobSummary
 from kvet_schemas.requests import JobRequest, Origin
 from kvet_service.placement import Needs
 from kvet_service.settings import ServiceSettings
@@ -53,6 +53,7 @@ class Jobs:
             entry=request.subject.entry,
             seed=str(request.seed),
             **dict(request.origin),
+            lineage=request.origin.kernel or request.subject.entry,
             needs=Needs.of(request).model_dump_json(),
             priority=PRIORITIES.index(request.priority),
             idempotency_key=key,
@@ -66,7 +67,7 @@ class Jobs:
             if not (earlier := _made_before(session, row)):
                 self._require_room(session, owner)
                 session.add(row)
-        return self.get(earlier) if earlier else Job(**dict(_summary(row)), request=request)
+        return self.get(earlier) if earlier else Job(**dict(summary_of(row)), request=request)
 
     def rerun(self, job_id: str, owner: str, key: str | None) -> Job:
         with self._database.reading() as session:
@@ -87,7 +88,7 @@ class Jobs:
 
     def summary(self, job_id: str) -> JobSummary:
         with self._database.reading() as session:
-            return _summary(find(session, job_id))
+            return summary_of(find(session, job_id))
 
     def get(self, job_id: str) -> Job:
         with self._database.reading() as session:
@@ -99,7 +100,7 @@ class Jobs:
                 "log": row.log,
                 "checks": [check for _, check in _checks(session, row, 0)],
             }
-            return Job.model_validate(dict(_summary(row)) | details)
+            return Job.model_validate(dict(summary_of(row)) | details)
 
     def checks_after(self, job_id: str, number: int) -> list[tuple[int, Check]]:
         with self._database.reading() as session:
@@ -116,20 +117,6 @@ class Jobs:
         query = select(JobRow.id, JobRow.status, JobRow.lease_until).where(JobRow.id.in_(job_ids))
         with self._database.reading() as session:
             return {job_id: stamp for job_id, *stamp in session.execute(query)}
-
-    def page(
-        self, limit: int, before: str | None, status: Status | None, verdict: Verdict | None
-    ) -> JobPage:
-        query = select(JobRow).order_by(JobRow.number.desc()).limit(limit + 1)
-        if status:
-            query = query.where(JobRow.status == status)
-        if verdict:
-            query = query.where(JobRow.verdict == verdict)
-        with self._database.reading() as session:
-            if before:
-                query = query.where(JobRow.number < find(session, before).number)
-            jobs = [_summary(row) for row in session.scalars(query)]
-        return JobPage(jobs=jobs[:limit], next=jobs[limit - 1].id if len(jobs) > limit else None)
 
     def cancel(self, job_id: str) -> None:
         """A job that has ended stays as it is. A running one's worker learns at its next report."""
@@ -161,7 +148,7 @@ def _made_before(session: Session, new: JobRow) -> str | None:
     return row.id
 
 
-def _summary(row: JobRow) -> JobSummary:
+def summary_of(row: JobRow) -> JobSummary:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
     fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}

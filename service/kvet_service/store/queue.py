@@ -1,5 +1,6 @@
 """The jobs that wait."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from sqlalchemy import ColumnElement, func, select
@@ -10,6 +11,7 @@ from kvet_schemas.workers import Worker
 from kvet_service import turns
 from kvet_service.placement import Needs, why_it_waits
 from kvet_service.store.database import Database
+from kvet_service.store.jobs import summary_of
 from kvet_service.store.tables import JobRow
 
 
@@ -34,6 +36,29 @@ class Queue:
             count = session.scalar(older.where(JobRow.number < number)) or 0
             job.place = turns.place(job.owner, priority, count, self._lines.read(session))
         job.reason = why_it_waits(Needs.model_validate_json(needs), online)
+
+    def head(self, limit: int, online: Sequence[Worker]) -> tuple[list[JobSummary], Counter[str]]:
+        """The jobs that go next, each explained, and how many jobs each owner has waiting."""
+        places: dict[int, int] = {}
+        lengths: Counter[str] = Counter()
+        with self._database.reading() as session:
+            lines = self._lines.read(session)
+            for line in lines:
+                lengths[line.owner] += line.length
+                if turns.place(line.owner, line.priority, 0, lines) > limit:
+                    continue
+                query = select(JobRow.number).where(self._line(line.owner, line.priority))
+                numbers = session.scalars(query.order_by(JobRow.number).limit(limit))
+                for older, number in enumerate(numbers):
+                    places[number] = turns.place(line.owner, line.priority, older, lines)
+            first = sorted(places, key=places.__getitem__)[:limit]
+            rows = session.scalars(select(JobRow).where(JobRow.number.in_(first))).all()
+        jobs = []
+        for row in sorted(rows, key=lambda row: places[row.number]):
+            reason = why_it_waits(Needs.model_validate_json(row.needs), online)
+            explained = {"place": places[row.number], "reason": reason}
+            jobs.append(summary_of(row).model_copy(update=explained))
+        return jobs, lengths
 
     def lock_next(self, session: Session, suits: Callable[[Needs], bool]) -> JobRow | None:
         kinds = session.scalars(select(JobRow.needs).where(self._waits).distinct())

@@ -1,7 +1,9 @@
 """Times are seconds since the epoch. Models are stored as JSON text."""
 
+import json
+
 from sqlalchemy import Dialect, Double, ForeignKey, Index, Text, TypeDecorator, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
 
 
 class AnyText(TypeDecorator[str]):
@@ -27,6 +29,12 @@ class JobRow(Table):
         Index("jobs_in_line", "status", "only_worker", "owner", "priority", "number", "needs"),
         Index("jobs_by_start", "owner", "started_at"),
         Index("jobs_to_prune", "pruned", "finished_at"),
+        Index("jobs_by_op", "op", "number"),
+        Index("jobs_by_owner", "owner", "number"),
+        Index("jobs_by_repository", "repository", "number"),
+        Index("jobs_by_pull_request", "pull_request", "number"),
+        Index("jobs_by_card", "card", "number"),
+        Index("jobs_by_lineage", "lineage", "repository", "number"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -39,6 +47,8 @@ class JobRow(Table):
     repository: Mapped[str | None]
     commit: Mapped[str | None]
     pull_request: Mapped[int | None]
+    lineage: Mapped[str]  # the kernel's name, or else the entry: what its history goes by
+    card: Mapped[str | None]
     needs: Mapped[str]
     priority: Mapped[int]
     idempotency_key: Mapped[str | None]
@@ -62,6 +72,12 @@ class JobRow(Table):
     request: Mapped[str] = mapped_column(deferred=True, deferred_group="detail")
     log: Mapped[str] = mapped_column(default="", deferred=True, deferred_group="detail")
     repro: Mapped[str | None] = mapped_column(deferred=True)
+
+    @validates("environment")
+    def _note_card(self, _: str, environment: str | None) -> str | None:
+        """Lists are filtered by the card, so it has a column of its own."""
+        self.card = environment and json.loads(environment)["card"]
+        return environment
 
 
 class CheckRow(Table):
@@ -88,6 +104,15 @@ class WorkerRow(Table):
     draining: Mapped[bool] = mapped_column(default=False)
     heartbeat: Mapped[str]
     seen_at: Mapped[float]
+
+
+class SessionRow(Table):
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    token_name: Mapped[str]
+    seal: Mapped[str]  # binds it to one token, not to a later one of the same name
+    created_at: Mapped[float]
 
 
 class TokenRow(Table):

@@ -21,19 +21,27 @@ def new_secret() -> str:
 class Tokens:
     def __init__(self, database: Database, first_secret: str) -> None:
         self._database = database
-        self._first = _digest(first_secret) if first_secret else None
+        self._first = digest_of(first_secret) if first_secret else None
 
     def holder(self, secret: str) -> Principal | None:
-        digest = _digest(secret)
+        digest = digest_of(secret)
         if self._first and secrets.compare_digest(digest, self._first):
             return Principal(name=FIRST_ADMIN, role="admin")
         with self._database.reading() as session:
             row = session.scalar(select(TokenRow).where(TokenRow.digest == digest))
         return Principal.model_validate(row, from_attributes=True) if row else None
 
+    def named(self, name: str) -> tuple[Principal, str] | None:
+        """The holder of the token with this name, and the digest of its secret."""
+        if name == FIRST_ADMIN:
+            return (Principal(name=name, role="admin"), self._first) if self._first else None
+        with self._database.reading() as session:
+            row = session.get(TokenRow, name)
+        return (Principal.model_validate(row, from_attributes=True), row.digest) if row else None
+
     def make(self, holder: Principal) -> NewToken:
         secret = new_secret()
-        row = TokenRow(**dict(holder), digest=_digest(secret), created_at=time.time())
+        row = TokenRow(**dict(holder), digest=digest_of(secret), created_at=time.time())
         if holder.name == FIRST_ADMIN:
             raise NameTaken(holder.name)
         try:
@@ -55,6 +63,6 @@ class Tokens:
             return row is not None
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # Secrets are long and random, so a fast hash is enough.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

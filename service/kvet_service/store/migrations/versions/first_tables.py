@@ -1,4 +1,4 @@
-"""Jobs, checks, workers and tokens."""
+"""Jobs, checks, workers, tokens and sessions."""
 
 from alembic import op
 from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Text, UniqueConstraint
@@ -20,6 +20,8 @@ def upgrade() -> None:
         Column("repository", Text),
         Column("commit", Text),
         Column("pull_request", Integer),
+        Column("lineage", Text, nullable=False),
+        Column("card", Text),
         Column("needs", Text, nullable=False),
         Column("priority", Integer, nullable=False),
         Column("idempotency_key", Text),
@@ -52,6 +54,9 @@ def upgrade() -> None:
     )
     op.create_index("jobs_by_start", "jobs", ["owner", "started_at"])
     op.create_index("jobs_to_prune", "jobs", ["pruned", "finished_at"])
+    for column in ("op", "owner", "repository", "pull_request", "card"):
+        op.create_index(f"jobs_by_{column}", "jobs", [column, "number"])
+    op.create_index("jobs_by_lineage", "jobs", ["lineage", "repository", "number"])
     op.create_table(
         "checks",
         Column("number", Integer, primary_key=True),
@@ -76,5 +81,12 @@ def upgrade() -> None:
         Column("name", Text, primary_key=True),
         Column("role", Text, nullable=False),
         Column("digest", Text, nullable=False, unique=True),
+        Column("created_at", Double, nullable=False),
+    )
+    op.create_table(
+        "sessions",
+        Column("digest", Text, primary_key=True),
+        Column("token_name", Text, nullable=False),
+        Column("seal", Text, nullable=False),
         Column("created_at", Double, nullable=False),
     )

@@ -1,0 +1,60 @@
+"""Which jobs a list shows, read as people type it."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from kvet_schemas.base import Model
+from kvet_schemas.jobs import Status, Verdict
+from kvet_schemas.names import one_of
+
+_VERDICTS = {"passed": "pass", "failed": "fail"}
+
+
+class JobFilter(Model):
+    limit: int = Field(50, ge=1, le=500)
+    before: str | None = Field(None, description="The `next` of the page before.")
+    status: Annotated[Status, one_of("status", Status, {"canceled": "cancelled"})] | None = None
+    verdict: Annotated[Verdict, one_of("verdict", Verdict, _VERDICTS)] | None = None
+    op: str | None = None
+    owner: str | None = Field(None, description="The name of the token that sent the job.")
+    repository: str | None = Field(None, description="As in `owner/name`, or its URL.")
+    pull_request: int | None = Field(None, ge=1, lt=2**31, description="Its number.")
+    card: str | None = Field(None, description="Words of the name of the card that ran the job.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _blank_means_any(cls, typed: Any) -> Any:
+        return typed.strip() or None if isinstance(typed, str) else typed
+
+    @field_validator("pull_request", mode="before")
+    @classmethod
+    def _read_number(cls, typed: Any) -> Any:
+        found = re.search(r"(?:#|/pull/)(\d+)", str(typed))
+        return found[1] if found else typed
+
+
+def meant(field: str, typed: str, stored: Iterable[str]) -> list[str]:
+    """The stored values of a filter's field that `typed` stands for."""
+    if field == "card":
+        return [card for card in stored if _words(typed) and _words(typed) <= _words(card)]
+    known = list(stored)
+    if typed in known:
+        return [typed]
+    return [value for value in known if _plain(field, value) == _plain(field, typed)]
+
+
+def _plain(field: str, name: str) -> str:
+    name = name.lower()
+    if field == "op":
+        return re.sub(r"[-_ ]", "", name)
+    if field == "repository":
+        path = re.sub(r"^(\w+://[^/]+/|[\w.-]+@[^:/]+:|github\.com/)", "", name)
+        return re.sub(r"(\.git|/pull/.*)?/?$", "", path, count=1)
+    return name
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", name.lower()))
