@@ -1,18 +1,22 @@
 """kvet.toml: a project's ops and kernels."""
 
-from typing import Self
+import tomllib
+from pathlib import PurePath
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, ValidationError, model_validator
 
-from kvet_schemas.base import Input, unknown
+from kvet_schemas.base import Input, explain, unknown
 from kvet_schemas.builtin_ops import BUILTIN_OPS, builtin_op
 from kvet_schemas.cases import Case
-from kvet_schemas.names import Device, Identifier, Suite
+from kvet_schemas.names import Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import Intent, Modes, Shapes
 from kvet_schemas.sources import Entry
+from kvet_schemas.trees import SourceError, Tree, read_text
 
 FILE_NAME = "kvet.toml"
+FailOn = Literal["any", "new"]
 
 
 class Kernel(Intent):
@@ -21,22 +25,35 @@ class Kernel(Intent):
     args: dict[Identifier, JsonValue] = {}
     reference: Entry | None = None
     files: list[str] = Field([], description="Patterns of files to send that no import names.")
+    watch: list[str] = Field([], description="Patterns of other files that it depends on.")
     shapes: Shapes = []
     cases: list[Case] = []
     modes: Modes = []
     suite: Suite | None = None
     strict: bool = False
     device: Device | None = None
+    card: str | None = None
     timeout_s: float | None = None
+    regression_threshold: float | None = None
+    fail_on_regression: bool = False
 
     @property
     def intent(self) -> Intent:
         return Intent(**{name: getattr(self, name) for name in Intent.model_fields})
 
 
+class Reviewing(Input):
+    """How the GitHub bot judges a pull request."""
+
+    fail_on: Annotated[FailOn, one_of("value", FailOn)] = Field(
+        "any", description="With `new`, findings that the base has too do not fail the check."
+    )
+
+
 class Project(Input):
     ops: dict[str, OpSpec] = {}
     kernels: dict[str, Kernel] = {}
+    github: Reviewing = Reviewing()
 
     @model_validator(mode="after")
     def _name_ops(self) -> Self:
@@ -55,3 +72,13 @@ class Project(Input):
             return builtin_op(name).name
         except ValueError:
             raise unknown("op", name, [*self.ops, *BUILTIN_OPS]) from None
+
+
+def read_project(tree: Tree, path: PurePath) -> Project:
+    try:
+        return Project.model_validate(tomllib.loads(read_text(tree, path)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SourceError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        mistakes = (f"{path}: {line}" for line in explain(error.errors()))
+        raise SourceError("\n".join(mistakes)) from None

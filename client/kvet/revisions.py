@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kvet.sources import SourceError
 from kvet_schemas.sources import clean_path
+from kvet_schemas.trees import SourceError
 
 
 @contextmanager
 def checked_out(revision: str) -> Iterator[Path]:
     """Yields the current folder's twin in a copy of the repository. The work tree is untouched."""
-    top, _, here = _git("rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
-    commit = _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    archive = _git("-C", top, "archive", commit.decode().strip())
+    top, _, here = git("rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
+    commit = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    archive = git("-C", top, "archive", commit.decode().strip())
     with tempfile.TemporaryDirectory(prefix="kvet-") as folder:
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             for member in tar:
@@ -31,7 +31,7 @@ def checked_out(revision: str) -> Iterator[Path]:
         yield twin
 
 
-def _git(*args: str) -> bytes:
+def git(*args: str) -> bytes:
     try:
         done = subprocess.run(["git", *args], capture_output=True, check=False)
     except FileNotFoundError:

@@ -5,10 +5,12 @@ import json
 import re
 from pathlib import Path
 
-from kvet import sources
-from kvet.project import guess_op
+from kvet.sources import DISK
+from kvet_schemas import bundles
+from kvet_schemas.assembly import guess_op
 from kvet_schemas.builtin_ops import builtin_op
 from kvet_schemas.sources import clean_entry
+from kvet_schemas.trees import read_text
 
 _KERNEL = """\
 [kernels.{name}]
@@ -65,7 +67,7 @@ def starter(entry: str, op: str | None, reference: str | None) -> str:
 
 def _parameters(path: Path, function: str) -> tuple[list[str], dict[str, float]]:
     """Those without a default are taken for tensors, and those with a number for scalars."""
-    body = sources.parse(sources.read_text(path)).body if path.is_file() else []
+    body = bundles.parse(read_text(DISK, path)).body if path.is_file() else []
     found = next((n for n in body if isinstance(n, ast.FunctionDef) and n.name == function), None)
     if found is None:
         return [], {}

@@ -5,8 +5,9 @@ import pytest
 
 from kvet.comparison import request_to_compare
 from kvet.project import Typed, request_for
-from kvet.sources import SourceError, collect
+from kvet.sources import collect
 from kvet.starter import starter
+from kvet_schemas.trees import SourceError
 
 
 @pytest.fixture
@@ -118,3 +119,21 @@ def test_two_files_or_two_revisions_are_compared(write, tmp_path):
     assert compared("other.py:f", "k.py:f", None) == ["edited", "edited"]
     with pytest.raises(SourceError, match="no-such-branch"):
         compared("no-such-branch", None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sent"),
+    [
+        ("*.cu", ["a.cu"]),
+        ("csrc/*", ["csrc/b.cu"]),
+        ("csrc/**", ["csrc/b.cu", "csrc/deep/c.cu", "csrc/deep/d.h"]),
+        ("**/*.cu", ["a.cu", "csrc/b.cu", "csrc/deep/c.cu"]),
+        ("./csrc/deep/../b.cu", ["csrc/b.cu"]),
+        ("gone/*", []),
+    ],
+)
+def test_patterns_add_files(write, pattern, sent):
+    write(dict.fromkeys(["k.py", "a.cu", "csrc/b.cu", "csrc/deep/c.cu", "csrc/deep/d.h"], ""))
+    write({"kvet.toml": f'[kernels.k]\nentry = "k.py:f"\nfiles = ["{pattern}"]'})
+
+    assert list(request_for(Typed()).candidate.files) == [*sent, "k.py"]

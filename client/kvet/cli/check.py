@@ -1,4 +1,5 @@
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,14 @@ Key = Annotated[
     str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+    GITHUB = "github"
 
 
 def check(
@@ -49,6 +58,9 @@ def check(
     seed: int | None = None,
     timeout: Annotated[float | None, Option(help="Seconds for the whole job.")] = None,
     config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
+    form: Annotated[
+        Format, Option("--format", case_sensitive=False, help="github annotates a workflow's run.")
+    ] = Format.TEXT,
     as_json: AsJson = False,
 ) -> None:
     """Check a kernel, on the lab of KVET_URL or `kvet login`, or else on this machine.
@@ -56,16 +68,19 @@ def check(
     Exits with 0 for pass, 1 for fail, 2 for bad usage or input, 3 for error or incomplete.
     """
     with exits.reporting():
-        from kvet import project
-        from kvet.cli.running import run
+        from kvet import origins, project
+        from kvet.cli.running import run_all
 
+        if as_json and form not in (Format.TEXT, Format.JSON):
+            exits.fail(f"--json and --format {form} ask for two reports", exits.BAD_INPUT)
         fields = {
             "shapes": shape, "dtypes": dtype, "modes": mode, "suite": suite, "device": device,
             "card": card, "priority": priority,
             "strict": strict or None, "seed": seed, "timeout_s": timeout,
         }  # fmt: skip
         typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
-        raise typer.Exit(run(project.request_for(typed), as_json, key))
+        placed = [origins.place(project.assemble_for(typed))]
+        raise typer.Exit(run_all(placed, Format.JSON if as_json else form, key))
 
 
 def compare(

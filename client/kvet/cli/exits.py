@@ -26,8 +26,8 @@ def reporting(level: int = logging.WARNING) -> Iterator[None]:
 
     from kvet.client import LabError
     from kvet.embedded import WorkerFailed
-    from kvet.sources import SourceError
     from kvet_schemas.base import explain
+    from kvet_schemas.trees import SourceError
 
     logs.configure(level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,0 +1,115 @@
+"""Makes a job's request from a project. `kvet check` and the GitHub bot both do it here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue, ValidationError
+
+from kvet_schemas import bundles
+from kvet_schemas.base import explain
+from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.project import Kernel, Project
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.trees import SourceError, Tree, glob, normal
+
+_JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
+_JOB_FIELDS -= {"op", "reference", "dtypes"}  # these mean something else in a kernel
+
+
+@dataclass
+class Overrides:
+    """What goes before the project's file."""
+
+    op: str | None = None
+    reference: str | None = None
+    args: dict[str, JsonValue] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)  # of a request; None and [] are left out
+
+
+class Assembled(NamedTuple):
+    request: JobRequest
+    root: PurePath  # the folder that the paths of the request's files start from
+
+
+def for_kernel(
+    tree: Tree, project: Project, folder: PurePath, name: str, overrides: Overrides
+) -> Assembled:
+    """One of the project's kernels. `folder` holds the project's file."""
+    kernel = project.kernels[name]
+    with _mistakes_named():
+        op = project.op(overrides.op or kernel.op or _default_op(project, kernel.entry))
+        own_reference = None if isinstance(op, str) else op.reference
+        reference = overrides.reference or kernel.reference or own_reference
+        extra = [file for pattern in kernel.files for file in glob(tree, folder, pattern)]
+        bundle = bundles.collect(tree, list(filter(None, [kernel.entry, reference])), folder, extra)
+        fields = {key: getattr(kernel, key) for key in kernel.model_fields_set & _JOB_FIELDS}
+        fields |= {"op": op, "intent": kernel.intent, "origin": {"kernel": name}}
+        return _assembled(bundle, kernel.args | overrides.args, fields | _given(overrides))
+
+
+def for_entry(
+    tree: Tree,
+    project: Project,
+    folder: PurePath,
+    entry: str | None,
+    overrides: Overrides,
+    here: PurePath,
+) -> Assembled:
+    """An entry, relative to `here`, that the project does not list; or else the op's own."""
+    with _mistakes_named():
+        op = project.op(overrides.op or _default_op(project, entry))
+        own_reference = None if isinstance(op, str) else anchored(op.reference, folder)
+        reference = overrides.reference or own_reference
+        fields = {"op": op} | _given(overrides)
+        if entry is None and not reference and not overrides.args:
+            return Assembled(JobRequest.model_validate(fields), here)
+        entry = entry or JobRequest(op=op).subject.entry
+        bundle = bundles.collect(tree, list(filter(None, [entry, reference])), here)
+        return _assembled(bundle, overrides.args, fields)
+
+
+def anchored(entry: str, folder: PurePath) -> str:
+    """An entry whose file is relative to `folder`, with the whole path."""
+    where, colon, name = entry.replace("::", ":").rpartition(":")
+    return f"{normal(folder / where)}{colon}{name}" if where.endswith(".py") else entry
+
+
+def guess_op(entry: str) -> str | None:
+    """The built-in op that a function's name, or else its file's, speaks of."""
+    for part in reversed(entry.rsplit("/")[-1].split(":")):
+        letters = "".join(filter(str.isalnum, part.lower())).replace("silumul", "swiglu")
+        if op := next((op for op in BUILTIN_OPS if op in letters), None):
+            return op
+    return None
+
+
+def _default_op(project: Project, entry: str | None) -> str:
+    name = (entry or "").rpartition(":")[2]
+    only = next(iter(project.ops)) if entry and len(project.ops) == 1 else None
+    return name if name in project.ops else guess_op(entry or "") or only or "rmsnorm"
+
+
+def _given(overrides: Overrides) -> dict[str, Any]:
+    return {name: value for name, value in overrides.fields.items() if value not in (None, [])}
+
+
+def _assembled(
+    bundle: bundles.Bundle, args: dict[str, JsonValue], fields: dict[str, Any]
+) -> Assembled:
+    entry, *references = bundle.entries
+    candidate = {"files": bundle.files, "entry": entry, "args": args}
+    sent = {"candidate": candidate, "reference": next(iter(references), None)}
+    return Assembled(JobRequest.model_validate(fields | sent), bundle.root)
+
+
+@contextmanager
+def _mistakes_named() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise SourceError("\n".join(explain(error.errors()))) from None
+    except ValueError as error:
+        raise SourceError(str(error)) from None

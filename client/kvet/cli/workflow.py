@@ -1,0 +1,38 @@
+"""Jobs for GitHub Actions: an annotation for each finding, and the step's summary."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kvet_schemas.reports import markdown
+from kvet_schemas.reports.results import Result, printable
+
+_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def publish(results: Sequence[Result]) -> None:
+    print(render(results))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as file:
+            print(markdown.render(results), file=file)
+
+
+def render(results: Sequence[Result]) -> str:
+    """Every line is one workflow command, so no text of a kernel can become another."""
+    return "\n".join(line for result in results for line in _commands(result))
+
+
+def _commands(result: Result) -> Iterator[str]:
+    for note in result.annotations():
+        place = {"file": note.path, "line": str(note.line)} if note.path else {}
+        yield _command(note.level, note.message, **place, title=note.title)
+    told = [f"job {result.url or result.job.id}", result.job.reason]
+    told.append(result.ran_on and f"ran on {result.ran_on}")
+    level = "notice" if result.state == "pass" else "error"
+    yield _command(level, "\n".join(filter(None, told)), title=f"{result.name}: {result.state}")
+
+
+def _command(name: str, message: str, **properties: str) -> str:
+    pairs = (f"{key}={printable(text).translate(_IN_PROPERTY)}" for key, text in properties.items())
+    return f"::{name} {','.join(pairs)}::{printable(message).translate(_IN_MESSAGE)}"
