@@ -1,6 +1,7 @@
 """The supervisor's end of one job process."""
 
 import os
+import select
 import selectors
 import signal
 import socket
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
+from kvet_schemas.base import explain
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
 from kvet_workers.protocol import Launching, Load, Loaded, Result, RunCheck
@@ -75,14 +77,14 @@ class JobProcess:
 
     @property
     def has_ended(self) -> bool:
-        """For a process that is not at work."""
-        return any(
-            events for key, events in self._selector.select(0) if key.fileobj is self._channel
-        ) and (not self._channel.recv(1, socket.MSG_PEEK))
+        """Even if its last words are still unread."""
+        hang_up = select.poll()
+        hang_up.register(self._channel, select.POLLRDHUP)
+        return bool(hang_up.poll(0))
 
     def ask(self, command: Load | RunCheck, stop: Callable[[], bool]) -> Loaded | Result:
         with suppress(OSError):  # if it is dead, receiving says how it died
-            self._channel.sendall(command.model_dump_json().encode() + b"\n")
+            self._channel.sendall(protocol.encode(command))
         while isinstance(reply := self._receive(stop), Launching):
             self.launches[reply.name] = reply
         if isinstance(reply, Result) or (isinstance(reply, Loaded) and command.type == "load"):
@@ -145,7 +147,12 @@ class JobProcess:
         line, _, self._reply = self._reply.partition(b"\n")
         try:
             return protocol.replies.validate_json(line)
-        except ValidationError:
+        except ValidationError as error:
+            if line.startswith(b'{"type": "result"') and self.environment:  # the harness's own
+                cause = explain(error.errors())[0][:300]
+                return Result(
+                    error=f"the harness gave a result that is not valid: {cause}", spent=True
+                )
             raise Died("sent a reply that makes no sense") from None
 
     def _drain_output(self) -> None:

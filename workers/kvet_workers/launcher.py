@@ -11,10 +11,10 @@ from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
 from kvet_workers import sandbox, sanitizer
-from kvet_workers.caches import Cache
 from kvet_workers.cards import Card
 from kvet_workers.job_process import JobProcess
-from kvet_workers.protocol import Start
+from kvet_workers.preparation import preparation
+from kvet_workers.protocol import Start, encode
 from kvet_workers.settings import WorkerSettings
 
 # All that a job's process learns of the worker's environment.
@@ -53,30 +53,42 @@ class Launcher:
         self._lock = threading.Lock()
         self._start_zygote()
 
-    def start(self, card: Card | None, owner: str, tool: str | None) -> JobProcess:
+    def start(self, card: Card | None, cache: Path, tool: str | None) -> JobProcess:
         """Returns at once. The process warms up by itself."""
-        cache = Cache(self.cache, owner).folder
+        return self._start(card, cache, tool)
+
+    def start_known_good(self, card: Card | None) -> JobProcess:
+        """A process that becomes ready only if the card works. It sees nothing that a job wrote."""
+        return self._start(card, None, None)
+
+    def _start(self, card: Card | None, cache: Path | None, tool: str | None) -> JobProcess:
         home: sandbox.Sandbox | tempfile.TemporaryDirectory[str]
         with ExitStack() as cleanup:
             if self.sandboxed:
                 home = sandbox.Sandbox(self._mounts(card, cache), self.settings.scratch_bytes)
                 cleanup.callback(home.close)
-                pid, scratch, cache = home.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
+                pid, scratch, compiled = home.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
             else:
                 home = tempfile.TemporaryDirectory(prefix="kvet-", ignore_cleanup_errors=True)
                 pid, scratch = None, cleanup.enter_context(home)
+                compiled = cache or Path(scratch)
             env = {
                 "HOME": scratch,
                 "TMPDIR": scratch,
-                "TRITON_CACHE_DIR": str(cache / "triton"),
-                "TORCHINDUCTOR_CACHE_DIR": str(cache / "torchinductor"),
-                "TORCH_EXTENSIONS_DIR": str(cache / "extensions"),
+                "TRITON_CACHE_DIR": str(compiled / "triton"),
+                "TORCHINDUCTOR_CACHE_DIR": str(compiled / "torchinductor"),
+                "TORCH_EXTENSIONS_DIR": str(compiled / "extensions"),
                 "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
                 **(sanitizer.ENVIRONMENT if tool else {}),
             }
-            command = sanitizer.command(self.sanitizer, tool) if tool and self.sanitizer else []
-            start = Start(sandbox_pid=pid, directory=scratch, env=env, tool=command)
+            command = []
+            if tool and self.sanitizer:
+                command = [*sanitizer.command(self.sanitizer, tool), *self._command("process")]
+            start = Start(
+                sandbox_pid=pid, directory=scratch, env=env, tool=command, known_good=not cache
+            )
             ours, theirs = zip(*(socket.socketpair() for _ in range(2)), strict=True)
+            ours[0].sendall(preparation("cuda" if card else "cpu", bool(tool), bool(cache)))
             output, their_output = os.pipe()
             try:
                 self._request(start, [theirs[0].fileno(), their_output, theirs[1].fileno()])
@@ -97,13 +109,13 @@ class Launcher:
             if self._zygote.poll() is not None and self._requests.fileno() != -1:
                 self._requests.close()
                 self._start_zygote()
-            socket.send_fds(self._requests, [start.model_dump_json().encode()], descriptors)
+            socket.send_fds(self._requests, [encode(start)], descriptors)
 
     def _start_zygote(self) -> None:
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._zygote = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kvet_workers.harness.zygote", str(theirs.fileno())],
+                [*self._command("zygote"), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.__stderr__,
                 pass_fds=[theirs.fileno()],
@@ -111,6 +123,11 @@ class Launcher:
                 cwd="/",
                 start_new_session=True,
             )
+
+    def _command(self, module: str) -> list[str]:
+        """Keeps the current folder off the path, as `-P` would from Python 3.11 on."""
+        code = f"import sys; del sys.path[0]; from kvet_workers.harness.{module} import main"
+        return [sys.executable, "-c", f"{code}; main(int(sys.argv[1]))"]
 
     def _environment(self, on_gpu: bool) -> dict[str, str]:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
@@ -131,17 +148,13 @@ class Launcher:
             (self.cache / "bytecode").mkdir(exist_ok=True)
         return env
 
-    def _mounts(self, card: Card | None, cache: Path) -> list[str]:
+    def _mounts(self, card: Card | None, cache: Path | None) -> list[str]:
         mounts = []
         for folder in filter(None, (self._hidden, self.cache)):
             if sandbox.shows(folder):
                 mounts += ["--size", "4096", "--tmpfs", str(folder)]
-        mounts += [
-            *sandbox.read_only(self.cache / "bytecode"),
-            "--bind",
-            str(cache),
-            sandbox.CACHE,
-        ]
+        mounts += sandbox.read_only(self.cache / "bytecode")
+        mounts += ["--bind", str(cache), sandbox.CACHE] if cache else []
         if self.sanitizer and not sandbox.shows(self.sanitizer):
             mounts += sandbox.read_only(self.sanitizer.parents[1])
         return mounts + (sandbox.gpu_mounts(card.minor) if card else [])

@@ -55,12 +55,12 @@ class Pool:
         if spare and spare[1].has_ended:
             spare[1].close()
             return self.take(tool)
-        return spare[1] if spare else self.launcher.start(self.card, self._owner, tool)
+        return spare[1] if spare else self._start(tool)
 
     def stock(self, tool: str | None, count: int) -> None:
         with self._lock:
             for _ in range(count - sum(kind == tool for kind, _ in self._spares)):
-                self._spares.append((tool, self.launcher.start(self.card, self._owner, tool)))
+                self._spares.append((tool, self._start(tool)))
 
     def settle(self, stop: Callable[[], bool]) -> None:
         """Waits until no spare is still warming up on the card."""
@@ -83,3 +83,6 @@ class Pool:
             spares, self._spares = self._spares, []
         for _, process in spares:
             process.close()
+
+    def _start(self, tool: str | None) -> JobProcess:
+        return self.launcher.start(self.card, Cache(self.launcher.cache, self._owner).folder, tool)

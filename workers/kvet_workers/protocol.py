@@ -1,8 +1,14 @@
-"""What the supervisor and a job's process tell each other, as lines of JSON."""
+"""What the supervisor and a job's process tell each other.
 
+The process may run in a Python without pydantic. So it gets each command's plain fields, and the
+supervisor checks each reply, which is a line of JSON.
+"""
+
+import pickle
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, TypeAdapter
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
@@ -21,7 +27,8 @@ class Start(Model):
     sandbox_pid: int | None
     directory: str
     env: dict[str, str]
-    tool: list[str]  # a command that the process runs under
+    tool: list[str]  # starts the process anew under a sanitizer, given its channel
+    known_good: bool  # it first shows that the device works
 
 
 class Assignment(Model):
@@ -35,6 +42,23 @@ class Assignment(Model):
     hang_limit_s: float
     long_limit_s: float  # for loading, and for a kernel under a sanitizer
     is_baseline: bool = False
+
+
+class WarmUp(Model):
+    """A small check whose result does not matter. It starts CUDA and Triton's driver, and loads
+    the PyTorch kernels that every check uses."""
+
+    mode: str
+    assignment: Assignment
+
+
+class Prepare(Model):
+    """The first command, which is answered with `Ready`."""
+
+    device: DeviceName
+    modules: dict[str, str]  # each mode's file in the harness
+    warm_ups: list[WarmUp]
+    kernelvet: str
 
 
 class Load(Model):
@@ -97,7 +121,19 @@ class Result(Model):
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 
-Command = Annotated[Load | RunCheck, Field(discriminator="type")]
 Reply = Annotated[Ready | Loaded | Launching | Result, Field(discriminator="type")]
-commands: TypeAdapter[Command] = TypeAdapter(Command)
 replies: TypeAdapter[Reply] = TypeAdapter(Reply)
+
+
+def encode(command: Start | Prepare | Load | RunCheck) -> bytes:
+    """Pickle goes only this way, from the trusted side. Any Python can read this protocol."""
+    return pickle.dumps(plain(command), protocol=4)
+
+
+def plain(value: object) -> object:
+    """With a namespace in the place of each model."""
+    if isinstance(value, BaseModel):
+        return SimpleNamespace(**{name: plain(field) for name, field in value})
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list) else value

@@ -1,31 +1,34 @@
-"""The main loop of a job's process: warm up, load one candidate, then run its checks."""
+"""The main loop of a job's process: warm up, load one candidate, then run its checks.
+
+Commands come as the plain fields of the protocol's models, and replies go as such.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import faulthandler
 import gc
+import json
 import os
+import pickle
 import socket
-import sys
 import traceback
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import torch
 
-from kvet_schemas.base import Model
-from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Engine
-from kvet_schemas.modes import MODES
-from kvet_schemas.names import DeviceName
-from kvet_workers import protocol
-from kvet_workers.harness import checking, warm_up, watchdog
+from kvet_workers.harness import checking, readiness, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.internals import errors
 from kvet_workers.harness.internals.interpreter import Launched
 from kvet_workers.harness.internals.observer import SeenLaunch
 from kvet_workers.harness.subject import Subject
 from kvet_workers.harness.trial import Trial
-from kvet_workers.protocol import Launching, Load, Loaded, Ready, Result, RunCheck
+
+if TYPE_CHECKING:
+    from kvet_schemas.jobs import Engine
+    from kvet_workers.protocol import Load, Prepare, RunCheck
 
 ARTIFACT_CHARACTERS = 50_000
 MESSAGE_CHARACTERS = 2000
@@ -41,28 +44,28 @@ def main(descriptor: int) -> NoReturn:
 
 class _Process:
     def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
-        self._device: DeviceName = "cpu" if os.environ.get("TRITON_INTERPRET") else "cuda"
-        self._mode = protocol.LOAD
+        self._channel, self._commands = channel, channel.makefile("rb")
+        self._prepare: Prepare = pickle.load(self._commands)
+        self._device = self._prepare.device
+        self._mode = "load"
         self._subject: Subject | None = None
 
     def serve(self) -> None:
         with checking.prepared(self._device):
-            if self._device == "cuda":
-                warm_up.warm_up(self._device)
+            readiness.warm_up(self._prepare)
             watchdog.start(self._hung)
-            self._send(Ready(environment=warm_up.environment(self._device)))
-            for line in self._channel.makefile("rb"):
-                command = protocol.commands.validate_json(line)
+            self._send(_reply("ready", environment=readiness.environment(self._prepare)))
+            while self._commands.peek(1):
+                command: Load | RunCheck = pickle.load(self._commands)
                 try:
                     reply = self._load(command) if command.type == "load" else self._check(command)
                 except Exception as error:
-                    cause = f"the harness raised {type(error).__name__}: {error}"
-                    details = {"traceback": traceback.format_exc()}
-                    reply = Result(error=cause[:MESSAGE_CHARACTERS], artifacts=details, spent=True)
+                    cause = _text(f"the harness raised {type(error).__name__}: {error}")
+                    details = {"traceback": _text(traceback.format_exc(), ARTIFACT_CHARACTERS)}
+                    reply = _reply("result", error=cause, artifacts=details, spent=True)
                 self._send(reply)
 
-    def _load(self, command: Load) -> Loaded | Result:
+    def _load(self, command: Load) -> bytes:
         root = Path("source").absolute()
         root.mkdir()
         for name, text in command.files.items():
@@ -73,40 +76,38 @@ class _Process:
             subject = self._subject = Subject(command.assignment, root)
         except Fault as fault:
             if self._device == "cpu" and errors.needs_cuda(fault):
-                return Result(skipped=f"the candidate needs a GPU: {fault.message}", spent=True)
-            return Result(findings=[self._finding(fault)], spent=True)
-        return Loaded(
+                reason = _text(f"the candidate needs a GPU: {fault.message}")
+                return _reply("result", skipped=reason, spent=True)
+            return _reply("result", findings=[self._finding(fault)], spent=True)
+        return _reply(
+            "loaded",
             fixed_scalars=subject.fixed_scalars,
             absent_inputs=subject.absent_inputs,
             optional_inputs=subject.optional_inputs,
         )
 
-    def _check(self, command: RunCheck) -> Result:
+    def _check(self, command: RunCheck) -> bytes:
         assert self._subject, "a check came before the candidate"
         self._mode, launches = command.mode, Launched.count
         trial = Trial(self._subject, command.mode, command.case, command.neighbours, command.heavy)
         trial.announce = self._announce
-        skipped = checking.check(trial, MODES[command.mode].module)
+        skipped = checking.check(trial, self._prepare.modules[command.mode])
         record = trial.record
         engine: Engine = "interpreter" if Launched.count > launches else "pytorch"
-        result = Result.model_validate(
-            {
-                "findings": [self._finding(fault) for fault in record.faults],
-                "completed": record.completed,
-                "skipped": skipped and _text(skipped, MESSAGE_CHARACTERS),
-                "engine": "gpu" if self._device == "cuda" else engine,
-                "notes": record.notes,
-                "artifacts": {
-                    k: _text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()
-                },
-                "samples": record.samples,
-                "spent": self._spent(record.faults),
-            }
-        )
+        result = {
+            "findings": [self._finding(fault) for fault in record.faults],
+            "completed": record.completed,
+            "skipped": skipped and _text(skipped),
+            "engine": "gpu" if self._device == "cuda" else engine,
+            "notes": record.notes,
+            "artifacts": {k: _text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()},
+            "samples": record.samples,
+            "spent": self._spent(record.faults),
+        }
         del trial, record
-        if self._device == "cuda" and not result.spent:
-            result.spent = not _tidy_gpu()
-        return result
+        if self._device == "cuda" and not result["spent"]:
+            result["spent"] = not _tidy_gpu()
+        return _reply("result", **result)
 
     def _spent(self, faults: list[Fault]) -> bool:
         kinds = {fault.kind for fault in faults if fault.severity == "error"}
@@ -116,20 +117,24 @@ class _Process:
         guarded = self._mode == "bounds" or (self._device == "cuda" and self._mode == "eager")
         return bool(kinds & {"crash", "misaligned"}) or not guarded
 
-    def _finding(self, fault: Fault) -> Finding:
-        fields = dataclasses.asdict(fault)
-        fields["message"] = _text(fault.message, MESSAGE_CHARACTERS)
-        return Finding.model_validate({**fields, "mode": self._mode})
+    def _finding(self, fault: Fault) -> dict[str, object]:
+        return dataclasses.asdict(fault) | {"message": _text(fault.message), "mode": self._mode}
 
     def _announce(self, launch: SeenLaunch) -> None:
-        self._send(Launching.model_validate(launch, from_attributes=True))
+        names = ("name", "definition", "site", "manages_shared_memory")
+        self._send(_reply("launching", **{name: getattr(launch, name) for name in names}))
 
     def _hung(self, fault: Fault) -> None:
-        self._send(Result(findings=[self._finding(fault)], spent=True))
+        self._send(_reply("result", findings=[self._finding(fault)], spent=True))
         os._exit(1)
 
-    def _send(self, reply: Model) -> None:
-        self._channel.sendall(reply.model_dump_json().encode() + b"\n")
+    def _send(self, reply: bytes) -> None:
+        self._channel.sendall(reply)
+
+
+def _reply(kind: str, **fields: object) -> bytes:
+    text = json.dumps({"type": kind, **fields}, ensure_ascii=False, default=dataclasses.asdict)
+    return text.encode(errors="replace") + b"\n"
 
 
 def _tidy_gpu() -> bool:
@@ -144,10 +149,6 @@ def _tidy_gpu() -> bool:
     return True
 
 
-def _text(text: str, most: int) -> str:
+def _text(text: str, most: int = MESSAGE_CHARACTERS) -> str:
     """Fit for JSON and for any database, whatever the candidate put in it."""
     return text[:most].encode(errors="replace").decode().replace("\0", "")
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

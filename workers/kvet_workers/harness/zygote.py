@@ -1,27 +1,30 @@
 """Imports torch once, then forks a process for each request. It never runs submitted code."""
 
+from __future__ import annotations
+
 import gc
 import os
+import pickle
 import select
 import signal
 import socket
-import sys
 import tempfile
 import traceback
 import warnings
 from contextlib import suppress
-from typing import NoReturn
-
-import psutil
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from kvet_workers import namespaces
-from kvet_workers.harness import process, warm_up
-from kvet_workers.protocol import Start
+from kvet_workers.harness import known_good, process, readiness
+
+if TYPE_CHECKING:
+    from kvet_workers.protocol import Start
 
 
 def main(descriptor: int) -> NoReturn:
     requests = socket.socket(fileno=descriptor)
-    warm_up.preload()
+    readiness.preload()
     gc.freeze()  # or each child's first collection would copy the whole heap
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # The NVIDIA driver's library starts a thread of its own as it loads, and is safe to fork.
@@ -33,7 +36,7 @@ def main(descriptor: int) -> NoReturn:
         if os.fork() == 0:
             try:
                 requests.close()
-                _keep(Start.model_validate_json(message), *descriptors)
+                _keep(pickle.loads(message), *descriptors)
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -83,21 +86,28 @@ def _become_job(start: Start, channel: int) -> NoReturn:
     os.chdir(start.directory)
     if start.tool:
         os.set_inheritable(channel, True)
-        os.execv(
-            start.tool[0], [*start.tool, sys.executable, "-P", "-m", process.__name__, str(channel)]
-        )
+        os.execv(start.tool[0], [*start.tool, str(channel)])
+    if start.known_good:
+        known_good.require()
     process.main(channel)
 
 
 def _kill_descendants() -> None:
-    while descendants := psutil.Process().children(recursive=True):
-        for descendant in descendants:
-            with suppress(psutil.Error):
-                descendant.kill()
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+    """The children of each one that is killed become this process's own."""
+    with suppress(ChildProcessError):
+        while True:
+            os.waitpid(-1, os.WNOHANG)  # raises once there is none
+            children = _children()
+            for child in children:
+                os.kill(child, signal.SIGKILL)
+            for child in children:
+                os.waitpid(child, 0)
 
 
-if __name__ == "__main__":
-    main(int(sys.argv[1]))
+def _children() -> list[int]:
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(folder.name))
+    return found

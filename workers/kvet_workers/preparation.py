@@ -1,0 +1,39 @@
+"""The first command of a job's process."""
+
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+
+from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.modes import MODES
+from kvet_schemas.names import FLOAT_DTYPES, DeviceName, FloatDType
+from kvet_schemas.requests import Intent
+from kvet_workers.protocol import Assignment, Prepare, WarmUp, encode
+
+
+@cache
+def preparation(device: DeviceName, sanitized: bool, warm: bool) -> bytes:
+    warm_ups = []
+    if warm and device == "cuda":
+        dtypes = ("bfloat16",) if sanitized else FLOAT_DTYPES
+        warm_ups = [_warm_up("memcheck" if sanitized else "eager", dtype) for dtype in dtypes]
+    modules = {name: mode.module for name, mode in MODES.items()}
+    return encode(Prepare(device=device, modules=modules, warm_ups=warm_ups, kernelvet=_version()))
+
+
+def _warm_up(mode: str, dtype: FloatDType) -> WarmUp:
+    op = BUILTIN_OPS["rmsnorm"]
+    # One dtype is enough for Triton, whose kernels may have to be compiled first.
+    entry = op.implementation if dtype == "bfloat16" else op.reference
+    assignment = Assignment(
+        op=op, entry=str(entry), args={}, intent=Intent(), seed=0, device="cuda",
+        example=complete(op, Case(shape=[4, 48], dtype=dtype)), hang_limit_s=60, long_limit_s=60,
+    )  # fmt: skip
+    return WarmUp(mode=mode, assignment=assignment)
+
+
+def _version() -> str:
+    try:
+        return version("kernelvet")
+    except PackageNotFoundError:
+        return "unknown"
