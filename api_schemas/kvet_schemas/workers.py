@@ -73,3 +73,6 @@ class Report(Model):
     checks: list[Check] = []
     findings: list[Finding] | None = Field(None, description="Replaces those reported before.")
     ending: Ending | None = None
+    fault: str | None = Field(
+        None, max_length=1000, description="Why the card is out of use. The job runs again."
+    )

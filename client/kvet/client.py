@@ -121,7 +121,8 @@ class Client:
                     raise
             time.sleep(0.5)
 
-    def jobs(self, limit: int = 50, **filters: str | None) -> JobPage:
+    def jobs(self, limit: int = 50, **filters: str | int | None) -> JobPage:
+        """Newest first. `filters` are those of GET /v1/jobs, such as `op` or `pull_request`."""
         params = {"limit": limit, **{name: value for name, value in filters.items() if value}}
         return JobPage.model_validate(self._call("GET", "/v1/jobs", params=params).json())
 

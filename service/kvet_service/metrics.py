@@ -56,6 +56,8 @@ class Metrics(Collector):
 def _state(worker: Worker, slot: Slot) -> str:
     if not worker.online:
         return "offline"
+    if slot.fault:
+        return "faulty"
     return "busy" if slot.job_id else "drained" if worker.draining else "idle"
 
 

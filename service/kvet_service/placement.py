@@ -24,7 +24,8 @@ class Needs(Model):
 
 def may_take(slot: Slot, needs: Needs, online: Sequence[Worker]) -> bool:
     """A job waits for the best slots that the lab has. What even they cannot run is skipped."""
-    return _fits(slot, needs) and all(
+    usable = _fits(slot, needs) and not slot.fault
+    return usable and all(
         _merit(slot, needs) >= _merit(other, needs) for other in _fitting(needs, online)
     )
 
@@ -33,6 +34,8 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
     if not online:
         return "no worker is online"
     if not (fitting := _fitting(needs, online)):
+        if faults := [(w.name, s.fault) for w in online for s in w.slots if _fits(s, needs)]:
+            return "every slot that can run it is out of use; on {}, {}".format(*faults[0])
         asked = [("device", needs.device), ("card", needs.card)]
         wanted = " and ".join(f"the {what} {name}" for what, name in asked if name)
         cards = sorted({slot.environment.card for worker in online for slot in worker.slots})
@@ -54,7 +57,8 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
 
 
 def _fitting(needs: Needs, workers: Sequence[Worker]) -> list[Slot]:
-    return [slot for worker in workers for slot in worker.slots if _fits(slot, needs)]
+    slots = (slot for worker in workers for slot in worker.slots)
+    return [slot for slot in slots if _fits(slot, needs) and not slot.fault]
 
 
 def _fits(slot: Slot, needs: Needs) -> bool:

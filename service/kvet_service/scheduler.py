@@ -85,7 +85,7 @@ class Scheduler:
     def _call(self, workers: Sequence[Worker]) -> None:
         try:
             for worker in workers:
-                for _ in worker.slots:
+                for _ in (slot for slot in worker.slots if not slot.fault):
                     self._celery.send_task(
                         CLAIM_TASK, queue=queue_of(worker.name), expires=CALL_EXPIRES_S, retry=False
                     )

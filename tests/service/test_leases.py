@@ -63,3 +63,34 @@ def test_a_job_without_a_device_waits_for_the_gpu_if_the_lab_has_one(http):
     assert claim(http)["job_id"] == on_cpu
     assert claim(http) is None
     assert claim(http, "gpu", "cuda")["job_id"] == anywhere
+
+
+def test_a_job_on_a_faulty_card_loses_its_findings_and_runs_elsewhere(http):
+    job_id, lease = submit(http), claim(http, "bad", "cuda")
+    faulty = slot("cuda") | {"fault": "it is on fire"}
+    report(http, lease, "bad", checks=[check("failed")])
+
+    assert report(http, lease, "bad", fault="it is on fire").status_code == 204
+    http.put("/v1/workers/bad", json={"slots": [faulty]})
+
+    job = http.get(f"/v1/jobs/{job_id}").json()
+    assert (job["status"], job["checks"]) == ("queued", [])
+    assert job["reason"] == "every slot that can run it is out of use; on bad, it is on fire"
+    assert 'kvet_slots{card="card",state="faulty"} 1' in http.get("/metrics").text
+    assert http.post("/v1/workers/bad/claim", json={"slot": faulty}).json() is None
+    assert report(http, lease, "bad", checks=[check("failed")], ending={}).status_code == 409
+    report(http, claim(http), checks=[check()], ending={})
+    assert http.get(f"/v1/jobs/{job_id}").json()["verdict"] == "pass"
+
+
+def test_a_job_that_breaks_every_card_ends_in_error(http, settings):
+    job_id = submit(http)
+    for _ in range(settings.attempts):
+        lease = claim(http)
+        report(http, lease, checks=[check("failed")])
+        report(http, lease, fault="it is on fire")
+
+    job = http.get(f"/v1/jobs/{job_id}").json()
+
+    assert (job["verdict"], job["checks"]) == ("error", [])
+    assert "it is on fire" in job["reason"]

@@ -1,5 +1,6 @@
 """The host's GPUs, as NVML sees them. Nothing here starts CUDA."""
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,6 +8,11 @@ from importlib.metadata import version
 
 import pynvml
 
+from kvet_schemas.workers import Load
+
+log = logging.getLogger(__name__)
+
+_NOT_TOLD = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
 _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonSwPowerCap: "its power cap",
     pynvml.nvmlClocksThrottleReasonHwSlowdown: "a hardware slowdown",
@@ -21,6 +27,17 @@ class Card:
     uuid: str
     minor: int | None
     driver: str
+
+    def load(self) -> Load | None:
+        """None where the driver does not tell. Raises NVMLError if the card does not answer."""
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+            busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+            return Load(busy=min(busy, 1), memory_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).used)
+        except pynvml.NVMLError as error:
+            if error.value in _NOT_TOLD:
+                return None
+            raise
 
     def disturbances(self, own_processes: int) -> list[str]:
         """What may be spoiling timings right now."""
@@ -46,16 +63,22 @@ def visible_cards() -> list[Card]:
         return []
     try:
         pynvml.nvmlInit()
-        cards = [_card(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError:
         return []
+    cards = {}
+    for index in range(count):
+        try:
+            cards[index] = _card(index)
+        except pynvml.NVMLError as error:
+            log.warning("GPU %d does not answer, and is left out: %s", index, error)
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return cards
+        return list(cards.values())
     names = [name.strip() for name in chosen.split(",") if name.strip()]
     return [
         card
         for name in names
-        for index, card in enumerate(cards)
+        for index, card in cards.items()
         if name == str(index) or card.uuid.startswith(name)
     ]
 

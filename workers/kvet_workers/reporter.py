@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check
@@ -20,14 +21,17 @@ PATIENCE_S = 300.0
 
 
 class Reporter:
-    def __init__(self, client: LabClient, lease: Lease) -> None:
+    def __init__(
+        self, client: LabClient, lease: Lease, on_check: Callable[[Check], None] | None = None
+    ) -> None:
         self.revoked = threading.Event()
         self.lock = threading.RLock()
-        self._client, self._lease = client, lease
+        self._client, self._lease, self._on_check = client, lease, on_check
         self._checks: list[Check] = []
         self._findings: list[Finding] | None = None
         self._planned = 0
         self._ending: Ending | None = None
+        self._fault: str | None = None
         self._news, self._ended = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._send_until_done, name="reporter", daemon=True)
         self._thread.start()
@@ -39,6 +43,13 @@ class Reporter:
         with self.lock:
             self._checks.append(check)
             self._findings = findings or self._findings
+        self._news.set()
+        if self._on_check:
+            self._on_check(check)
+
+    def give_back(self, fault: str) -> None:
+        """The card is at fault, so nothing that was found counts. Revokes the job once told."""
+        self._fault = fault
         self._news.set()
 
     def finish(self, findings: list[Finding] | None, ending: Ending) -> None:
@@ -65,6 +76,8 @@ class Reporter:
                 if isinstance(error, Refused) or time.monotonic() - heard > PATIENCE_S:
                     self.revoked.set()
                 continue
+            if report.fault:
+                self.revoked.set()
             if report.ending:
                 return
             heard = time.monotonic()
@@ -76,6 +89,8 @@ class Reporter:
                     self._news.set()
 
     def _next_report(self) -> Report:
+        if self._fault:
+            return Report(fence=self._lease.fence, fault=self._fault)
         with self.lock:
             return Report.model_construct(
                 fence=self._lease.fence,

@@ -45,4 +45,6 @@ class WorkerSettings(BaseSettings):
     job_processes: int = Field(1024, ge=16, description="With all that they start.")
     job_disk_bytes: int = Field(2**32, ge=LEAST_DISK_BYTES, description="That one job may add.")
     cache_bytes: int = Field(2**34, ge=2**20, description="For each owner's compile cache.")
+    known_good_s: float = Field(30, gt=0, description="For a card to pass its check in.")
+    recheck_s: float = Field(30, gt=0, description="Between checks of a card that is out of use.")
     health_file: Path | None = Field(None, description="Touched while the service hears from us.")

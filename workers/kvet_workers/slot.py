@@ -5,9 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from kvet_schemas.access import FIRST_ADMIN
+from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES
 from kvet_schemas.workers import Ending, Lease, Slot
 from kvet_workers.cards import Card
+from kvet_workers.health import Health
 from kvet_workers.job_process import Died
 from kvet_workers.jobs.runner import Equipment, JobRunner
 from kvet_workers.lab_client import LabClient
@@ -38,6 +40,7 @@ class SlotRunner:
         self._reporter: Reporter | None = None
         self._job_id: str | None = None
         self._abandoned = threading.Event()
+        self.health = Health(launcher, card, self._leave_use)
         self._pool.stock(None, max(spares, 1))
 
     def wait_until_ready(self, stop: threading.Event) -> None:
@@ -59,23 +62,25 @@ class SlotRunner:
     def describe(self) -> Slot:
         modes = [mode for mode in MODES if mode not in self._unusable]
         return Slot(
-            index=self._index, environment=self._environment, modes=modes, job_id=self._job_id
+            index=self._index,
+            environment=self._environment,
+            modes=modes,
+            job_id=self._job_id,
+            load=self.health.gauge.load,
+            fault=self.health.fault,
         )
 
     def run(self, lease: Lease, client: LabClient) -> None:
-        reporter = self._reporter = Reporter(client, lease)
+        self.health.begin_job()
+        reporter = self._reporter = Reporter(client, lease, self.health.note)
         self._job_id = lease.job_id
-        equipment = Equipment(
-            self._pool, self._environment, self._unusable, self._processes, self._closer
-        )
-        try:
-            with self._pool.serving(lease.owner):
-                findings, ending = JobRunner(lease.request, equipment, reporter).run()
-        except Exception as error:
-            log.exception("job %s broke the worker", lease.job_id)
-            reporter.finish(None, Ending(error=f"the worker raised {error!r}"))
-        else:
-            reporter.finish(findings, ending)
+        findings, ending = self._work(lease, reporter)
+        if ending.error or (ending.out_of_time and not reporter.revoked.is_set()):
+            self.health.doubt()
+        self.health.settle(reporter.revoked.is_set)
+        if fault := self.health.fault:
+            reporter.give_back(fault)
+        reporter.finish(findings, ending)
         self._job_id = None
         try:
             self._pool.prune(self._closer, self._abandoned.is_set)
@@ -94,7 +99,27 @@ class SlotRunner:
         self._pool.close()
         self._closer.shutdown()
 
+    def _work(self, lease: Lease, reporter: Reporter) -> tuple[list[Finding] | None, Ending]:
+        equipment = Equipment(
+            self._pool, self._environment, self._unusable, self._processes, self._closer
+        )
+        try:
+            with self._pool.serving(lease.owner):
+                return JobRunner(lease.request, equipment, reporter).run()
+        except Exception as error:
+            log.exception("job %s broke the worker", lease.job_id)
+            return None, Ending(error=f"the worker raised {error!r}")
+
+    def _leave_use(self, fault: str) -> None:
+        """Does not wait for the job's own thread, which may be stuck on the card."""
+        if self._reporter:
+            self._reporter.give_back(fault)
+        self._pool.close()  # a spare's context may be dead, even if the card recovers
+
     def _restock(self) -> None:
+        if self.health.fault:
+            self._pool.close()
+            return
         self._pool.stock(None, self._spares)
         if self._spares and "memcheck" not in self._unusable:
             self._pool.stock("memcheck", 1)

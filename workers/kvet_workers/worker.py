@@ -29,11 +29,11 @@ class Worker:
         self._stopping = threading.Event()
         cards = _cards(settings)
         self.device = "cuda" if cards[0] else "cpu"
-        self._launcher = Launcher(settings, bool(cards[0]), _sandboxed(settings), hidden)
+        self.launcher = Launcher(settings, bool(cards[0]), _sandboxed(settings), hidden)
         cores = len(os.sched_getaffinity(0)) // len(cards)
         processes = settings.processes or min(max(cores, 1), MOST_PROCESSES)
         self._slots = [
-            SlotRunner(index, card, self._launcher, processes, settings.spares)
+            SlotRunner(index, card, self.launcher, processes, settings.spares)
             for index, card in enumerate(cards)
         ]
         self._client = LabClient(settings.url, settings.token, settings.worker_name)
@@ -66,19 +66,24 @@ class Worker:
             self._stopping.wait(HEARTBEAT_S)
 
     def _claim(self) -> None:
-        """A busy slot ignores the call: it claims again by itself when its job ends."""
-        slot = next((slot for slot in self._slots if slot.busy.acquire(blocking=False)), None)
-        if slot is None:
-            return
-        try:
-            while not self._stopping.is_set() and (lease := self._client.claim(slot.describe())):
-                log.info("job %s started", lease.job_id)
-                slot.run(lease, self._client)
-                log.info("job %s ended", lease.job_id)
-        except (Refused, Unreachable) as error:
-            log.warning("%s", error)
-        finally:
-            slot.busy.release()
+        """Each idle slot asks in turn, as their cards may differ."""
+        for slot in self._slots:
+            # A busy slot ignores the call: it claims again by itself when its job ends.
+            if slot.busy.acquire(blocking=False):
+                try:
+                    self._work(slot)
+                except (Refused, Unreachable) as error:
+                    log.warning("%s", error)
+                finally:
+                    slot.busy.release()
+
+    def _work(self, slot: SlotRunner) -> None:
+        while not (self._stopping.is_set() or slot.health.fault):
+            if not (lease := self._client.claim(slot.describe())):
+                return
+            log.info("job %s started", lease.job_id)
+            slot.run(lease, self._client)
+            log.info("job %s ended", lease.job_id)
 
     def _close(self) -> None:
         self._stopping.set()
@@ -87,7 +92,8 @@ class Worker:
             slot.abandon()
         for slot in self._slots:
             slot.busy.acquire(timeout=15)
-        self._launcher.close()
+            slot.health.close()
+        self.launcher.close()
         for slot in self._slots:
             slot.close()
         self._client.close()

@@ -72,11 +72,11 @@ def workers() -> None:
             for found in client.workers():
                 for slot in found.slots:
                     state = f"job {slot.job_id}" if slot.job_id else "idle"
+                    state = f"out of use: {slot.fault}" if slot.fault else state
                     state += ", draining" if found.draining else ""
                     about = (slot.environment.card, slot.environment.torch, slot.environment.triton)
-                    rows.add_row(
-                        found.name, state if found.online else "offline", *map(plain, about)
-                    )
+                    cells = (found.name, state if found.online else "offline", *about)
+                    rows.add_row(*map(plain, cells))
         Console().print(rows)
 
 

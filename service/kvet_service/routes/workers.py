@@ -57,6 +57,9 @@ def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | Non
 def report(lab: TheLab, caller: AsWorker, name: Name, job_id: str, body: Report) -> None:
     """409 tells the worker to drop the job: it was cancelled, or given to another."""
     lab.leases.report(name, caller.name, job_id, body)
-    if body.ending:
+    if body.fault:
+        log.warning("job %s was given back by %s: %s", job_id, name, body.fault)
+        lab.scheduler.nudge()
+    elif body.ending:
         log.info("job %s is finished", job_id)
     lab.changes.announce(job_id)

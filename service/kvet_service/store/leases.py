@@ -38,9 +38,8 @@ class Leases:
             row = self._queue.lock_next(session, lambda needs: may_take(slot, needs, online))
             if row is None:
                 return None
-            # An earlier attempt may have run on another card, so its checks do not mix with these.
-            session.execute(delete(CheckRow).where(CheckRow.job_number == row.number))
-            row.status, row.worker, row.findings, row.reason = "running", worker, "[]", None
+            _forget_attempt(session, row)  # it may have run on another card
+            row.status, row.worker, row.reason = "running", worker, None
             row.holder, row.environment = holder, slot.environment.model_dump_json()
             row.fence += 1
             row.started_at = time.time()
@@ -60,6 +59,10 @@ class Leases:
                 raise LeaseLost(f"job {job_id} is not held by {worker} with this token")
             if (row.status, row.fence) != ("running", report.fence):
                 raise LeaseLost(f"job {job_id} is {row.status}, and this lease on it has ended")
+            if report.fault:
+                _forget_attempt(session, row)
+                self._after_fault(session, row, report.fault)
+                return
             row.lease_until = time.time() + self._settings.lease_s
             row.planned_checks = report.planned_checks
             _add_checks(session, row, report)
@@ -88,6 +91,19 @@ class Leases:
                 else:
                     row.status, row.reason = "queued", f"its worker, {row.worker}, was lost"
             return [row.id for row in rows]
+
+    def _after_fault(self, session: Session, row: JobRow, fault: str) -> None:
+        """A lab for one command has no other card, and a kernel may break every card."""
+        cause = f"its card on {row.worker} went out of use: {fault}"
+        if row.only_worker or row.fence >= self._settings.attempts:
+            _finish(session, row, Ending(error=cause))
+        else:
+            row.status, row.reason = "queued", cause
+
+
+def _forget_attempt(session: Session, row: JobRow) -> None:
+    session.execute(delete(CheckRow).where(CheckRow.job_number == row.number))
+    row.findings = "[]"
 
 
 def _add_checks(session: Session, row: JobRow, report: Report) -> None:
