@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
-from kvet_schemas.findings import Finding
+from kvet_schemas.findings import Finding, Location
 from kvet_schemas.names import DeviceName, PriorityName
 from kvet_schemas.requests import JobRequest, Origin
 
@@ -47,6 +47,18 @@ class Check(Model):
     timings: list[Timing] = []
     artifacts: dict[str, str] = Field({}, description="An exported graph, a report, a traceback.")
     duration_s: float = 0
+
+
+class Coverage(Model):
+    """A Triton function of the candidate's, and what became of it in a job."""
+
+    name: str
+    location: Location
+    use: Literal["launched", "called", "never"] = Field(
+        "never", description="`called`: a kernel that was launched refers to it."
+    )
+    judged: list[str] = Field([], description="Autotune configurations whose results were judged.")
+    unjudged: list[str] = Field([], description="Those that autotuning could also have picked.")
 
 
 class Environment(Model):
@@ -92,6 +104,7 @@ class JobSummary(Model):
 class Job(JobSummary):
     findings: list[Finding] = []
     checks: list[Check] = []
+    coverage: list[Coverage] = []
     time_spent: dict[str, float] = Field({}, description="Seconds in each stage of the job.")
     log: str = Field("", description="What the job's processes printed.")
     request: JobRequest
