@@ -1,12 +1,9 @@
-import io
 import os
 import textwrap
 from pathlib import Path
 
-from rich.console import Console
-
 from kvet import sources
-from kvet.cli.report import print_job
+from kvet.cli.report import job_as_text
 
 ROOT = Path(__file__).parents[1]
 HEADER = "import torch\nimport triton\nimport triton.language as tl\n"
@@ -35,10 +32,8 @@ def errors(job):
 
 def told(job):
     """The job's report, as the message of a failed assertion."""
-    text = io.StringIO()
-    print_job(job, Console(file=text, width=140))
     tracebacks = [c.artifacts.get("traceback", "") for c in job.checks if c.outcome == "error"]
-    return "\n".join([text.getvalue(), *tracebacks[:1]])
+    return "\n".join([job_as_text(job), *tracebacks[:1]])
 
 
 def kept(job):

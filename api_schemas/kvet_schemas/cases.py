@@ -4,7 +4,7 @@ import math
 import zlib
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from kvet_schemas import limits
 from kvet_schemas.base import Input, unknown
@@ -47,6 +47,11 @@ class TensorCase(Input):
     requires_grad: bool | None = None
 
 
+def _none_as_word(tensor: object) -> object:
+    """TOML has no null."""
+    return None if isinstance(tensor, str) and tensor.strip().lower() == "none" else tensor
+
+
 class Case(Input):
     """A request may leave out all but `shape` or `dims`. The lab gives every field."""
 
@@ -55,9 +60,12 @@ class Case(Input):
     dtype: FloatDType | None = None
     dims: Dims = {}
     scalars: dict[str, Scalar] = {}
-    inputs: dict[str, TensorCase | None] = {}
+    inputs: dict[str, Annotated[TensorCase | None, BeforeValidator(_none_as_word)]] = {}
     grad: GradCase = GradCase()
     autocast: FloatDType | None = None
+    capture: str | None = Field(
+        None, max_length=200, description="The one of the request's `captures` with its values."
+    )
 
     @property
     def tensors(self) -> dict[str, TensorCase]:
@@ -105,6 +113,7 @@ def complete(op: OpSpec, case: Case) -> Case:
         inputs=inputs,
         grad=case.grad,
         autocast=case.autocast,
+        capture=case.capture,
     )
     whole.id = case.id or _label(op, whole)
     return whole
@@ -118,6 +127,14 @@ def shape_of(spec: TensorSpec, dims: Dims) -> list[int]:
     return check_shape(shape)
 
 
+def dims_in(spec: TensorSpec, shape: list[int]) -> Dims:
+    """The dimensions that one input's shape gives."""
+    fixed = [axis for axis in spec.axes if axis != LEADING]
+    split = max(len(shape) - len(fixed), 0)
+    read: Dims = {LEADING: shape[:split], **dict(zip(fixed, shape[split:], strict=False))}
+    return {dim: size for dim, size in read.items() if dim in spec.axes and not dim.isdigit()}
+
+
 def _dims(op: OpSpec, case: Case) -> Dims:
     if not case.shape and not case.dims:
         raise ValueError("a case needs a `shape` or `dims`")
@@ -129,10 +146,7 @@ def _dims(op: OpSpec, case: Case) -> Dims:
         dim: [] if dim == LEADING else op.nearest_size(dim, OPEN_SIZE) for dim in op.dim_names
     }
     if case.shape:
-        fixed = [axis for axis in spec.axes if axis != LEADING]
-        split = max(len(case.shape) - len(fixed), 0)
-        read = {LEADING: case.shape[:split], **dict(zip(fixed, case.shape[split:], strict=False))}
-        dims |= {dim: size for dim, size in read.items() if dim in spec.axes and dim in dims}  # type: ignore[misc]
+        dims |= dims_in(spec, case.shape)
     dims |= case.dims
     if case.shape and shape_of(spec, dims) != case.shape:
         given = f" with dims {case.dims}" if case.dims else ""
@@ -178,6 +192,8 @@ def _label(op: OpSpec, case: Case) -> str:
     words += [f"{name}={v}" for name, v in case.scalars.items() if v != op.scalars[name][0]]
     if case.autocast:
         words.append(f"autocast:{SHORT_DTYPE[case.autocast]}")
+    if case.capture:
+        words.append(f"from {case.capture}")
     label = " ".join(" ".join(words).split())
     return label if len(label) <= 300 else f"{label[:290]}~{zlib.crc32(label.encode()):08x}"
 

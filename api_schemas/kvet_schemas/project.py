@@ -28,6 +28,7 @@ class Kernel(Intent):
     watch: list[str] = Field([], description="Patterns of other files that it depends on.")
     shapes: Shapes = []
     cases: list[Case] = []
+    pinned: list[Case] = []
     modes: Modes = []
     suite: Suite | None = None
     strict: bool = False

@@ -15,6 +15,7 @@ from pydantic import (
 from kvet_schemas import limits
 from kvet_schemas.base import Input, unknown
 from kvet_schemas.builtin_ops import builtin_op
+from kvet_schemas.captured_cases import described
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.findings import KindName
 from kvet_schemas.modes import MODES, ModeOrGroup, expand
@@ -110,8 +111,15 @@ class JobRequest(Input):
     shapes: Shapes = Field([], description="Of the op's first input; each runs in each dtype.")
     dtypes: DTypes = []
     cases: list[Case] = Field([], max_length=limits.CASES)
+    pinned: list[Case] = Field(
+        [], max_length=limits.CASES, description="They run too, whatever else does."
+    )
+    captures: dict[str, str] = Field(
+        {}, description="Safetensors files in base64, by name. A stored job does not show them."
+    )
     modes: Modes = []
     suite: Suite | None = None
+    fail_fast: bool = Field(False, description="No check starts after one has failed.")
     strict: bool = Field(False, description="Refusals and untraceable code fail the job.")
     baseline: Candidate | None = Field(None, description="Timed beside the candidate by `bench`.")
     regression_threshold: float = Field(0.03, ge=0, le=100, description="0.03 is 3% slower.")
@@ -144,12 +152,27 @@ class JobRequest(Input):
         for name in self.intent.layouts:
             if name not in (*spec.inputs, GRAD, "*"):
                 raise unknown("input in `layouts`", name, [*spec.inputs, GRAD, "*"])
-        count = len(self.shapes) * len(self.case_dtypes) + len(self.cases)
+        count = len(self.shapes) * len(self.case_dtypes) + len(self.cases) + len(self.pinned)
         if count > limits.CASES:
             raise ValueError(f"{count} cases are past the limit of {limits.CASES} in one job")
+        self._read_captures()
         self.named_cases()
         self.model_dump_json()  # raises on text that cannot be stored, such as half a surrogate
         return self
+
+    def _read_captures(self) -> None:
+        size = sum(map(len, self.captures.values())) // 4 * 3
+        if size > limits.CAPTURE_BYTES:
+            raise ValueError(f"the captures are past the limit of {limits.CAPTURE_BYTES:,} bytes")
+        self.cases = list(map(self._described, self.cases))
+        self.pinned = list(map(self._described, self.pinned))
+
+    def _described(self, case: Case) -> Case:
+        if case.capture in self.captures:
+            return described(self.spec, case, self.captures[case.capture])
+        if case.capture and not case.dims:  # a stored job has the dims, but shows no captures
+            raise unknown("capture", case.capture, self.captures)
+        return case
 
     @property
     def spec(self) -> OpSpec:
@@ -196,7 +219,7 @@ class JobRequest(Input):
         spec = self.spec
         short = [Case(shape=s, dtype=dtype) for s in self.shapes for dtype in self.case_dtypes]
         by_id: dict[str, Case] = {}
-        for case in (complete(spec, case) for case in [*short, *self.cases]):
+        for case in (complete(spec, case) for case in [*self.pinned, *short, *self.cases]):
             if by_id.setdefault(case.id, case) != case:
                 raise ValueError(f"two different cases have the id {case.id!r}")
         return list(by_id.values())

@@ -32,14 +32,20 @@ def normal(path: PurePath) -> PurePath:
     return PurePath(os.path.normpath(path))
 
 
-def read_text(tree: Tree, path: PurePath) -> str:
-    """In whichever encoding an editor is likely to have saved it."""
+def read_bytes(tree: Tree, path: PurePath, most: int) -> bytes:
+    if not tree.is_file(path):
+        raise SourceError(f"there is no file {path}")
     try:
-        if tree.size(path) > limits.SOURCE_BYTES:
-            raise SourceError(f"{path} is past the limit of {limits.SOURCE_BYTES:,} bytes")
-        data = tree.read(path)
+        if tree.size(path) > most:
+            raise SourceError(f"{path} is past the limit of {most:,} bytes")
+        return tree.read(path)
     except OSError as error:
         raise SourceError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(tree: Tree, path: PurePath) -> str:
+    """In whichever encoding an editor is likely to have saved it."""
+    data = read_bytes(tree, path, limits.SOURCE_BYTES)
     try:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             text = data.decode("utf-16")

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kvet_schemas.base import Model
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Check, Environment
+from kvet_schemas.jobs import Check, Coverage, Environment
 from kvet_schemas.requests import JobRequest
 
 CLAIM_TASK = "kvet.claim"
@@ -63,6 +63,7 @@ class Ending(Model):
     repro: str | None = None
     log: str = ""
     time_spent: dict[str, float] = {}
+    coverage: list[Coverage] = []
 
 
 class Report(Model):

@@ -4,7 +4,7 @@ import ast
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from kvet_schemas.assembly import Assembled, Overrides, anchored
 from kvet_schemas.base import unknown
 from kvet_schemas.project import FILE_NAME, Project, read_project
 from kvet_schemas.requests import JobRequest
-from kvet_schemas.trees import SourceError
+from kvet_schemas.trees import SourceError, glob
 
 
 @dataclass
@@ -27,6 +27,24 @@ class Typed:
     args: Sequence[str] = ()
     config: Path | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    only: dict[str, Any] = field(default_factory=dict)  # replaces every choice of cases and modes
+
+
+def each_target(typed: Typed, targets: Sequence[str]) -> list[Typed]:
+    """With none given, all the kernels of the project, or else the op's own."""
+    names = dict.fromkeys(targets) or nearest(None, typed.config)[0].kernels
+    return [replace(typed, target=name) for name in names] or [typed]
+
+
+def files_of(typed: Typed) -> list[Path]:
+    """Those that the request is made from."""
+    request, root = assemble_for(typed)
+    found, folder = nearest(typed.target, typed.config)
+    kernel = found.kernels.get(request.origin.kernel or "")
+    others = [file for p in (kernel.watch if kernel else []) for file in glob(DISK, folder, p)]
+    others += [(folder if kernel else Path.cwd()) / name for name in request.captures]
+    sent = [root / name for name in request.subject.files]
+    return [typed.config or folder / FILE_NAME, *map(Path, (*sent, *others))]
 
 
 def request_for(typed: Typed) -> JobRequest:
@@ -35,18 +53,24 @@ def request_for(typed: Typed) -> JobRequest:
 
 def assemble_for(typed: Typed) -> Assembled:
     here = Path.cwd()
-    path = typed.config or _nearest_file(typed.target)
-    project = read_project(DISK, path) if path else Project()
-    folder = Path(os.path.normpath(path.absolute())).parent if path else here
+    project, folder = nearest(typed.target, typed.config)
     reference = typed.reference and _from_here(typed.reference)
-    overrides = Overrides(typed.op, reference, dict(map(_argument, typed.args)), typed.fields)
+    args = dict(map(_argument, typed.args))
+    overrides = Overrides(typed.op, reference, args, typed.fields, typed.only)
     if (name := _kernel_name(project, folder, typed.target)) is not None:
         return assembly.for_kernel(DISK, project, folder, name, overrides)
     entry = typed.target and _from_here(typed.target)
     return assembly.for_entry(DISK, project, folder, entry, overrides, here)
 
 
-def _nearest_file(target: str | None) -> Path | None:
+def nearest(target: str | None, config: Path | None = None) -> tuple[Project, Path]:
+    """The project, which is empty if there is no file, and its folder."""
+    if path := config or project_file(target):
+        return read_project(DISK, path), Path(os.path.normpath(path.absolute())).parent
+    return Project(), Path.cwd()
+
+
+def project_file(target: str | None) -> Path | None:
     """Above the entry's file, or else above the current folder; never above the repository."""
     file = Path((target or "").partition(":")[0])
     for start in ([file.absolute().parent] if file.is_file() else []) + [Path.cwd()]:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding, Location
-from kvet_schemas.jobs import Engine, Environment
+from kvet_schemas.jobs import Coverage, Engine, Environment
 from kvet_schemas.names import DeviceName
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import Intent
@@ -42,6 +42,8 @@ class Assignment(Model):
     hang_limit_s: float
     long_limit_s: float  # for loading, and for a kernel under a sanitizer
     is_baseline: bool = False
+    every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
+    captures: dict[str, str] = {}
 
 
 class WarmUp(Model):
@@ -85,6 +87,7 @@ class Loaded(Model):
     fixed_scalars: list[str]
     absent_inputs: list[str]
     optional_inputs: list[str]
+    coverage: list[Coverage] = []
 
 
 class Launching(Model):
@@ -118,6 +121,7 @@ class Result(Model):
     notes: list[str] = []
     artifacts: dict[str, str] = {}
     samples: list[Samples] = []
+    coverage: list[Coverage] = []
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 

@@ -33,17 +33,20 @@ class Format(StrEnum):
 
 
 def check(
-    target: Annotated[
-        str | None,
+    targets: Annotated[
+        list[str] | None,
         Argument(
-            metavar="[FILE.py:NAME | KERNEL]",
-            help="A function, autograd.Function or module class, or a kernel of kvet.toml. "
-            "By default that file's only kernel, or else kernelvet's own RMSNorm.",
+            metavar="[FILE.py:NAME | KERNEL]...",
+            help="Functions, autograd.Functions or module classes, or kernels of kvet.toml. "
+            "By default all of that file's kernels, or else kernelvet's own RMSNorm.",
         ),
     ] = None,
     op: Op = None,
     shape: Shapes = None,
     dtype: DTypes = None,
+    tensors: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A safetensors file, as a case.")
+    ] = None,
     mode: Annotated[list[str] | None, Option(help="A mode, or sanitizer, tracing or all.")] = None,
     suite: Annotated[str | None, Option(help="quick, standard or deep.")] = None,
     arg: Args = None,
@@ -51,6 +54,19 @@ def check(
     strict: Annotated[
         bool, Option("--strict", help="Fail on refusals and untraceable code.")
     ] = False,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", "-x", help="Stop at the first failure.")
+    ] = False,
+    last_failed: Annotated[
+        bool, Option("--last-failed", "--lf", help="Only the cases that last failed here.")
+    ] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Check again on each save, the last failure first.")
+    ] = False,
+    python: Annotated[
+        str | None,
+        Option(metavar="PATH|NAME", help="Another Python here, or an environment of the lab."),
+    ] = None,
     device: Annotated[str | None, Option(help="cuda or cpu. By default a GPU if any.")] = None,
     card: Annotated[str | None, Option(help="Words of a card's name, as in H100.")] = None,
     priority: Annotated[str | None, Option(help="low, normal or high.")] = None,
@@ -68,19 +84,45 @@ def check(
     Exits with 0 for pass, 1 for fail, 2 for bad usage or input, 3 for error or incomplete.
     """
     with exits.reporting():
-        from kvet import origins, project
-        from kvet.cli.running import run_all
+        from kvet import project
+        from kvet.cli import running, watching
 
         if as_json and form not in (Format.TEXT, Format.JSON):
             exits.fail(f"--json and --format {form} ask for two reports", exits.BAD_INPUT)
+        if watch and key:
+            exits.fail("--watch makes many jobs, which one key cannot name", exits.BAD_INPUT)
+        client, environment = running.client_for(python, warm=watch)
         fields = {
             "shapes": shape, "dtypes": dtype, "modes": mode, "suite": suite, "device": device,
-            "card": card, "priority": priority,
-            "strict": strict or None, "seed": seed, "timeout_s": timeout,
+            "cases": [{"capture": str(file.expanduser().absolute())} for file in tensors or []],
+            "card": card, "priority": priority, "python": environment, "seed": seed,
+            "strict": strict or None, "fail_fast": fail_fast or None, "timeout_s": timeout,
         }  # fmt: skip
-        typed = project.Typed(target, op, reference, arg or (), config, dict(fields))
-        placed = [origins.place(project.assemble_for(typed))]
-        raise typer.Exit(run_all(placed, Format.JSON if as_json else form, key))
+        typed = project.Typed(None, op, reference, arg or [], config, dict(fields))
+        with client:
+            checking = running.Checking(client, Format.JSON if as_json else form, key)
+            if watch:
+                watching.watch(checking, lambda: project.each_target(typed, targets or []))
+            chosen = checking.failures.again(typed, targets or []) if last_failed else []
+            if last_failed and not chosen:
+                print("Nothing failed last time, so everything runs.", file=sys.stderr)
+            results = checking.run(chosen or project.each_target(typed, targets or []))
+        raise typer.Exit(checking.show(results))
+
+
+def pin(
+    job: Annotated[str, Argument(metavar="JOB")],
+    config: Annotated[Path | None, Option(help="By default the nearest kvet.toml.")] = None,
+) -> None:
+    """Add a job's smallest failing cases to kvet.toml, so that they always run."""
+    with exits.reporting():
+        from kvet import pinning
+        from kvet.client import Client
+
+        with Client() as client:
+            path, cases = pinning.pin(client.job(job), config)
+        told = [f"Pinned {case.id} in {path}" for case in cases]
+        print("\n".join(told) or f"{path} already holds them.", file=sys.stderr)
 
 
 def compare(

@@ -14,6 +14,7 @@ for command in (
     check.check,
     check.compare,
     check.init,
+    check.pin,
     jobs.jobs,
     jobs.show,
     jobs.cancel,

@@ -1,15 +1,17 @@
 """A job for the terminal: findings first, then a short table."""
 
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import PackageNotFoundError, version
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from kvet_schemas.findings import Finding, Location
-from kvet_schemas.jobs import Check, Job, JobSummary
+from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
@@ -26,6 +28,36 @@ def table(*headers: str) -> Table:
     return Table(*headers, box=None, pad_edge=False, header_style="dim")
 
 
+def print_jobs(jobs: Sequence[Job], console: Console) -> None:
+    """Several jobs end with one table."""
+    if len(jobs) == 1:
+        return print_job(jobs[0], console)
+    summary = table("kernel", "verdict", "passed", "failed", "skipped", "first error", "job")
+    for job in jobs:
+        name = job.origin.kernel or job.entry
+        if job.status != "cancelled":
+            console.print()
+            console.rule(plain(name, "bold"), align="left", style="dim")
+            print_job(job, console)
+        counts = Counter(check.outcome for check in job.checks)
+        first = next((f for f in job.findings if f.severity == "error"), None)
+        where = (
+            f" at {first.location.file}:{first.location.line}" if first and first.location else ""
+        )
+        summary.add_row(
+            plain(name),
+            state(job),
+            *(str(counts[outcome] or "-") for outcome in ("passed", "failed", "skipped")),
+            plain(f"{first.kind}{where}" if first else "-"),
+            job.id,
+        )
+    for column in summary.columns:
+        column.overflow = "fold"
+    console.print()
+    console.print(summary)
+    return None
+
+
 def print_job(job: Job, console: Console) -> None:
     for finding in job.findings:
         console.print()
@@ -35,6 +67,10 @@ def print_job(job: Job, console: Console) -> None:
         if part.row_count:
             console.print()
             console.print(part)
+    if job.coverage:
+        console.print()
+        for line in _coverage(job.coverage):
+            console.print(line, soft_wrap=True)
     if remarks := _remarks(job.checks):
         console.print()
         for remark in remarks:
@@ -42,6 +78,20 @@ def print_job(job: Job, console: Console) -> None:
     console.print()
     for line in _verdict(job):
         console.print(line, soft_wrap=True)
+
+
+def job_as_text(job: Job) -> str:
+    return _as_text(lambda console: print_job(job, console))
+
+
+def finding_as_text(finding: Finding) -> str:
+    return _as_text(lambda console: console.print(*_finding(finding), sep="\n", soft_wrap=True))
+
+
+def _as_text(printing: Callable[[Console], None]) -> str:
+    text = io.StringIO()
+    printing(Console(file=text, width=120, highlight=False, color_system=None, force_jupyter=False))
+    return text.getvalue().strip()
 
 
 def state(job: JobSummary) -> Text:
@@ -107,6 +157,37 @@ def _timings(checks: list[Check]) -> Table:
     return timings
 
 
+def _coverage(kernels: list[Coverage]) -> Iterator[Text]:
+    for kernel in kernels:
+        named = f"{kernel.name} ({kernel.location.file}:{kernel.location.line})"
+        if kernel.use == "never":
+            yield plain("never ran: ", "yellow") + plain(named)
+        elif kernel.use == "launched":
+            yield plain("ran: ", "dim") + plain(named)
+            yield from _configurations("judged with", kernel.judged)
+            yield from _configurations("not judged with", kernel.unjudged)
+    if any(kernel.unjudged for kernel in kernels):
+        yield plain("The `deep` suite judges every configuration.", "dim")
+
+
+def _configurations(label: str, labels: list[str]) -> Iterator[Text]:
+    for configuration in labels[:MOST_REMARKS]:
+        yield plain(f"  {label} ", "dim") + plain(configuration)
+    if len(labels) > MOST_REMARKS:
+        yield plain(f"  and {len(labels) - MOST_REMARKS} more; see --json", "dim")
+
+
+def _other_versions(found: Environment) -> Iterator[Text]:
+    for name, there in (("torch", found.torch), ("Triton", found.triton)):
+        try:
+            here = version(name)
+        except PackageNotFoundError:
+            continue
+        # What follows a plus names the build, as in 2.11.0+cu130.
+        if here.partition("+")[0] != there.partition("+")[0]:
+            yield plain(f"warning: it ran on {name} {there}, and you have {here}", "yellow")
+
+
 def _remarks(checks: list[Check]) -> list[str]:
     """Why checks did not run, and what those that did run left out."""
     modes: dict[str, list[str]] = {}
@@ -144,8 +225,15 @@ def _verdict(job: Job) -> Iterator[Text]:
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
     if job.reason:
         yield plain(job.reason)
+    if found:
+        yield from _other_versions(found)
     took = ""
     if job.finished_at and job.started_at:
         took = f", {(job.finished_at - job.started_at).total_seconds():.1f} s"
-    again = f". For a script that shows it: kvet repro {job.id}" if job.verdict == "fail" else ""
-    yield plain(f"Job {job.id}, seed {job.seed}{took}{again}", "dim")
+    if not job.id:  # it ran in its author's process, and is not stored
+        yield plain(f"Seed {job.seed}{took}", "dim")
+        return
+    yield plain(f"Job {job.id}, seed {job.seed}{took}", "dim")
+    if job.verdict == "fail":
+        ways = f"A script that shows it: kvet repro {job.id}. To keep its case: kvet pin {job.id}"
+        yield plain(ways, "dim")

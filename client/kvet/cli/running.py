@@ -6,10 +6,12 @@ from contextlib import suppress
 from rich.console import Console
 from rich.text import Text
 
+from kvet import origins, project
 from kvet.cli import exits, junit, report, workflow
 from kvet.cli.check import Format
 from kvet.client import Client, LabError
-from kvet.origins import Placed
+from kvet.failures import Failures
+from kvet.project import Typed
 from kvet_schemas.jobs import Check, Job
 from kvet_schemas.reports import markdown
 from kvet_schemas.reports.results import Result
@@ -18,27 +20,55 @@ from kvet_schemas.requests import JobRequest
 MOST_NAMES = 8
 
 
+class Checking:
+    """`kvet check` at work on one lab."""
+
+    def __init__(self, client: Client, form: Format, key: str | None) -> None:
+        self.failures = Failures()
+        self._client, self._form, self._key = client, form, key
+        self._unfinished: list[str] = []
+
+    def run(self, targets: Sequence[Typed]) -> list[Result]:
+        """All are submitted first, so that a lab can run them side by side."""
+        placed = [origins.place(project.assemble_for(typed)) for typed in targets]
+        ids, results, url = [], [], self._client.url
+        try:
+            for typed, (request, _) in zip(targets, placed, strict=True):
+                key = f"{self._key}/{typed.target}" if self._key and len(placed) > 1 else self._key
+                ids.append(_submit(self._client, request, key))
+                self._unfinished.append(ids[-1])
+            for job_id, typed, (request, folder) in zip(ids, targets, placed, strict=True):
+                job = _ended(self._client, job_id)
+                self._unfinished = [other for other in self._unfinished if other != job_id]
+                self.failures.note(typed, job)
+                results.append(Result(job, folder, url and f"{url.rstrip('/')}/jobs/{job.id}"))
+                if request.fail_fast and job.verdict == "fail":
+                    self.cancel()
+        finally:
+            self.cancel()
+        return results
+
+    def cancel(self) -> None:
+        unfinished, self._unfinished = self._unfinished, []
+        for job_id in reversed(unfinished):  # so that none starts as the one before it ends
+            with suppress(LabError):
+                self._client.cancel(job_id)
+
+    def show(self, results: Sequence[Result]) -> int:
+        return _print(results, self._form)
+
+
+def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
+    return Client(), python
+
+
 def run(request: JobRequest, as_json: bool) -> int:
-    return run_all([Placed(request, "")], Format.JSON if as_json else Format.TEXT)
-
-
-def run_all(placed: Sequence[Placed], form: Format, key: str | None = None) -> int:
-    """All are submitted first, so that a lab can run them side by side."""
     with Client() as client:
-        ids = []
-        for request, _ in placed:
-            _tell_files(request)
-            own_key = f"{key}/{request.origin.kernel}" if key and len(placed) > 1 else key
-            ids.append(client.submit(request, idempotency_key=own_key).id)
-        results = [
-            Result(job, folder, url=client.url and f"{client.url.rstrip('/')}/jobs/{job.id}")
-            for job, (_, folder) in zip(_ended(client, ids), placed, strict=True)
-        ]
-    return _print(results, form)
+        return see_through(client, _submit(client, request, None), as_json)
 
 
 def see_through(client: Client, job_id: str, as_json: bool) -> int:
-    return show(_ended(client, [job_id])[0], as_json)
+    return show(_ended(client, job_id), as_json)
 
 
 def show(job: Job, as_json: bool) -> int:
@@ -55,31 +85,29 @@ def _print(results: Sequence[Result], form: Format) -> int:
         case Format.GITHUB:
             workflow.publish(results)
         case Format.JSON:
-            for result in results:
-                print(result.job.model_dump_json(indent=2))
+            jobs = ",\n".join(result.job.model_dump_json(indent=2) for result in results)
+            print(jobs if len(results) == 1 else f"[\n{jobs}\n]")
         case Format.TEXT:
-            for result in results:
-                report.print_job(result.job, Console(highlight=False))
+            report.print_jobs([result.job for result in results], Console(highlight=False))
     codes = {exits.CODES.get(result.job.verdict or "", exits.NO_VERDICT) for result in results}
     return exits.FAIL if exits.FAIL in codes else max(codes)
 
 
-def _tell_files(request: JobRequest) -> None:
-    if files := list(request.subject.files):
+def _submit(client: Client, request: JobRequest, key: str | None) -> str:
+    if files := [*request.subject.files, *request.captures]:
         more = f" and {len(files) - MOST_NAMES} more" if len(files) > MOST_NAMES else ""
-        _progress().print(Text(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
+        _progress().print(report.plain(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
+    return client.submit(request, idempotency_key=key).id
 
 
-def _ended(client: Client, ids: Sequence[str]) -> list[Job]:
+def _ended(client: Client, job_id: str) -> Job:
     try:
-        for job_id in ids:
-            _follow(client, job_id, _progress())
+        _follow(client, job_id, _progress())
     except KeyboardInterrupt:
-        for job_id in ids:
-            with suppress(LabError):
-                client.cancel(job_id)
-        exits.fail(f"cancelled job {', '.join(ids)}", exits.NO_VERDICT)
-    return [client.job(job_id) for job_id in ids]
+        with suppress(LabError):
+            client.cancel(job_id)
+        exits.fail(f"cancelled job {job_id}", exits.NO_VERDICT)
+    return client.job(job_id)
 
 
 def _progress() -> Console:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import torch
 
-from kvet_workers.harness import tensors
 from kvet_workers.harness.callee import OpFunction
 from kvet_workers.harness.trial import Run, Trial
 
@@ -24,11 +23,7 @@ class Captured:
             # Compiling and autotuning cannot be captured, so they happen here.
             warm = trial.run(function)
         for run in runs:
-            for index in warm.incoming:
-                run.incoming[index] = tensors.make_incoming(
-                    warm.outputs[index], index, trial.case, run.seed
-                )
-                run.given_incoming[index] = tensors.copy_of(run.incoming[index])
+            trial.add_incoming(run, {index: warm.outputs[index] for index in warm.incoming})
         self.forward = torch.cuda.CUDAGraph()
         self.backward = torch.cuda.CUDAGraph() if warm.incoming else None
         with _no_collection(), trial.blaming(TRACER):

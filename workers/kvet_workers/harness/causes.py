@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals import autotuning
 from kvet_workers.harness.internals.observer import Observer
 from kvet_workers.harness.mismatch import describe
 from kvet_workers.harness.oracle import Miss, Results
@@ -20,8 +19,6 @@ def explain(
 ) -> Fault:
     """`observer` is the one that watched `run`, if any did."""
     fault, miss = describe(misses, when), misses[0]
-    tuned = autotuning.happened()
-
     variant = run.seed - trial.assignment.seed
 
     def again(watcher: Observer) -> Results:
@@ -32,7 +29,7 @@ def explain(
         watched = trial.run(variant=variant, observer=watcher)
         repeats = [watched.results, *(again(Observer()) for _ in range(REPEATS - 1))]
         right = [not trial.misses(run, results) for results in repeats]
-        if observer and tuned and all(right):
+        if observer and trial.record.tuning.choices and all(right):
             fault.hint = (
                 "Only the call that autotunes is wrong: tuning repeats the kernel's in-place "
                 "update. Name the buffer in `reset_to_zero` or `restore_value`."

@@ -5,13 +5,19 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Literal
 
 import torch
+from triton import knobs
 
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals import autotuning, interpreter
+from kvet_workers.harness.internals import interpreter
 from kvet_workers.harness.internals.stand_in_card import stand_in_card
 from kvet_workers.harness.trial import Trial
+
+
+def device_here() -> Literal["cuda", "cpu"]:
+    return "cuda" if torch.cuda.is_available() and not knobs.runtime.interpret else "cpu"
 
 
 @contextmanager
@@ -29,11 +35,10 @@ def prepared(device: str) -> Iterator[None]:
 def check(trial: Trial, module: str) -> str | None:
     """Fills `trial.record`. Returns the reason if the check was skipped."""
     mode = importlib.import_module(f"kvet_workers.harness.modes.{module}")
-    autotuning.forget()
     try:
         with ExitStack() as stack:
             if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
-                stack.enter_context(autotuning.brief(trial.device))
+                stack.enter_context(trial.record.tuning.brief(trial.device))
             mode.run(trial)
         trial.record.completed = True
     except Fault as fault:

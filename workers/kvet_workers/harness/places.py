@@ -3,7 +3,8 @@
 import linecache
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from types import FrameType
 
 _NOT_THE_CANDIDATE = {"torch", "triton", "numpy", "sympy", "functorch", "kvet_workers", "kvet"}
 _NOT_THE_CANDIDATE |= {"kvet_schemas", "_pytest", "pluggy", "typing_extensions.py"}
+_ANYWHERE = Path("/")
 _source_roots: list[Path] = []
 
 
@@ -29,6 +31,19 @@ def add_source_root(root: Path) -> None:
     short_name.cache_clear()
 
 
+@contextmanager
+def in_authors_process() -> Iterator[None]:
+    """There, a file is the candidate's wherever it lies, and is named from the current folder."""
+    before = list(_source_roots)
+    _source_roots[:] = [Path.cwd(), _ANYWHERE]
+    short_name.cache_clear()
+    try:
+        yield
+    finally:
+        _source_roots[:] = before
+        short_name.cache_clear()
+
+
 @cache
 def short_name(filename: str) -> str | None:
     """A file's name as its author knows it, or None if it is not the candidate's."""
@@ -43,12 +58,15 @@ def short_name(filename: str) -> str | None:
     ):
         return None
     folder = next((root for root in _source_roots if path.is_relative_to(root)), folder)
-    return str(path.relative_to(folder)) if folder else None
+    if folder is None:
+        return None
+    return filename if folder == _ANYWHERE else str(path.relative_to(folder))
 
 
 def candidate_files() -> list[str]:
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    return [file for file in files if isinstance(file, str) and short_name(file)]
+    # A notebook's cell is in no module, but Triton has read its source.
+    return [f for f in (*files, *list(linecache.cache)) if isinstance(f, str) and short_name(f)]
 
 
 def place(filename: str, line: int) -> Place | None:

@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
+import base64
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from kvet_schemas.captures import Stored, read_capture
 from kvet_workers.harness import loading, places, watchdog
 from kvet_workers.harness.callee import Callee
+from kvet_workers.harness.faults import Skip
 
 if TYPE_CHECKING:
     from kvet_workers.protocol import Assignment
 
 
 class Subject:
-    def __init__(self, assignment: Assignment, root: Path | None) -> None:
-        """`root` holds the submitted files, if there are any."""
+    def __init__(
+        self, assignment: Assignment, root: Path | None, given: Mapping[str, Any] | None = None
+    ) -> None:
+        """`root` holds the submitted files, if any. `given` holds entries that need no import."""
+        given = given or {}
+
+        def load(entry: str) -> Any:
+            return given[entry] if entry in given else loading.load(root, entry)
+
         self.assignment = assignment
+        self._captures: dict[str, dict[str, Stored]] = {}
         op, args, example = assignment.op, assignment.args, assignment.example
         if root:
             places.add_source_root(root)
         with watchdog.watching(assignment.long_limit_s):
-            candidate = loading.load(root, assignment.entry)
-            self.candidate = Callee(candidate, assignment.entry, op, args, example)
-            reference = loading.load(root, op.reference)
-            self.reference = Callee(reference, op.reference, op, args, example)
+            self.candidate = Callee(load(assignment.entry), assignment.entry, op, args, example)
+            self.reference = Callee(load(op.reference), op.reference, op, args, example)
         used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.inputs}
         if unused := args.keys() - used:
             hint = loading.did_you_mean(min(unused), self.candidate.parameter_names)
             raise self.candidate.misfit(f"it takes no argument `{min(unused)}`", hint)
+
+    def captured(self, name: str) -> dict[str, Stored]:
+        if name not in self.assignment.captures:
+            raise Skip(f"the request does not hold the capture {name!r}")
+        if name not in self._captures:
+            file = base64.b64decode(self.assignment.captures[name])
+            self._captures[name] = read_capture(file).tensors
+        return self._captures[name]
 
     @property
     def fixed_scalars(self) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -13,6 +13,7 @@ from kvet_schemas.layouts import arrange, dense_strides, span
 from kvet_workers.harness.faults import Skip
 
 if TYPE_CHECKING:
+    from kvet_schemas.captures import Stored
     from kvet_schemas.cases import Case
     from kvet_schemas.ops import OpSpec, TensorSpec
 
@@ -28,7 +29,9 @@ _SPREADS = {
 }
 
 
-def make_inputs(op: OpSpec, case: Case, device: str, seed: int) -> Tensors:
+def make_inputs(
+    op: OpSpec, case: Case, device: str, seed: int, captured: Mapping[str, Stored] | None = None
+) -> Tensors:
     inputs = {}
     for name, tensor in case.inputs.items():
         if tensor is None:
@@ -36,7 +39,9 @@ def make_inputs(op: OpSpec, case: Case, device: str, seed: int) -> Tensors:
         values = torch.empty(tensor.shape, dtype=getattr(torch, str(tensor.dtype)), device=device)
         if values.numel() and not values.is_meta:
             spec, generator = op.inputs[name], _generator(device, seed, name)
-            if values.is_floating_point() and spec.low is None and spec.high is None:
+            if captured and name in captured:
+                _fill_captured(values, name, captured[name])
+            elif values.is_floating_point() and spec.low is None and spec.high is None:
                 _fill_normal(values, tensor.values, generator)
             else:
                 _fill_uniform(values, spec, case, generator)
@@ -44,12 +49,19 @@ def make_inputs(op: OpSpec, case: Case, device: str, seed: int) -> Tensors:
     return inputs
 
 
-def make_incoming(output: Tensor, index: int, case: Case, seed: int) -> Tensor:
+def make_incoming(
+    output: Tensor, index: int, case: Case, seed: int, captured: Stored | None, new_values: bool
+) -> Tensor:
     """The gradient that arrives at output number `index`."""
     values = torch.empty(output.shape, dtype=output.dtype, device=output.device)
-    if values.numel():
+    strides, offset = arrange(case.grad.layout, values.shape)
+    if captured and captured.shape == list(values.shape):
+        strides, offset = captured.strides or strides, captured.offset or offset
+    if captured and values.numel() and not new_values:
+        _fill_captured(values, "the incoming gradient", captured)
+    elif values.numel():
         _fill_normal(values, case.grad.values, _generator(output.device, seed, f"grad {index}"))
-    return _laid_out(values, *arrange(case.grad.layout, values.shape))
+    return _laid_out(values, strides, offset)
 
 
 def storage_of(tensor: Tensor) -> Tensor:
@@ -70,6 +82,13 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
 
 def _generator(device: torch.device | str, seed: int, name: str) -> torch.Generator:
     return torch.Generator(device).manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+
+
+def _fill_captured(values: Tensor, name: str, stored: Stored) -> None:
+    if stored.shape != list(values.shape):
+        raise Skip(f"{name} was captured with shape {stored.shape}, not {list(values.shape)}")
+    dense = torch.frombuffer(bytearray(stored.data), dtype=getattr(torch, stored.dtype))
+    values.copy_(dense.view(values.shape))
 
 
 def _fill_normal(values: Tensor, kind: str, generator: torch.Generator) -> None:

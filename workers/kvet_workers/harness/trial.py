@@ -16,9 +16,11 @@ from torch import Tensor
 from kvet_workers.harness import tensors, watchdog
 from kvet_workers.harness.blame import blame
 from kvet_workers.harness.callee import OpFunction
+from kvet_workers.harness.coverage import Launches
 from kvet_workers.harness.expectation import Expectation
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import errors, registration
+from kvet_workers.harness.internals.autotuning import Tuning
 from kvet_workers.harness.internals.launches import intercepting
 from kvet_workers.harness.internals.observer import Observer, SeenLaunch
 from kvet_workers.harness.mismatch import describe
@@ -28,6 +30,7 @@ from kvet_workers.harness.subject import Subject
 from kvet_workers.harness.tensors import Tensors
 
 if TYPE_CHECKING:
+    from kvet_schemas.captures import Stored
     from kvet_schemas.cases import Case
 
 SMALL_ELEMENTS = 2**24
@@ -43,6 +46,8 @@ class Record:
     notes: list[str] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+    launches: Launches = field(default_factory=Launches)
+    tuning: Tuning = field(default_factory=Tuning)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -99,9 +104,10 @@ class Trial:
             return self.subject.candidate.for_case(self.case, self.device)
 
     def prepare(self, variant: int = 0) -> Run:
-        """Fresh tensors. Each variant has other values."""
+        """Fresh tensors. Each variant has other values, and only the first has captured ones."""
         seed = self.assignment.seed + variant
-        inputs = tensors.make_inputs(self.assignment.op, self.case, self.device, seed)
+        captured = None if variant else self._captured
+        inputs = tensors.make_inputs(self.assignment.op, self.case, self.device, seed, captured)
         given = {name: tensors.copy_of(tensor) for name, tensor in inputs.items()}
         for name in self.expectation.trained if self.differentiates else []:
             given[name].requires_grad_()
@@ -147,9 +153,7 @@ class Trial:
         }
         if not sources or registration.lacks_backward(list(sources.values())):
             return self._without_backward(run, tracer)
-        for index, output in sources.items():
-            run.incoming[index] = tensors.make_incoming(output, index, self.case, run.seed)
-            run.given_incoming[index] = tensors.copy_of(run.incoming[index])
+        self.add_incoming(run, sources)
         try:
             with self.blaming(tracer, observer):
                 gradients = self.gradients(run, retain=not tracer)
@@ -161,6 +165,14 @@ class Trial:
             return self._without_backward(run, tracer)
         self.keep_gradients(run, gradients)
         return run
+
+    def add_incoming(self, run: Run, outputs: dict[int, Tensor]) -> None:
+        """Makes a gradient for each output. A captured one goes to the first."""
+        new_values = run.seed != self.assignment.seed
+        for index, output in outputs.items():
+            captured = self._captured.get("grad") if index == min(outputs) else None
+            made = tensors.make_incoming(output, index, self.case, run.seed, captured, new_values)
+            run.incoming[index], run.given_incoming[index] = made, tensors.copy_of(made)
 
     def gradients(self, run: Run, retain: bool = False) -> Sequence[Tensor | None]:
         return torch.autograd.grad(
@@ -209,7 +221,7 @@ class Trial:
         """What goes wrong in this block is the candidate's doing, not the lab's."""
         try:
             with watchdog.watching(self.hang_limit_s):
-                with observer.watching() if observer else nullcontext():
+                with observer.watching(self.record.launches.note) if observer else nullcontext():
                     yield
                 if self.device == "cuda":
                     torch.cuda.synchronize()
@@ -221,6 +233,10 @@ class Trial:
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
             small = math.prod(self.case.shape) <= SMALL_ELEMENTS
             raise blame(error, self.device, small, tracer) from error
+
+    @property
+    def _captured(self) -> dict[str, Stored]:
+        return self.subject.captured(self.case.capture) if self.case.capture else {}
 
     def _without_backward(self, run: Run, tracer: str | None) -> Run:
         """Forward-only kernels are welcome, but not one that loses its backward on one path."""

@@ -3,7 +3,7 @@
 from kvet_schemas.jobs import Timing
 from kvet_schemas.requests import JobRequest
 from kvet_workers.jobs import timing
-from kvet_workers.jobs.crew import Crew
+from kvet_workers.jobs.venue import Hands
 from kvet_workers.protocol import Result, RunCheck, Samples
 
 # Each goes first as often as second, so a drifting clock favours neither.
@@ -11,7 +11,7 @@ _TURNS = "bccbbccb"
 
 
 def measure(
-    request: JobRequest, command: RunCheck, candidate: Crew, baseline: Crew | None
+    request: JobRequest, command: RunCheck, candidate: Hands, baseline: Hands | None
 ) -> tuple[Result, list[Timing]]:
     """The baseline has a process of its own: it registers the same op names as the candidate."""
     result = candidate.run(command)

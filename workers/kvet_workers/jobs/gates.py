@@ -1,4 +1,4 @@
-"""Reasons not to run a check. Only generated cases are ever spared; named ones always run."""
+"""Reasons not to run a check. Named cases always run, unless the job fails fast."""
 
 from collections import Counter
 
@@ -12,7 +12,8 @@ _MILD = {"input_mutated", "aliased_output"}
 
 
 class Gates:
-    def __init__(self) -> None:
+    def __init__(self, fail_fast: bool = False) -> None:
+        self._fail_fast, self._failed = fail_fast, False
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
         self._faulted: set[str] = set()  # cases on which memcheck can say more than CUDA did
         self._failures: Counter[str] = Counter()
@@ -20,6 +21,7 @@ class Gates:
 
     def note(self, check: Check) -> None:
         kinds = {finding.kind for finding in check.findings if finding.severity == "error"}
+        self._failed |= bool(kinds)
         self._hangs += "timeout" in kinds
         if kinds - _MILD:
             self._failures[check.mode] += 1
@@ -29,6 +31,8 @@ class Gates:
             self._faulted.add(check.case.id)
 
     def reason(self, task: Task) -> str | None:
+        if self._fail_fast and self._failed:
+            return "the job stops at its first failure"
         if task.named:
             return None
         if self._hangs >= MOST_HANGS:

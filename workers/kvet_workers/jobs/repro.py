@@ -39,6 +39,9 @@ def script(assignment: Assignment, findings: list[Finding], environment: Environ
     ]
     if not failures:
         return None
+    needed = {finding.case.capture for finding in findings if finding.case}
+    captures = {name: file for name, file in assignment.captures.items() if name in needed}
+    assignment = assignment.model_copy(update={"captures": captures})
     roots = [_REPLAY, assignment.op.reference.rpartition(":")[0]]
     roots += [f"kvet_workers.harness.modes.{failure['module']}" for failure in failures]
     sources = "".join(f"    {name!r}: {_quoted(text)},\n" for name, text in _closure(roots).items())

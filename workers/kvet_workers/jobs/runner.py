@@ -1,26 +1,26 @@
-"""Runs one job on one slot."""
+"""Runs one job at one venue."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from typing import TypeVar
 
 from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Check, Environment, Timing
+from kvet_schemas.jobs import Check, Timing
 from kvet_schemas.modes import MODES
 from kvet_schemas.requests import Candidate, JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers.job_process import Interrupted
 from kvet_workers.jobs import bench, merging, outcomes, plan, recipes, repro, shrinking, suites
-from kvet_workers.jobs.crew import Crew, NotLoaded
+from kvet_workers.jobs.coverage import Tally
+from kvet_workers.jobs.crew import NotLoaded
+from kvet_workers.jobs.equipment import Equipment as Equipment
 from kvet_workers.jobs.gates import Gates
 from kvet_workers.jobs.plan import Task
-from kvet_workers.pool import Pool
+from kvet_workers.jobs.venue import Listener, Venue
 from kvet_workers.protocol import Assignment, Load, Result, RunCheck
-from kvet_workers.reporter import Reporter
 
 Item = TypeVar("Item")
 
@@ -28,29 +28,18 @@ HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
 MOST_SHRUNK = 4
 
 
-@dataclass
-class Equipment:
-    """What a slot lends to a job."""
-
-    pool: Pool
-    environment: Environment
-    unusable: Mapping[str, str]  # mode -> why it cannot run here
-    processes: int
-    closer: Executor  # ends processes without holding the job up
-
-
 class JobRunner:
-    def __init__(self, request: JobRequest, equipment: Equipment, reporter: Reporter) -> None:
-        self._request, self._equipment, self._reporter = request, equipment, reporter
-        self._op, self._environment = request.spec, equipment.environment
+    def __init__(self, request: JobRequest, venue: Venue, reporter: Listener) -> None:
+        self._request, self._venue, self._reporter = request, venue, reporter
+        self._op, self._environment = request.spec, venue.environment
         self._deadline = time.monotonic() + request.timeout_s
         self._load = self._load_command(request.subject)
-        self._crew = Crew(equipment.pool, self._load, self._stop, equipment.closer)
+        self._crew = venue.hire(self._load, self._stop)
         self._baseline = None
         if request.baseline:
             load = self._load_command(request.baseline, is_baseline=True)
-            self._baseline = Crew(equipment.pool, load, self._stop, equipment.closer)
-        self._gates = Gates()
+            self._baseline = venue.hire(load, self._stop)
+        self._gates, self._coverage = Gates(request.fail_fast), Tally()
         self._tasks: list[Task] = []
         self._checks: dict[tuple[str, str], Check] = {}
         self._time_spent: dict[str, float] = {}
@@ -77,6 +66,7 @@ class JobRunner:
             repro=repro.script(self._load.assignment, findings, self._environment),
             log=self._crew.log,
             time_spent=self._time_spent,
+            coverage=self._coverage.total(),
         )
 
     def _run_checks(self) -> None:
@@ -103,14 +93,14 @@ class JobRunner:
                 self._run_all(timed)
 
     def _plan(self) -> bool:
-        request, unusable = self._request, self._equipment.unusable
+        request, unusable = self._request, self._venue.unusable
         modes = request.modes_on(self._environment.device)
         usable = [mode for mode in modes if mode not in unusable]
         tools = [mode for mode in usable if MODES[mode].tool]
         for tool in tools:
-            self._equipment.pool.stock(tool, 1)
+            self._venue.expect(tool, 1)
         if request.generated_suite and len(tools) < len(usable):
-            self._equipment.pool.stock(None, self._equipment.processes)
+            self._venue.expect(None, self._venue.processes)
         try:
             loaded = self._crew.load(tools[0] if tools and tools == usable else None)
         except NotLoaded as failure:
@@ -118,6 +108,7 @@ class JobRunner:
             self._reporter.plan(1)
             self._record(task, failure.result)
             return False
+        self._coverage.add(loaded.coverage)
         self._tasks = plan.plan(request, loaded, self._environment)
         self._reporter.plan(len(self._tasks))
         return True
@@ -130,7 +121,7 @@ class JobRunner:
         for task in tasks:
             started = time.monotonic()
             reason = (
-                self._equipment.unusable.get(task.mode)
+                self._venue.unusable.get(task.mode)
                 or plan.too_big(task.case, self._environment)
                 or self._gates.reason(task)
             )
@@ -145,19 +136,15 @@ class JobRunner:
 
     def _ask(self, task: Task) -> Result:
         alone = self._needs_whole_device(task)
-        with self._equipment.pool.alone(self._stop) if alone else nullcontext():
+        with self._venue.alone(self._stop) if alone else nullcontext():
             return self._crew.run(self._command(task))
 
     def _bench(self, task: Task) -> tuple[Result, list[Timing]]:
-        pool = self._equipment.pool
-        pool.settle(self._stop)
-        self._equipment.closer.submit(lambda: None).result()  # the dismissed have left the card
+        self._venue.settle(self._stop)
         command = self._command(task)
-        with pool.alone(self._stop):
+        with self._venue.alone(self._stop):
             result, timings = bench.measure(self._request, command, self._crew, self._baseline)
-        if pool.card:
-            own = len(pool) + self._crew.size + (self._baseline.size if self._baseline else 0)
-            result.notes += pool.card.disturbances(own)
+        result.notes += self._venue.disturbances(list(filter(None, (self._crew, self._baseline))))
         return result, timings
 
     def _command(self, task: Task) -> RunCheck:
@@ -172,6 +159,7 @@ class JobRunner:
         with self._reporter.lock:
             self._checks[task.mode, task.case.id] = check
             self._gates.note(check)
+            self._coverage.add(result.coverage)
             self._reporter.add(check, self._findings() if check.findings else None)
 
     def _findings(self) -> list[Finding]:
@@ -196,7 +184,11 @@ class JobRunner:
         return merging.absorb(findings)
 
     def _in_parallel(self, work: Callable[[Item], None], items: list[Item]) -> None:
-        with ThreadPoolExecutor(self._equipment.processes, "lane") as lanes:
+        if self._venue.processes == 1:  # on this thread, where an author's debugger is
+            for item in items:
+                work(item)
+            return
+        with ThreadPoolExecutor(self._venue.processes, "lane") as lanes:
             list(lanes.map(work, items))
 
     def _stop(self) -> bool:
@@ -224,6 +216,8 @@ class JobRunner:
             hang_limit_s=min(HANG_LIMIT_S, request.timeout_s / 2),
             long_limit_s=min(LONG_LIMIT_S, request.timeout_s / 2),
             is_baseline=is_baseline,
+            every_configuration=request.suite == "deep",
+            captures=request.captures,
         )
         # A baseline may lack the file that holds the job's reference.
         return Load(assignment=assignment, files=request.subject.files | candidate.files)

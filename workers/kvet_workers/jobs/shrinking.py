@@ -45,6 +45,8 @@ def shrink(request: JobRequest, finding: Finding, probe: Callable[[str, Case], C
     if recipe is None:
         return finding
     search = _Search(request, finding, recipe, probe)
+    if finding.case.capture and not search.forget_values():
+        return finding.model_copy(update={"conditions": list(search.needed)})
     if finding.case.elements > COSTLY_ELEMENTS:
         search.simplify_sizes()
     search.simplify_traits()
@@ -68,7 +70,13 @@ class _Search:
         self._way = _way_of(finding)
         self._checks: dict[str, Check] = {}
         self._deadline = time.monotonic() + BUDGET_S
-        self._needed: list[str] = []
+        self.needed: list[str] = []
+
+    def forget_values(self) -> bool:
+        """Whether it fails on generated values, as it did on captured ones."""
+        if self._passes(self._recipe):
+            self.needed.append("fails on the captured values; standard normal values pass")
+        return self._adopt(self._recipe)
 
     def simplify_traits(self) -> None:
         tried: set[str] = set()
@@ -76,7 +84,7 @@ class _Search:
             condition, simpler = trait
             tried.add(condition)
             if not self._adopt(simpler) and self._passes(simpler):
-                self._needed.append(condition)
+                self.needed.append(condition)
 
     def simplify_rank(self) -> None:
         while len(self._rows) > 1 and self._adopt(self._flatter()):
@@ -88,7 +96,7 @@ class _Search:
                 self._lower(dim, axis)
 
     def conditions(self) -> Iterator[str]:
-        yield from self._needed
+        yield from self.needed
         if self._recipe.values:
             return  # whether a smaller case fails is then the luck of its values
         rows, rank = self._rows, len(self._recipe.case(self._op).shape)

@@ -1,6 +1,6 @@
 """Runs each launch under the guard, and raises at the first that leaves its arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,9 +22,9 @@ class Checker:
         self._fault: Fault | None = None
 
     @contextmanager
-    def checking(self) -> Iterator[None]:
+    def checking(self, note: Callable[[Launch], None] = lambda _: None) -> Iterator[None]:
         try:
-            with intercepting(self._launch):
+            with intercepting(self._launch, note):
                 yield
         finally:
             if self._fault:  # even if the candidate caught it

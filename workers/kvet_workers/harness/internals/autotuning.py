@@ -1,45 +1,87 @@
-"""Makes `triton.autotune` brief, and cold at the start of each check."""
+"""Runs `triton.autotune` briefly, and apart from the choices that the process has made before."""
 
-import weakref
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from triton.runtime.autotuner import Autotuner
 
+from kvet_workers.harness.internals.interpreter import StaticAssertion
 from kvet_workers.harness.internals.patching import patched
 
-_tuned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+@dataclass
+class Choice:
+    """A configuration that tuning tried for one key, and could have picked."""
+
+    function: Callable[..., Any]
+    label: str
+    won: bool
+    forced: Callable[[], AbstractContextManager[None]]
 
 
-@contextmanager
-def brief(device: str) -> Iterator[None]:
-    """Each configuration still runs on the real arguments, which is where autotuning does harm."""
-    original = Autotuner._bench
+class Tuning:
+    def __init__(self) -> None:
+        self.choices: list[Choice] = []
+        self.used: list[tuple[Callable[..., Any], str]] = []  # whose results the caller got
+        self._caches: dict[Any, dict[Any, Any]] = {}
 
-    def bench(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        _tuned.add(tuner)
-        with patched(tuner, do_bench=_time_on_gpu if device == "cuda" else _run_once):
-            return original(tuner, *args, **kwargs)
+    @contextmanager
+    def brief(self, device: str, cold: bool = True) -> Iterator[None]:
+        """Each configuration still runs on the real arguments, which is where tuning does harm.
 
-    with patched(Autotuner, _bench=bench):
-        yield
+        Unless `cold`, keys that were tuned before keep their winners.
+        """
+        plain_run = Autotuner.run
+        timer = _time_on_gpu if device == "cuda" else _run_once
+
+        def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+            cache = self._caches.setdefault(tuner, {} if cold else dict(tuner.cache))
+            known = len(cache)
+            with patched(tuner, cache=cache, cache_results=False, do_bench=timer):
+                result = plain_run(tuner, *args, **kwargs)
+            if len(cache) > known:
+                self.choices += _choices(tuner, cache)
+            self.used.append((tuner.base_fn, _label(tuner.best_config)))
+            return result
+
+        with patched(Autotuner, run=run):
+            yield
 
 
-def forget() -> None:
-    for tuner in _tuned:
-        tuner.cache.clear()
-    _tuned.clear()
+def _choices(tuner: Any, cache: dict[Any, Any]) -> Iterator[Choice]:
+    key, winner = next(reversed(cache.items()))
+
+    def forcing(config: Any) -> Callable[[], AbstractContextManager[None]]:
+        @contextmanager
+        def forced() -> Iterator[None]:
+            cache[key] = config
+            try:
+                yield
+            finally:
+                cache[key] = winner
+
+        return forced
+
+    # One that is pruned, or that does not compile for this card, can never be picked.
+    for config, times in tuner.configs_timings.items():
+        if math.isfinite(times[0]):
+            yield Choice(tuner.base_fn, _label(config), config is winner, forcing(config))
 
 
-def happened() -> bool:
-    """Whether anything was tuned since `forget`."""
-    return bool(_tuned)
+def _label(config: Any) -> str:
+    values = config.all_kwargs()
+    return " ".join(f"{n}={v}" for n, v in values.items() if (n, v) != ("num_ctas", 1))
 
 
 def _run_once(call: Callable[[], None], **_: Any) -> list[float]:
-    call()
+    try:
+        call()
+    except StaticAssertion:
+        return [math.inf]
     return [0.0]
 
 

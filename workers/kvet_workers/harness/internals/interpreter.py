@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton import knobs
 from triton.runtime import interpreter, jit
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
@@ -25,7 +26,7 @@ from triton.runtime.interpreter import interpreter_semantic as semantic
 
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.internals import interpreter_numbers
-from kvet_workers.harness.internals.launches import bound_arguments
+from kvet_workers.harness.internals.launches import Interpreting, bound_arguments
 from kvet_workers.harness.internals.patching import patched
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -33,6 +34,10 @@ GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 class LaunchError(Exception):
     """CUDA would refuse this launch."""
+
+
+class StaticAssertion(AssertionError):
+    """The compiler would refuse this kernel."""
 
 
 class Launched:
@@ -50,9 +55,16 @@ def mended() -> Iterator[None]:
         patched(builder, options=options),
         patched(interpreter, _get_np_dtype=_remembered(interpreter._get_np_dtype)),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
-        patched(InterpretedFunction, run=_run, __call__=_call, rewritten_fn={}),
+        patched(InterpretedFunction, run=_run, __call__=_call),
+        # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
+        patched(jit.JITFunction, run=_run, __call__=_call, __get__=_as_method),
+        patched(knobs.runtime, interpret=True),
+        patched(Interpreting, on=True),
     ):
-        yield
+        try:
+            yield
+        finally:
+            _prepared.cache_clear()  # they hold copies of their globals, which may change
 
 
 def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]) -> None:
@@ -108,6 +120,10 @@ def _call(helper: Any, *args: Any, **kwargs: Any) -> Any:
     return _prepared(helper)(*args, **kwargs)
 
 
+def _as_method(helper: Any, owner: Any, _: Any = None) -> Any:
+    return types.MethodType(helper, owner) if isinstance(owner, tl.tensor) else helper
+
+
 def _argument(value: Any, annotation: Any) -> Any:
     declared = jit._normalize_ty(annotation) if annotation is not None else ""
     if declared == "constexpr":
@@ -126,7 +142,12 @@ def _argument(value: Any, annotation: Any) -> Any:
 @cache
 def _prepared(kernel: Any) -> Callable[..., Any]:
     """The kernel's function, seeing its closure and Triton's meaning of Python's built-ins."""
-    function = kernel.rewrite()
+    # Triton's rewriting adds its own names to a function's globals, so it gets a copy.
+    plain = kernel.fn
+    twin = types.FunctionType(
+        plain.__code__, dict(plain.__globals__), None, plain.__defaults__, plain.__closure__
+    )
+    function = interpreter.FunctionRewriter(twin).rewrite_ast()
     closure = inspect.getclosurevars(kernel.fn).nonlocals
     meanings = {"range": _range, "min": _extreme("min"), "max": _extreme("max"), "_logic": _logic}
     names = {**meanings, **function.__globals__, **closure}
@@ -159,7 +180,7 @@ def _range(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any) ->
 
 def _static_assert(condition: Any, msg: str = "") -> None:
     if not condition:
-        raise AssertionError(msg)
+        raise StaticAssertion(msg)
 
 
 def _extreme(name: str) -> Callable[..., Any]:

@@ -1,10 +1,11 @@
 """Sees each launch of a Triton kernel, on a GPU or in the interpreter."""
 
 import inspect
+import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from triton.runtime.cache import triton_key
@@ -13,6 +14,10 @@ from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import places
 from kvet_workers.harness.internals.patching import patched
+
+
+class Interpreting:
+    on = False
 
 
 @dataclass
@@ -41,7 +46,7 @@ class Launch:
 
     @property
     def interpreted(self) -> bool:
-        return isinstance(self.kernel, InterpretedFunction)
+        return Interpreting.on
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -62,9 +67,38 @@ def bound_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return dict(bound.arguments)
 
 
+def helpers_of(launch: Launch) -> list[Callable[..., Any]]:
+    """The Triton functions that a kernel names or is passed, and those that they name."""
+    passed = [value.fn for value in launch.arguments.values() if _is_triton(value)]
+    found, waiting = [*passed], [launch.kernel.fn, *passed]
+    while waiting:
+        new = [helper for helper in _named_by(waiting.pop()) if helper not in found]
+        found += new
+        waiting += new
+    return found
+
+
+def _is_triton(value: Any) -> bool:
+    return isinstance(value, JITFunction | InterpretedFunction)
+
+
+@cache
+def _named_by(function: Any) -> list[Callable[..., Any]]:
+    names = function.__code__.co_names
+    values = [function.__globals__.get(name) for name in names]
+    values += inspect.getclosurevars(function).nonlocals.values()
+    for value in values:  # grows, as in `package.module.helper`
+        if isinstance(value, types.ModuleType) and not value.__name__.startswith("triton"):
+            members = [vars(value).get(name) for name in names]
+            values += [m for m in members if not any(m is known for known in values)]
+    return list(dict.fromkeys(value.fn for value in values if _is_triton(value)))
+
+
 @contextmanager
-def intercepting(handle: Callable[[Launch], Any]) -> Iterator[None]:
-    """Gives each launch to `handle`, which may `proceed` with it."""
+def intercepting(
+    handle: Callable[[Launch], Any], note: Callable[[Launch], None] = lambda _: None
+) -> Iterator[None]:
+    """Gives each launch to `note`, and then to `handle`, which may `proceed` with it."""
 
     def replacement(original: Callable[..., Any]) -> Callable[..., Any]:
         def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -72,7 +106,8 @@ def intercepting(handle: Callable[[Launch], Any]) -> Iterator[None]:
                 return original(kernel, *args, grid=grid, warmup=True, **kwargs)
             frame = places.calling_frame()
             caller = (frame.f_code.co_filename, frame.f_lineno) if frame else None
-            return handle(Launch(kernel, args, kwargs, grid, caller, original))
+            note(launch := Launch(kernel, args, kwargs, grid, caller, original))
+            return handle(launch)
 
         return run
 

@@ -68,8 +68,8 @@ class Observer(TorchDispatchMode):
         return True  # or a candidate's own `torch.compile` would fall back to eager
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        with intercepting(self._launch), self:
+    def watching(self, note: Callable[[Launch], None]) -> Iterator[None]:
+        with intercepting(self._launch, note), self:
             yield
 
     def writer_of(self, tensor: Any, in_backward: bool) -> tuple[Place | None, Place | None]:

@@ -11,12 +11,12 @@ def run(trial: Trial) -> None:
     static = trial.prepare()
     captured = Captured(trial, trial.function, [static])
     fresh = trial.prepare(variant=1)
-    static.inputs = fresh.inputs
+    trial.add_incoming(fresh, static.given_incoming)
+    static.inputs, static.incoming = fresh.inputs, fresh.incoming
     for name, tensor in static.given.items():
         tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.inputs[name]))
     for index, tensor in static.given_incoming.items():
-        static.incoming[index] = tensors.make_incoming(tensor, index, trial.case, fresh.seed)
-        tensors.storage_of(tensor).copy_(tensors.storage_of(static.incoming[index]))
+        tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.incoming[index]))
     with trial.blaming(TRACER):
         replayed = captured.replay(static)
     if misses := trial.misses(replayed):

@@ -20,6 +20,8 @@ def run(trial: Trial) -> None:
     if misses := trial.misses(first):
         raise explain(trial, first, misses, observer)
     if not trial.heavy:
+        if trial.assignment.every_configuration:
+            _check_other_configurations(trial, first)
         _check_later_calls(trial, first, intact=not changed)
 
 
@@ -78,6 +80,18 @@ def _report_write(
             "If callers know of this, declare `overwrites_grad = true` in kvet.toml."
         )
     trial.record.faults.append(fault)
+
+
+def _check_other_configurations(trial: Trial, first: Run) -> None:
+    """Another card, or other noise in the timings, may make any of them the winner."""
+    for choice in [choice for choice in trial.record.tuning.choices if not choice.won]:
+        when = f" when `{choice.function.__name__}` runs with {choice.label},"
+        with choice.forced():
+            observer = Observer()
+            other = trial.run(observer=observer)
+            other.oracle = first.oracle
+            if misses := trial.misses(other):
+                raise explain(trial, other, misses, observer, when)
 
 
 def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:

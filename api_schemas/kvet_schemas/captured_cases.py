@@ -1,0 +1,51 @@
+"""Fills in a case from the captured tensors that it names."""
+
+import base64
+import binascii
+
+from pydantic import ValidationError
+
+from kvet_schemas.base import explain, unknown
+from kvet_schemas.captures import read_capture
+from kvet_schemas.cases import Case, Dims, TensorCase, dims_in
+from kvet_schemas.ops import GRAD, OpSpec
+
+
+def described(op: OpSpec, case: Case, encoded: str) -> Case:
+    """What the case says itself goes before what the file says."""
+    try:
+        return _described(op, case, base64.b64decode(encoded, validate=True))
+    except binascii.Error:
+        cause = "it is not base64"
+    except ValidationError as error:
+        cause = "; ".join(explain(error.errors()))
+    except ValueError as error:
+        cause = str(error)
+    raise ValueError(f"the capture {case.capture!r} cannot be used: {cause}")
+
+
+def _described(op: OpSpec, case: Case, file: bytes) -> Case:
+    capture = read_capture(file)
+    for name in capture.tensors:
+        if name not in (*op.inputs, GRAD):
+            raise unknown("tensor", name, [*op.inputs, GRAD])
+    dims: Dims = {}
+    inputs: dict[str, TensorCase | None] = {}
+    for name, stored in capture.tensors.items():
+        fields = {key: value for key, value in vars(stored).items() if key != "data"}
+        tensor = TensorCase.model_validate(fields)
+        if tensor.strides is not None and len(tensor.strides) != len(tensor.shape):
+            raise ValueError(f"{name} has rank {len(tensor.shape)} but other strides")
+        if name != GRAD:
+            inputs[name] = tensor
+            dims = dims_in(op.inputs[name], tensor.shape) | dims
+    if not inputs:
+        raise ValueError(f"it holds none of {', '.join(op.inputs)}")
+    values = capture.values
+    inputs |= dict.fromkeys(name for name in op.inputs if values.get(name, False) is None)
+    found = {
+        "dims": dims | case.dims,
+        "inputs": inputs | case.inputs,
+        "scalars": {name: v for name, v in values.items() if name not in inputs} | case.scalars,
+    }
+    return Case.model_validate(dict(case) | found)

@@ -1,0 +1,56 @@
+"""Tensors from a real run, as a safetensors file. Repro scripts embed this: it imports no model.
+
+safetensors holds only dense tensors, so strides go in the file's metadata.
+"""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+METADATA_KEY = "kernelvet"
+_DTYPES = {
+    "F32": ("float32", 4), "F16": ("float16", 2), "BF16": ("bfloat16", 2), "I64": ("int64", 8),
+    "I32": ("int32", 4), "I16": ("int16", 2), "I8": ("int8", 1), "U8": ("uint8", 1),
+    "BOOL": ("bool", 1),
+}  # fmt: skip
+
+
+@dataclass
+class Stored:
+    dtype: str
+    shape: list[int]
+    strides: list[int] | None
+    offset: int | None
+    data: memoryview  # its values, dense
+
+
+@dataclass
+class Capture:
+    tensors: dict[str, Stored]
+    values: dict[str, Any]  # the scalars, and None for an optional input that was left out
+
+
+def read_capture(file: bytes) -> Capture:
+    """Raises ValueError, with the cause, if the file is not a whole safetensors file."""
+    start = 8 + int.from_bytes(file[:8], "little")
+    if file[8:9] != b"{" or start > len(file):
+        raise ValueError("it is not a safetensors file")
+    try:
+        header = json.loads(file[8:start])
+        extra = json.loads((header.pop("__metadata__", None) or {}).get(METADATA_KEY, "{}"))
+        body, layouts = memoryview(file)[start:], extra.get("layouts", {})
+        tensors = {n: _stored(n, entry, layouts.get(n, {}), body) for n, entry in header.items()}
+        return Capture(tensors, dict(extra.get("values", {})))
+    except (json.JSONDecodeError, AttributeError, KeyError, TypeError, RecursionError):
+        raise ValueError("its safetensors header is damaged") from None
+
+
+def _stored(name: str, entry: Any, layout: Any, body: memoryview) -> Stored:
+    if entry["dtype"] not in _DTYPES:
+        raise ValueError(f"{name!r} is {entry['dtype']}; a case takes {', '.join(_DTYPES)}")
+    dtype, item_bytes = _DTYPES[entry["dtype"]]
+    data, shape = body[slice(*entry["data_offsets"][:2])], [int(n) for n in entry["shape"]]
+    if len(data) != math.prod(shape) * item_bytes:
+        raise ValueError(f"it is cut short, within {name!r}")
+    return Stored(dtype, shape, layout.get("strides"), layout.get("offset"), data)

@@ -1,0 +1,82 @@
+"""What last failed when `kvet check` ran in this folder."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from kvet.project import Typed
+from kvet_schemas.cases import Case
+from kvet_schemas.jobs import Job
+from kvet_schemas.modes import MODES
+from kvet_service.settings import data_dir
+
+
+class Failure(BaseModel):
+    typed: Typed
+    modes: list[str]
+    cases: list[Case]  # none if it failed before any, as when it did not load
+
+    def narrowed(self, typed: Typed) -> Typed:
+        """`typed`, on the failing cases and modes alone."""
+        only = {"cases": self.cases, "modes": self.modes, "seed": self.typed.fields.get("seed")}
+        return replace(typed, only=only) if self.cases else typed
+
+
+_stored = TypeAdapter(dict[str, Failure])
+
+
+class Failures:
+    def __init__(self) -> None:
+        name = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:16]
+        self._file = data_dir().expanduser() / "last-failed" / f"{name}.json"
+        try:
+            self.by_target = _stored.validate_json(self._file.read_bytes())
+        except (OSError, ValidationError):
+            self.by_target = {}
+
+    def of(self, typed: Typed) -> Failure | None:
+        return self.by_target.get(typed.target or "")
+
+    def again(self, typed: Typed, targets: Sequence[str]) -> list[Typed]:
+        """The failures among `targets`, or all, with the flags of then unless given anew."""
+        chosen = []
+        for target, failure in self.by_target.items():
+            if target in targets or not targets:
+                anew = {name: value for name, value in vars(typed).items() if value}
+                fields = {name: v for name, v in typed.fields.items() if v not in (None, [])}
+                anew["fields"] = failure.typed.fields | fields
+                chosen.append(failure.narrowed(replace(failure.typed, **anew)))
+        return chosen
+
+    def note(self, typed: Typed, job: Job) -> None:
+        """A pass forgets a failure only if it tried that again, or a whole suite."""
+        known = self.of(typed)
+        if job.verdict == "fail":
+            self.by_target[typed.target or ""] = _failure(typed, job)
+        elif known and job.verdict == "pass" and _retried(known, job):
+            del self.by_target[typed.target or ""]
+        else:
+            return
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (draft := self._file.with_suffix(f".{os.getpid()}")).write_bytes(
+            _stored.dump_json(self.by_target)
+        )
+        draft.replace(self._file)
+
+
+def _failure(typed: Typed, job: Job) -> Failure:
+    errors = [f for f in job.findings if f.severity == "error" and f.mode in MODES]
+    cases = {finding.case.id: finding.case for finding in errors if finding.case}
+    modes = list(dict.fromkeys(finding.mode for finding in errors))
+    return Failure(typed=replace(typed, only={}), modes=modes, cases=list(cases.values()))
+
+
+def _retried(failure: Failure, job: Job) -> bool:
+    passed = [check for check in job.checks if check.outcome == "passed"]
+    cases = {case.id for case in failure.cases} <= {check.case.id for check in passed}
+    modes = set(failure.modes) <= {check.mode for check in passed}
+    return modes and (cases or job.request.generated_suite is not None)

@@ -1,0 +1,90 @@
+"""Writes a job's failing cases into kvet.toml, and leaves the rest of that file as it is."""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from kvet import project
+from kvet.sources import DISK
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.jobs import Job
+from kvet_schemas.modes import MODES
+from kvet_schemas.ops import OpSpec
+from kvet_schemas.project import FILE_NAME, Project, read_project
+from kvet_schemas.trees import SourceError, read_text
+
+
+def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
+    """The file, and the cases that it did not hold yet."""
+    errors = [f for f in job.findings if f.severity == "error" and f.mode in MODES]
+    if not (cases := {f.case.id: f.case for f in errors if f.case}):
+        raise SourceError(f"job {job.id} has no failing case to pin")
+    if not (path := config or project.project_file(job.entry)):
+        raise SourceError(f"there is no {FILE_NAME}; `kvet init {job.entry}` writes one")
+    found, op = read_project(DISK, path), job.request.spec
+    name = _kernel_of(job, found, path)
+    held = [_whole(op, case) for case in found.kernels[name].pinned]
+    new = [case for case in cases.values() if _whole(op, case) not in held]
+    if new:
+        _append(path, name, [_shortest(op, case) for case in new])
+    return path, new
+
+
+def _kernel_of(job: Job, found: Project, path: Path) -> str:
+    names = [job.origin.kernel, *(n for n, k in found.kernels.items() if k.entry == job.entry)]
+    if name := next((name for name in names if name in found.kernels), None):
+        return name
+    raise SourceError(f"{path} has no kernel with the entry {job.entry}")
+
+
+def _whole(op: OpSpec, case: Case) -> Case | None:
+    try:
+        return complete(op, case.model_copy(update={"id": ""}))
+    except ValueError:
+        return None
+
+
+def _shortest(op: OpSpec, case: Case) -> dict[str, Any]:
+    """The fewest fields that still give the case."""
+    fields = case.model_dump(exclude={"id"}, exclude_none=True)
+    fields["inputs"] |= {name: "none" for name, tensor in case.inputs.items() if tensor is None}
+    wanted = _whole(op, case)
+
+    def thin(part: dict[str, Any]) -> None:
+        for key in [key for key in reversed(part) if part is not fields or key != "dtype"]:
+            value = part.pop(key)
+            if _whole(op, Case.model_validate(fields)) != wanted:
+                part[key] = value
+                if isinstance(value, dict):
+                    thin(value)
+
+    thin(fields)
+    return {key: fields[key] for key in Case.model_fields if key in fields}
+
+
+def _append(path: Path, name: str, cases: list[dict[str, Any]]) -> None:
+    saved = path.read_bytes()
+    document: Any = tomlkit.parse(read_text(DISK, path))
+    kernel = document["kernels"][name]
+    if "pinned" not in kernel:
+        kernel["pinned"] = tomlkit.array().multiline(True)
+    for case in cases:
+        is_array = isinstance(kernel["pinned"], tomlkit.items.Array)
+        kernel["pinned"].append(_inline(case) if is_array else case)
+    wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if wide else "utf-8-sig" if saved.startswith(codecs.BOM_UTF8) else "utf-8"
+    newline = "\r\n" if b"\r" in saved else "\n"
+    try:
+        path.write_text(tomlkit.dumps(document), encoding, newline=newline)
+    except OSError as error:
+        raise SourceError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _inline(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    table = tomlkit.inline_table()
+    table.update({key: _inline(item) for key, item in value.items()})
+    return table

@@ -1,0 +1,134 @@
+"""A whole job on a function of the caller's."""
+
+import inspect
+import linecache
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from kvet import project
+from kvet.cli import report
+from kvet.sources import DISK
+from kvet_schemas import assembly
+from kvet_schemas.builtin_ops import builtin_op
+from kvet_schemas.jobs import Job
+from kvet_schemas.ops import OpSpec
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.trees import SourceError
+from kvet_service import verdicts
+from kvet_workers.harness import checking, places
+from kvet_workers.in_process import OwnProcess
+
+File = str | os.PathLike[str]
+
+
+def assert_ok(
+    candidate: Callable[..., Any],
+    op: str | OpSpec | Mapping[str, Any] | None = None,
+    *,
+    suite: str | None = None,
+    reference: Callable[..., Any] | str | None = None,
+    args: Mapping[str, JsonValue] | None = None,
+    tensors: File | Sequence[File] = (),
+    **fields: Any,
+) -> Job:
+    """Checks a function, `autograd.Function` or module as `kvet check` would, but in this process.
+
+    Raises AssertionError, with the report, unless the verdict is `pass`. `fields` are those of a
+    job's request, such as `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`, `cases` or
+    `tensors`, the suite is `quick`.
+    """
+    __tracebackhide__ = True
+    entry = _entry_of(candidate, "candidate")
+    given = {entry: candidate}
+    if callable(reference):
+        given[name := _entry_of(reference, "reference")] = reference
+        reference = name
+    files = [tensors] if isinstance(tensors, str | os.PathLike) else tensors
+    fields["cases"] = [*fields.get("cases", []), *({"capture": os.fspath(f)} for f in files)]
+    fields["suite"] = suite or (None if fields["cases"] or fields.get("shapes") else "quick")
+    fields["candidate"] = {"entry": entry, "args": args or {}}
+    request, root = _request(op or _guessed(candidate), reference, fields)
+    job = _run(request, root, given, _source_of(candidate))
+    if job.verdict != "pass":
+        raise AssertionError(report.job_as_text(job))
+    return job
+
+
+def _request(
+    op: str | OpSpec | Mapping[str, Any], reference: str | None, fields: dict[str, Any]
+) -> tuple[JobRequest, Path]:
+    """Also gives the folder that a reference's file is relative to."""
+    root = Path.cwd()
+    try:
+        with assembly.mistakes_named():
+            if isinstance(op, str):
+                found, folder = project.nearest(None)
+                op = found.op(op)
+                root = root if reference else folder
+            elif isinstance(op, Mapping) and reference:
+                op = {"reference": reference, **op}
+            fields = assembly.with_captures(DISK, Path.cwd(), fields)
+            # Its files stay where they are, but a request must name those of its entries.
+            spec = builtin_op(op) if isinstance(op, str) else OpSpec.model_validate(op)
+            if (file := (reference or spec.reference).rpartition(":")[0]).endswith(".py"):
+                fields["candidate"]["files"] = {file: ""}
+            return JobRequest(op=spec, reference=reference, **fields), root
+    except SourceError as error:
+        raise ValueError(str(error)) from None
+
+
+def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[str, str]) -> Job:
+    started = datetime.now(UTC)
+    if request.baseline or request.python:
+        raise ValueError("a `baseline` or another `python` needs a lab: use kvet.Client")
+    if request.device == "cuda" and checking.device_here() != "cuda":
+        raise ValueError("there is no GPU here, or TRITON_INTERPRET is set")
+    assert request.candidate
+    request.candidate.files = source
+    venue = OwnProcess(request.device or checking.device_here(), root, given)
+    findings, ending = venue.run(request)
+    ended = [verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason) for c in venue.checks]
+    verdict, reason = verdicts.decide(request, ended, ending)
+    return Job(
+        id="", status="finished", verdict=verdict, reason=reason, op=request.spec.name,
+        entry=request.candidate.entry.partition(".")[2], owner="", seed=request.seed,
+        environment=venue.environment, planned_checks=len(ended), created_at=started,
+        started_at=started, finished_at=datetime.now(UTC), findings=findings, checks=venue.checks,
+        coverage=ending.coverage, time_spent=ending.time_spent, request=request,
+    )  # fmt: skip
+
+
+def _named(target: Any) -> Any:
+    """What holds the name that its author gave it."""
+    while inner := getattr(target, "func", None) or getattr(target, "_init_fn", None):
+        target = inner
+    target = target.__self__ if inspect.isclass(getattr(target, "__self__", None)) else target
+    return inspect.unwrap(target) if hasattr(target, "__name__") else type(target)
+
+
+def _entry_of(target: Any, role: str) -> str:
+    named = _named(target)
+    names = (getattr(named, "__module__", None) or "local", named.__name__.strip("<>"))
+    module, name = (re.sub(r"[^\w.]|(?<!\w)(?=\d)", "_", text) for text in names)
+    return f"{role}.{module}:{name}"
+
+
+def _guessed(candidate: Any) -> str:
+    return assembly.default_op(project.nearest(None)[0], _entry_of(candidate, "candidate"))
+
+
+def _source_of(candidate: Any) -> dict[str, str]:
+    """The file that defines it, in which to look for kernels that never ran."""
+    try:
+        file = inspect.getfile(_named(candidate))
+    except (TypeError, OSError):
+        return {}
+    with places.in_authors_process():
+        name = places.short_name(file)
+    return {name: "".join(linecache.getlines(file))} if name else {}

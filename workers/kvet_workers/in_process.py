@@ -1,0 +1,114 @@
+"""Runs a job in the caller's own process, on functions that it has already imported."""
+
+import pickle
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Environment
+from kvet_schemas.modes import MODES
+from kvet_schemas.names import DeviceName
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.workers import Ending
+from kvet_workers import protocol
+from kvet_workers.harness import checking, places, readiness
+from kvet_workers.harness.answers import Answers
+from kvet_workers.harness.internals.patching import patched
+from kvet_workers.jobs.crew import NotLoaded
+from kvet_workers.jobs.runner import JobRunner
+from kvet_workers.jobs.venue import Hands, Stop
+from kvet_workers.preparation import preparation
+from kvet_workers.protocol import Load, Loaded, Prepare, Result, RunCheck
+
+
+class OwnProcess:
+    """A venue, and the listener that keeps its checks."""
+
+    processes = 1
+
+    def __init__(self, device: DeviceName, root: Path, given: Mapping[str, Any]) -> None:
+        """`given` holds what entries stand for. Others are imported from `root`."""
+        self._prepare: Prepare = pickle.loads(preparation(device, sanitized=False, warm=False))
+        self._root, self._given = root, given
+        self.environment = Environment.model_validate(readiness.environment(self._prepare))
+        self.unusable: Mapping[str, str] = {
+            name: "it needs `kvet check`" if mode.tool else "it needs a GPU"
+            for name, mode in MODES.items()
+            if mode.tool or (mode.needs_gpu and device == "cpu")
+        }
+        self.checks: list[Check] = []
+        self.revoked, self.lock = threading.Event(), threading.RLock()
+
+    def run(self, request: JobRequest) -> tuple[list[Finding], Ending]:
+        with (
+            places.in_authors_process(),
+            patched(sys, path=list(sys.path)),  # loading a reference adds to it
+            checking.prepared(self.environment.device),
+            _plain_torch(),
+        ):
+            return JobRunner(request, self, self).run()
+
+    def hire(self, load: Load, stop: Stop) -> Hands:
+        answers = Answers(self._prepare.device, self._prepare.modules)
+        return _OwnHands(answers, load, self._root, self._given)
+
+    def expect(self, tool: str | None, count: int) -> None:
+        pass
+
+    def alone(self, stop: Stop) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def settle(self, stop: Stop) -> None:
+        pass
+
+    def disturbances(self, hired: Sequence[Hands]) -> list[str]:
+        return []
+
+    def plan(self, checks: int) -> None:
+        pass
+
+    def add(self, check: Check, findings: list[Finding] | None) -> None:
+        self.checks.append(check)
+
+
+class _OwnHands:
+    log, size = "", 1
+
+    def __init__(self, answers: Answers, load: Load, root: Path, given: Mapping[str, Any]) -> None:
+        self._answers, self._load, self._root, self._given = answers, load, root, given
+        self._crashed = False
+
+    def load(self, tool: str | None) -> Loaded:
+        answer = self._answers.load(self._load, self._root, self._given)
+        reply = protocol.replies.validate_python(answer, from_attributes=True)
+        if isinstance(reply, Result):
+            raise NotLoaded(reply)
+        return cast(Loaded, reply)
+
+    def run(self, command: RunCheck) -> Result:
+        if self._crashed:
+            return Result(skipped="a CUDA fault has ruined this process")
+        result = Result.model_validate(self._answers.check(command), from_attributes=True)
+        self._crashed = any(f.kind in ("crash", "misaligned") for f in result.findings)
+        return result
+
+    def trim(self, keep: int) -> None:
+        pass
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """Whatever mode the caller's test is in, the checks are those of a fresh process."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False) if torch.cuda.is_available() else nullcontext(),
+    ):
+        yield
