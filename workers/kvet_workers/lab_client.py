@@ -6,6 +6,7 @@ import httpx
 
 from kvet_schemas.base import Model
 from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Slot
+from kvet_workers.connection import connect
 
 
 class Unreachable(Exception):
@@ -20,9 +21,7 @@ class LabClient:
     def __init__(self, url: str, token: str, name: str) -> None:
         self._name = name
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        # A proxy from the environment is never the way to this machine.
-        remote = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=remote)
+        self._http = connect(url, headers)
 
     def heartbeat(self, slots: list[Slot]) -> None:
         self._send("PUT", f"/v1/workers/{self._name}", Heartbeat(slots=slots))
