@@ -28,6 +28,7 @@ class Load(Model):
 class Slot(Model):
     index: Count
     environment: Environment
+    pythons: dict[str, Environment] = Field({}, description="For jobs that name a `python`.")
     modes: list[str] = Field(description="Those that it can run.")
     job_id: str | None = None
     load: Load | None = None

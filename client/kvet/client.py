@@ -18,6 +18,7 @@ from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Worker
+from kvet_workers.connection import connect
 
 # How long a job is followed through a lab that has stopped answering.
 PATIENCE_S = 60
@@ -34,12 +35,28 @@ class LabError(Exception):
 
 
 class Client:
-    """Uses the lab at `url`, KVET_URL or `kvet login`, or else runs the embedded lab."""
+    """Uses the lab at `url`, KVET_URL or `kvet login`, or else runs the embedded lab.
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self._url, self._token = login.resolve(
-            (url or os.environ.get("KVET_URL", "")).strip(),
-            (token or os.environ.get("KVET_TOKEN", "")).strip(),
+    With `python`, an interpreter or its environment's folder, it runs the embedded lab with that.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        python: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if url and python:
+            raise LabError("a path to a Python is for this machine; a lab knows them by name", 400)
+        self._python = os.fspath(python) if python else None
+        self._url, self._token = (
+            ("", "")
+            if python
+            else login.resolve(
+                (url or os.environ.get("KVET_URL", "")).strip(),
+                (token or os.environ.get("KVET_TOKEN", "")).strip(),
+            )
         )
         self._cleanup = ExitStack()
         self._embedded: Any = None
@@ -177,7 +194,7 @@ class Client:
         if self._embedded is None:
             from kvet.embedded import PrivateLab
 
-            self._embedded = self._cleanup.enter_context(PrivateLab())
+            self._embedded = self._cleanup.enter_context(PrivateLab(self._python))
         return self._embedded
 
     @property
@@ -186,14 +203,11 @@ class Client:
             url, token = (self._url, self._token) if self._url else self._lab().serve()
             if not (token.isascii() and token.isprintable()):
                 raise LabError("the token holds characters that no token has", 401)
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
             try:
-                # A proxy from the environment is never the way to this machine.
-                remote = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
+                self._connection = self._cleanup.enter_context(connect(url, headers))
             except httpx.InvalidURL as error:
                 raise LabError(f"{url!r} is not a URL: {error}", 400) from None
-            headers = {"Authorization": f"Bearer {token}"} if token else {}
-            connection = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=remote)
-            self._connection = self._cleanup.enter_context(connection)
         return self._connection
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:

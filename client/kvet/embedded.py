@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Self
 
 from kvet.client import LabError
+from kvet_schemas.base import unknown
 from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 
@@ -102,9 +103,10 @@ class WorkerFailed(Exception):
 class PrivateLab(EmbeddedLab):
     """For one client. Its jobs are kept in the data folder, beside those of `kvet up`."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: str | None = None) -> None:
         from kvet_service.settings import ServiceSettings
 
+        self._options: dict[str, Any] = {"python": python} if python else {}
         name, token = f"local-{secrets.token_hex(4)}", secrets.token_hex(24)
         super().__init__(
             ServiceSettings(
@@ -113,9 +115,17 @@ class PrivateLab(EmbeddedLab):
         )
 
     def start_worker(self, request: JobRequest) -> None:
+        """Refuses a job that would wait for ever, as no other worker will come."""
         if request.card:
             raise LabError("`card` chooses among a lab's workers; set KVET_URL or log in", 400)
         if self.worker is None:
-            self.work(request.device, worker_name=self.settings.only_worker, spares=0, slots=1)
-        elif request.device not in (None, self.worker.device):
+            name = self.settings.only_worker
+            self.work(request.device, worker_name=name, spares=0, slots=1, **self._options)
+        assert self.worker
+        if request.device not in (None, self.worker.device):
             raise LabError(f"this client's embedded lab runs on {self.worker.device}", 400)
+        if request.python and request.python not in self.worker.launchers:
+            mistake = unknown("Python", request.python, filter(None, self.worker.launchers))
+            raise LabError(f"{mistake} (names come from a worker's KVET_PYTHONS)", 400)
+        if request.untrusted and not self.worker.sandboxed:
+            raise LabError("an untrusted job needs the sandbox; `kvet doctor` says how", 400)

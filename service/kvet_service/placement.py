@@ -15,11 +15,19 @@ class Needs(Model):
     device: DeviceName | None
     card: str | None
     modes: list[str]
+    python: str | None = None
+    sandbox: bool = False
 
     @classmethod
     def of(cls, request: JobRequest) -> "Needs":
         modes = request.modes_on(request.device or "cuda")
-        return cls(device=request.device, card=request.card, modes=modes)
+        return cls(
+            device=request.device,
+            card=request.card,
+            modes=modes,
+            python=request.python or None,
+            sandbox=request.untrusted,
+        )
 
 
 def may_take(slot: Slot, needs: Needs, online: Sequence[Worker]) -> bool:
@@ -36,12 +44,7 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
     if not (fitting := _fitting(needs, online)):
         if faults := [(w.name, s.fault) for w in online for s in w.slots if _fits(s, needs)]:
             return "every slot that can run it is out of use; on {}, {}".format(*faults[0])
-        asked = [("device", needs.device), ("card", needs.card)]
-        wanted = " and ".join(f"the {what} {name}" for what, name in asked if name)
-        cards = sorted({slot.environment.card for worker in online for slot in worker.slots})
-        return f"no worker with {wanted or 'a usable slot'} is online" + (
-            f"; the lab has {', '.join(cards)}" if needs.card and cards else ""
-        )
+        return _what_is_missing(needs, [slot for worker in online for slot in worker.slots])
     best = max(_merit(slot, needs) for slot in fitting)
     working = [worker for worker in online if not worker.draining]
     able = [slot for slot in _fitting(needs, working) if _merit(slot, needs) == best]
@@ -56,6 +59,19 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
     return "waiting for a free slot" + (f" that can run {', '.join(scarce)}" if scarce else "")
 
 
+def _what_is_missing(needs: Needs, slots: Sequence[Slot]) -> str:
+    asked = [("device", needs.device), ("card", needs.card), ("Python", needs.python)]
+    wanted = [f"the {what} {name}" for what, name in asked if name]
+    wanted += ["a sandbox, which an untrusted job needs,"] * needs.sandbox
+    parts = [f"no worker with {' and '.join(wanted) or 'a usable slot'} is online"]
+    if needs.card and (cards := sorted({slot.environment.card for slot in slots})):
+        parts.append(f"the lab has {', '.join(cards)}")
+    if needs.python:
+        names = sorted({name for slot in slots for name in slot.pythons})
+        parts.append(f"the lab's named Pythons are: {', '.join(names) or 'none'}")
+    return "; ".join(parts)
+
+
 def _fitting(needs: Needs, workers: Sequence[Worker]) -> list[Slot]:
     slots = (slot for worker in workers for slot in worker.slots)
     return [slot for slot in slots if _fits(slot, needs) and not slot.fault]
@@ -63,8 +79,13 @@ def _fitting(needs: Needs, workers: Sequence[Worker]) -> list[Slot]:
 
 def _fits(slot: Slot, needs: Needs) -> bool:
     found = slot.environment
-    # Whole words, so that an A10 is not taken for an A100.
-    return needs.device in (None, found.device) and _words(needs.card or "") <= _words(found.card)
+    return (
+        needs.device in (None, found.device)
+        # Whole words, so that an A10 is not taken for an A100.
+        and _words(needs.card or "") <= _words(found.card)
+        and needs.python in (None, *slot.pythons)
+        and (found.sandbox or not needs.sandbox)
+    )
 
 
 def _merit(slot: Slot, needs: Needs) -> tuple[bool, int]:

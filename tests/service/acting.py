@@ -13,11 +13,12 @@ def only_on(database):
     return pytest.mark.parametrize("database", [database])
 
 
-def slot(device="cpu", card="card", modes=("eager",)):
+def slot(device="cpu", card="card", modes=("eager",), sandbox=False, pythons=()):
     versions = dict.fromkeys(["torch", "triton", "python", "kernelvet"], "1")
     environment = {"device": device, "card": card, "memory_bytes": 1, "multiprocessors": 1}
-    environment |= {"interpreter": device == "cpu", **versions}
-    return {"index": 0, "environment": environment, "modes": modes}
+    environment |= {"interpreter": device == "cpu", "sandbox": sandbox, **versions}
+    named = {name: environment | {"torch": f"{name} torch"} for name in pythons}
+    return {"index": 0, "environment": environment, "pythons": named, "modes": modes}
 
 
 def check(outcome="passed"):

@@ -38,6 +38,25 @@ def test_a_job_waits_for_the_worker_that_can_run_its_modes(http):
     assert claim(http, "full", **full)["job_id"] == job_id
 
 
+def test_an_untrusted_job_waits_for_a_sandbox(http):
+    bare, job_id = beat(http, "bare", "cuda"), submit(http, untrusted=True)
+
+    assert claim(http, "bare", **bare) is None
+    assert "a sandbox, which an untrusted job needs" in job(http, job_id)["reason"]
+    assert claim(http, "safe", sandbox=True)["job_id"] == job_id
+
+
+def test_a_job_waits_for_its_python_and_records_that_one_s_versions(http):
+    other, job_id = beat(http, "other", pythons=["old"]), submit(http, python="new")
+
+    assert claim(http, "other", **other) is None
+    assert job(http, job_id)["reason"] == (
+        "no worker with the Python new is online; the lab's named Pythons are: old"
+    )
+    assert claim(http, pythons=["old", "new"])["job_id"] == job_id
+    assert job(http, job_id)["environment"]["torch"] == "new torch"
+
+
 @pytest.mark.parametrize("mode", ["all", "memcheck"])
 def test_a_job_runs_all_the_same_where_no_worker_can_run_a_mode(http, mode):
     beat(http, "w")

@@ -10,7 +10,7 @@ import pytest
 from kvet import Client
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
-from kvet_workers import gauge
+from kvet_workers import gauge, pythons
 from kvet_workers.cards import Card, visible_cards
 from kvet_workers.health import Health
 from kvet_workers.launcher import Launcher
@@ -95,7 +95,7 @@ def test_a_card_that_stops_answering_nvml_is_checked_with_no_job(frail, monkeypa
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: SimpleNamespace(used=7))
     monkeypatch.setattr(gauge, "EVERY_S", 0.01)
     monkeypatch.setattr(gauge, "SILENT_S", 0.3)
-    health = Health(worker.launcher, Card("GPU-none", None, "1"), faults.append)
+    health = Health(worker.launchers[None], Card("GPU-none", None, "1"), faults.append)
     try:
         load = wait_for(lambda: health.gauge.load, 10)
         processor.write_text("dead")
@@ -145,7 +145,9 @@ def test_a_kernel_s_own_fault_on_a_healthy_card_fails_the_kernel(gpu_lab, deed, 
 def test_the_known_good_check_passes_on_the_card_and_fails_on_one_that_is_gone():
     real, faults = visible_cards()[0], []
     gone = Card("GPU-00000000-0000-0000-0000-000000000000", real.minor, real.driver)
-    launcher = Launcher(WorkerSettings(known_good_s=120), on_gpu=True, sandboxed=False)
+    launcher = Launcher(
+        WorkerSettings(known_good_s=120), pythons.own(), on_gpu=True, sandboxed=False
+    )
     try:
         for card in (real, gone):
             health = Health(launcher, card, lambda _: None)

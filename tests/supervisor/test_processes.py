@@ -164,6 +164,7 @@ def doing(deed):
     source = f"""
     import os, subprocess, time
     from pathlib import Path
+    from threading import Thread
 
     cache, MIB = Path(os.environ["TRITON_CACHE_DIR"]).parent, 2**20
 
@@ -187,8 +188,9 @@ def sleepers():
         ("held = b'x' * 1024 * MIB", "bytes of memory"),
         (f"[subprocess.Popen(['sleep', '{NAP}']) for _ in range(40)]", "20 processes"),
         (f"os.system('for _ in $(seq 40); do (setsid sleep {NAP} &); done')", "20 processes"),
+        ("[Thread(target=time.sleep, args=[10]).start() for _ in range(40)]", "and threads"),
     ],
-    ids=["memory", "children", "orphans"],
+    ids=["memory", "children", "orphans", "threads"],
 )
 def test_a_greedy_case_fails_alone(tight_lab, deed, words):
     lab, _ = tight_lab
@@ -213,6 +215,42 @@ def test_a_job_that_fills_the_disk_fails_and_leaves_nothing(tight_lab, folder):
     assert ("No space left" if on_tmpfs else "bytes on disk") in errors(job)[0].message
     assert lab.check(**ONE).verdict == "pass"
     assert not list(compiled.rglob("junk*"))
+
+
+def test_an_untrusted_job_neither_reads_nor_writes_a_kept_cache(tight_lab):
+    lab, compiled = tight_lab
+
+    def marking(name, seen):
+        return written(f"""
+        import os, pathlib
+
+        cache = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+        cache.mkdir(parents=True, exist_ok=True)
+        assert [mark.name for mark in cache.glob("*.mark")] == {seen}
+        (cache / "{name}.mark").touch()
+        rms_norm = right
+        """)
+
+    first = lab.check(marking("trusted", []), **ONE)
+    if not first.environment.sandbox:
+        waiting = lab.submit(**ONE, untrusted=True)
+        assert "sandbox" in lab.job(waiting.id, wait=0.5).reason
+        lab.cancel(waiting.id)
+        return
+    jobs = [lab.check(marking("fork", []), **ONE, untrusted=True) for _ in range(2)]
+    jobs.append(lab.check(marking("trusted", ["trusted.mark"]), **ONE))
+
+    assert [job.verdict for job in jobs] == ["pass"] * 3
+    assert [mark.name for mark in compiled.rglob("*.mark")] == ["trusted.mark"]
+
+
+def test_no_owner_s_name_leads_out_of_the_caches_or_into_another_s(tmp_path):
+    owners = ["github:a/b", "github:a/b/../c", "github:a/c", "github:../../x", "a"]
+
+    folders = {caches.Cache(tmp_path, owner).folder for owner in owners}
+
+    assert folders == set((tmp_path / "compiled").iterdir())
+    assert len(folders) == len(owners)
 
 
 def test_a_cache_is_pruned_between_jobs(tight_lab):

@@ -58,9 +58,12 @@ class Card:
 
 
 def visible_cards() -> list[Card]:
-    """Those that CUDA_VISIBLE_DEVICES allows, if torch was built to use them."""
-    if version("torch").endswith("+cpu"):
-        return []
+    """Those that this Python's torch can use."""
+    return [] if version("torch").endswith("+cpu") else allowed_cards()
+
+
+def allowed_cards() -> list[Card]:
+    """Those that CUDA_VISIBLE_DEVICES allows."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()

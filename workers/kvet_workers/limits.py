@@ -14,7 +14,7 @@ from typing import Self
 
 from kvet_workers import caches
 from kvet_workers.job_process import JobProcess
-from kvet_workers.process_table import ProcessTable, proportional_bytes, resident_bytes
+from kvet_workers.process_table import ProcessTable, proportional_bytes, resident_bytes, threads
 from kvet_workers.settings import LEAST_DISK_BYTES, WorkerSettings
 
 log = logging.getLogger(__name__)
@@ -25,13 +25,14 @@ TICK_S = 0.2
 class Watch:
     """Over one job, from a thread of its own: a process between checks can do harm too."""
 
-    def __init__(self, settings: WorkerSettings, cache: Path, table: ProcessTable) -> None:
+    def __init__(self, settings: WorkerSettings, cache: Path | None, table: ProcessTable) -> None:
         self.started = time.time()
         self.disk_is_spent = False
         self._settings, self._cache, self._table = settings, cache, table
         self._processes: list[JobProcess] = []
+        self._disks = (cache or tempfile.gettempdir(), tempfile.gettempdir())
         # A job must not fill the disk for the next, however little was left.
-        half = max(shutil.disk_usage(cache).free // 2, LEAST_DISK_BYTES)
+        half = max(shutil.disk_usage(self._disks[0]).free // 2, LEAST_DISK_BYTES)
         self._disk_limit = min(settings.job_disk_bytes, half)
         self._disks_used, self._added_at_most = self._used(), 0
         self._ended = threading.Event()
@@ -62,8 +63,8 @@ class Watch:
         self._table.refresh()
         pids = {process: self._table.descendants(process.roots) for process in running}
         most, memory = self._settings.job_processes, self._settings.job_memory_bytes
-        if greediest := _over(most, {process: len(pids[process]) for process in running}):
-            greediest.end(f"took the job past its limit of {most:,} processes")
+        if greediest := _over(most, {process: threads(pids[process]) for process in running}):
+            greediest.end(f"took the job past its limit of {most:,} processes and threads")
         elif sum(map(resident_bytes, pids.values())) > memory and (
             greediest := _over(memory, {p: proportional_bytes(pids[p]) for p in running})
         ):
@@ -76,7 +77,7 @@ class Watch:
             max(now - then, 0) for now, then in zip(self._disks_used, before, strict=True)
         )
         if self._added_at_most > self._disk_limit and not self.disk_is_spent:
-            folders = [self._cache, *filter(None, (process.scratch for process in running))]
+            folders = filter(None, [self._cache, *(process.scratch for process in running)])
             self._added_at_most = sum(caches.size(folder, self.started) for folder in folders)
             self.disk_is_spent = self._added_at_most > self._disk_limit
         if self.disk_is_spent:  # files stay when their writer ends, so no process may go on
@@ -84,7 +85,7 @@ class Watch:
                 process.end(f"took the job past its limit of {self._disk_limit:,} bytes on disk")
 
     def _used(self) -> list[int]:
-        return [shutil.disk_usage(folder).used for folder in (self._cache, tempfile.gettempdir())]
+        return [shutil.disk_usage(folder).used for folder in self._disks]
 
 
 def _over(limit: int, shares: dict[JobProcess, int]) -> JobProcess | None:

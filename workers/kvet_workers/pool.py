@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from kvet_workers.caches import Cache, take_lock
 from kvet_workers.cards import Card
@@ -14,11 +14,12 @@ from kvet_workers.process_table import ProcessTable
 
 
 class Pool:
-    """A sandbox holds one owner's compile cache, so the spares are for the latest owner."""
+    """A sandbox holds one owner's compile cache, so the spares are for the latest owner, and
+    in the latest Python."""
 
     def __init__(self, launcher: Launcher, card: Card | None, owner: str) -> None:
         self.launcher, self.card = launcher, card
-        self._owner = owner
+        self._owner: str | None = owner
         self._spares: list[tuple[str | None, JobProcess]] = []
         self._lock = threading.Lock()
         self._table = ProcessTable()
@@ -27,20 +28,20 @@ class Pool:
         return len(self._spares)
 
     @contextmanager
-    def serving(self, owner: str) -> Iterator[None]:
-        """For the length of one job, whose processes go under `watch`."""
-        if owner != self._owner:
+    def serving(self, owner: str | None, launcher: Launcher) -> Iterator[None]:
+        """For the length of one job, whose processes go under `watch`. No owner means no cache."""
+        if (owner, launcher) != (self._owner, self.launcher):
             self.close()
-            self._owner = owner
-        cache = Cache(self.launcher.cache, owner)
-        self.watch = Watch(self.launcher.settings, cache.folder, self._table)
-        with cache.in_use(), self.watch:
+            self._owner, self.launcher = owner, launcher
+        cache = self._cache()
+        self.watch = Watch(launcher.settings, cache.folder if cache else None, self._table)
+        with cache.in_use() if cache else nullcontext(), self.watch:
             yield
 
     def prune(self, closer: Executor, stop: Callable[[], bool]) -> None:
         """Between jobs. A job that wrote too much loses all that it wrote."""
-        cache, limit = Cache(self.launcher.cache, self._owner), self.launcher.settings.cache_bytes
-        if self.watch.disk_is_spent or cache.may_exceed(limit):
+        cache, limit = self._cache(), self.launcher.settings.cache_bytes
+        if cache and (self.watch.disk_is_spent or cache.may_exceed(limit)):
             closer.submit(lambda: None).result()  # the job's processes have stopped writing
             cache.prune(limit, stop, self.watch.started if self.watch.disk_is_spent else None)
 
@@ -85,4 +86,8 @@ class Pool:
             process.close()
 
     def _start(self, tool: str | None) -> JobProcess:
-        return self.launcher.start(self.card, Cache(self.launcher.cache, self._owner).folder, tool)
+        cache = self._cache()
+        return self.launcher.start(self.card, cache.folder if cache else None, tool)
+
+    def _cache(self) -> Cache | None:
+        return None if self._owner is None else Cache(self.launcher.cache, self._owner)

@@ -35,6 +35,15 @@ class ProcessTable:
         return found
 
 
+def threads(pids: Iterable[int]) -> int:
+    """Each takes an id from the host, as a process does."""
+    total = 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            total += max(psutil.Process(pid).num_threads(), 1)
+    return total
+
+
 def resident_bytes(pids: Iterable[int]) -> int:
     """Quick, and too high: pages that forked processes share count once for each."""
     total = 0

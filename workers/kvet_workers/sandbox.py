@@ -7,13 +7,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-from kvet_workers import namespaces
+from kvet_workers import namespaces, pythons
+from kvet_workers.pythons import Python
 
 SCRATCH, CACHE = "/tmp/job", "/tmp/cache"
-PACKAGES = ("kvet_kernels", "kvet_schemas", "kvet_workers")
 _SYSTEM = [
     "/usr",
     "/bin",
@@ -52,7 +51,7 @@ class Sandbox:
             "--proc", "/proc", "--dev", "/dev",
             "--size", str(scratch_bytes), "--tmpfs", "/dev/shm",
             "--size", str(scratch_bytes), "--tmpfs", "/tmp", "--dir", SCRATCH,
-            *read_only(*_software()), *mounts, "--remount-ro", "/dev", "--remount-ro", "/",
+            *mounts, "--remount-ro", "/dev", "--remount-ro", "/",
             # `cat` holds the sandbox open until its input closes.
             "--", shutil.which("cat", path=os.defpath) or "cat",
         ]  # fmt: skip
@@ -89,7 +88,7 @@ class Sandbox:
 def why_unavailable() -> str | None:
     """A host may allow bubblewrap its namespaces, and still let no other program join them."""
     try:
-        box = Sandbox([], 2**20)
+        box = Sandbox(read_only(*_SYSTEM), 2**20)
     except SandboxError as error:
         return str(error)
     try:
@@ -115,35 +114,22 @@ def read_only(*paths: Path | str) -> list[str]:
     return [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
 
 
-def shows(path: Path) -> bool:
-    """Whether `path` lies among the software that every sandbox can read."""
-    return any(map(path.is_relative_to, _software()))
-
-
 def package_folders() -> list[Path]:
-    specs = filter(None, map(find_spec, PACKAGES))
-    return list(dict.fromkeys(Path(str(spec.origin)).parents[1] for spec in specs))
+    return list(dict.fromkeys(package.parent for package in pythons.packages()))
 
 
-@cache
-def _software() -> list[Path]:
-    folders = [
-        Path(folder)
-        for folder in (
-            sys.prefix,
-            sys.base_prefix,
-        )
-    ]
-    # Asked of a new interpreter: .pth files count, but not what this process added to its path.
-    asking = [sys.executable, "-P", "-c", "import json, sys; print(json.dumps(sys.path))"]
-    folders += [*package_folders(), *map(Path, json.loads(subprocess.check_output(asking)))]
+def software(python: Python) -> list[Path]:
+    """The folders that a sandbox for `python` can read."""
+    folders = [*python.folders, *(package_folders() if python.is_own else pythons.packages())]
     for name in _SOFTWARE_VARIABLES:
         folders += [Path(part).absolute() for part in os.environ.get(name, "").split(":") if part]
-    programs = filter(None, map(shutil.which, ("nvcc", "gcc", "g++", "ninja", sys.executable)))
+    programs = filter(
+        None, map(shutil.which, ("nvcc", "gcc", "g++", "ninja", str(python.executable)))
+    )
     for program in map(Path, programs):
         folders += [program.parent, _installation_of(program.resolve())]
     # An interpreter can be a chain of links through folders that are none of the above.
-    link = Path(sys.executable)
+    link = python.executable
     while link.is_symlink():
         link = link.parent / link.readlink()
         folders.append(_installation_of(link))

@@ -2,15 +2,17 @@
 
 import logging
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from kvet_schemas.access import FIRST_ADMIN
 from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES
 from kvet_schemas.workers import Ending, Lease, Slot
 from kvet_workers.cards import Card
 from kvet_workers.health import Health
-from kvet_workers.job_process import Died
+from kvet_workers.job_process import Died, JobProcess
 from kvet_workers.jobs.runner import Equipment, JobRunner
 from kvet_workers.lab_client import LabClient
 from kvet_workers.launcher import Launcher
@@ -26,8 +28,16 @@ class CannotStart(Exception):
 
 class SlotRunner:
     def __init__(
-        self, index: int, card: Card | None, launcher: Launcher, processes: int, spares: int
+        self,
+        index: int,
+        card: Card | None,
+        launchers: Mapping[str | None, Launcher],
+        processes: int,
+        spares: int,
     ) -> None:
+        """`launchers` has one for each named Python, and under None the one for other jobs."""
+        self._launchers, launcher = launchers, launchers[None]
+        self._environments: dict[str | None, Environment] = {}
         self.busy = threading.Lock()
         self._index, self._processes, self._spares = index, processes, spares
         self._pool = Pool(launcher, card, FIRST_ADMIN)
@@ -44,26 +54,22 @@ class SlotRunner:
         self._pool.stock(None, max(spares, 1))
 
     def wait_until_ready(self, stop: threading.Event) -> None:
-        """Its first process shows that the slot works, and tells what it is."""
-        process = self._pool.peek()
-        try:
-            found = process.wait_until_ready(stop.is_set)
-        except Died as death:
-            output = process.take_output()[-3000:]
-            raise CannotStart(f"a job's process {death} as it started:\n{output}") from None
-        card, sandboxed = self._pool.card, self._pool.launcher.sandboxed
-        update: dict[str, object] = {"driver": card and card.driver, "sandbox": sandboxed}
-        if card is None:  # so that a case too big for the limit is skipped, not failed
-            limit = self._pool.launcher.settings.job_memory_bytes
-            update["memory_bytes"] = min(found.memory_bytes, limit)
-        self._environment = found.model_copy(update=update)
+        """A first process in each Python shows that the slot works, and tells what it is."""
+        for name, launcher in self._launchers.items():
+            process = launcher.start_known_good(self._pool.card) if name else self._pool.peek()
+            try:
+                self._environments[name] = self._environment(launcher, process, stop)
+            finally:
+                if name:
+                    process.close()
         self._restock()
 
     def describe(self) -> Slot:
         modes = [mode for mode in MODES if mode not in self._unusable]
         return Slot(
             index=self._index,
-            environment=self._environment,
+            environment=self._environments[None],
+            pythons={name: found for name, found in self._environments.items() if name},
             modes=modes,
             job_id=self._job_id,
             load=self.health.gauge.load,
@@ -99,13 +105,32 @@ class SlotRunner:
         self._pool.close()
         self._closer.shutdown()
 
-    def _work(self, lease: Lease, reporter: Reporter) -> tuple[list[Finding] | None, Ending]:
-        equipment = Equipment(
-            self._pool, self._environment, self._unusable, self._processes, self._closer
-        )
+    def _environment(
+        self, launcher: Launcher, process: JobProcess, stop: threading.Event
+    ) -> Environment:
         try:
-            with self._pool.serving(lease.owner):
-                return JobRunner(lease.request, equipment, reporter).run()
+            found = process.wait_until_ready(stop.is_set)
+        except Died as death:
+            output = process.take_output()[-3000:]
+            what = f"a job's process in {launcher.python.executable}"
+            raise CannotStart(f"{what} {death} as it started:\n{output}".rstrip(":\n")) from None
+        card = self._pool.card
+        update: dict[str, object] = {"driver": card and card.driver, "sandbox": launcher.sandboxed}
+        if card is None:  # so that a case too big for the limit is skipped, not failed
+            update["memory_bytes"] = min(found.memory_bytes, launcher.settings.job_memory_bytes)
+        return found.model_copy(update=update)
+
+    def _work(self, lease: Lease, reporter: Reporter) -> tuple[list[Finding] | None, Ending]:
+        request, python = lease.request, lease.request.python or None
+        try:
+            launcher, environment = self._launchers[python], self._environments[python]
+            if request.untrusted and not launcher.sandboxed:
+                return None, Ending(error="an untrusted job came to a worker with no sandbox")
+            equipment = Equipment(
+                self._pool, environment, self._unusable, self._processes, self._closer
+            )
+            with self._pool.serving(None if request.untrusted else lease.owner, launcher):
+                return JobRunner(request, equipment, reporter).run()
         except Exception as error:
             log.exception("job %s broke the worker", lease.job_id)
             return None, Ending(error=f"the worker raised {error!r}")

@@ -6,12 +6,13 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from kvet_workers import sandbox
-from kvet_workers.cards import Card, visible_cards
+from kvet_workers import pythons, sandbox
+from kvet_workers.cards import Card, allowed_cards
 from kvet_workers.consumer import Consumer
 from kvet_workers.job_process import Interrupted
 from kvet_workers.lab_client import LabClient, Refused, Unreachable
 from kvet_workers.launcher import Launcher
+from kvet_workers.pythons import BadPython, Python
 from kvet_workers.settings import WorkerSettings
 from kvet_workers.slot import CannotStart, SlotRunner
 
@@ -27,13 +28,18 @@ class Worker:
         """Starts importing torch in the background, and returns at once."""
         self._settings = settings
         self._stopping = threading.Event()
-        cards = _cards(settings)
+        offered = _pythons(settings)
+        cards = _cards(settings, offered)
         self.device = "cuda" if cards[0] else "cpu"
-        self.launcher = Launcher(settings, bool(cards[0]), _sandboxed(settings), hidden)
+        self.sandboxed = _sandboxed(settings)
+        self.launchers = {
+            name: Launcher(settings, python, bool(cards[0]), self.sandboxed, hidden)
+            for name, python in offered.items()
+        }
         cores = len(os.sched_getaffinity(0)) // len(cards)
         processes = settings.processes or min(max(cores, 1), MOST_PROCESSES)
         self._slots = [
-            SlotRunner(index, card, self.launcher, processes, settings.spares)
+            SlotRunner(index, card, self.launchers, processes, settings.spares)
             for index, card in enumerate(cards)
         ]
         self._client = LabClient(settings.url, settings.token, settings.worker_name)
@@ -45,8 +51,7 @@ class Worker:
         """Works until `stop`. Raises CannotStart, or Refused if the service will not have it."""
         try:
             with suppress(Interrupted):
-                for slot in self._slots:
-                    slot.wait_until_ready(self._stopping)
+                self._wait_for_slots()
                 self._consumer.start()
                 self._beat_until_stopped()
         finally:
@@ -54,6 +59,19 @@ class Worker:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def _wait_for_slots(self) -> None:
+        """One dead card must not idle the host's others."""
+        for slot in list(self._slots):
+            try:
+                slot.wait_until_ready(self._stopping)
+            except CannotStart as error:
+                if len(self._slots) == 1:
+                    raise
+                log.error("a card is left out until the worker is restarted: %s", error)
+                self._slots.remove(slot)
+                slot.health.close()
+                threading.Thread(target=slot.close, daemon=True).start()
 
     def _beat_until_stopped(self) -> None:
         while not self._stopping.is_set():
@@ -93,16 +111,28 @@ class Worker:
         for slot in self._slots:
             slot.busy.acquire(timeout=15)
             slot.health.close()
-        self.launcher.close()
+        for launcher in self.launchers.values():
+            launcher.close()
         for slot in self._slots:
             slot.close()
         self._client.close()
 
 
-def _cards(settings: WorkerSettings) -> list[Card | None]:
-    cards = [] if settings.device == "cpu" else visible_cards()
+def _pythons(settings: WorkerSettings) -> dict[str | None, Python]:
+    try:
+        usual = pythons.at(settings.python) if settings.python else pythons.own()
+        return {None: usual, **{name: pythons.at(path) for name, path in settings.pythons.items()}}
+    except BadPython as error:
+        raise CannotStart(str(error)) from None
+
+
+def _cards(settings: WorkerSettings, offered: dict[str | None, Python]) -> list[Card | None]:
+    cards = allowed_cards() if offered[None].cuda and settings.device != "cpu" else []
     if settings.device == "cuda" and not cards:
         raise CannotStart("there is no NVIDIA GPU here that torch can use")
+    for name, python in offered.items():
+        if cards and not python.cuda:
+            raise CannotStart(f"the torch of {name!r}, in {python.executable}, cannot use a GPU")
     return [*cards[: settings.slots]] or [None]
 
 

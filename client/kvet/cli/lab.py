@@ -67,7 +67,7 @@ def workers() -> None:
 
         from kvet.cli.report import plain, table
 
-        rows = table("worker", "state", "card", "torch", "Triton")
+        rows = table("worker", "state", "card", "torch", "Triton", "named Pythons")
         with _shared_lab() as client:
             for found in client.workers():
                 for slot in found.slots:
@@ -75,7 +75,11 @@ def workers() -> None:
                     state = f"out of use: {slot.fault}" if slot.fault else state
                     state += ", draining" if found.draining else ""
                     about = (slot.environment.card, slot.environment.torch, slot.environment.triton)
-                    cells = (found.name, state if found.online else "offline", *about)
+                    named = "\n".join(
+                        f"{name}: torch {python.torch}, Triton {python.triton}"
+                        for name, python in slot.pythons.items()
+                    )
+                    cells = (found.name, state if found.online else "offline", *about, named)
                     rows.add_row(*map(plain, cells))
         Console().print(rows)
 

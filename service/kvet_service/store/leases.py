@@ -40,7 +40,9 @@ class Leases:
                 return None
             _forget_attempt(session, row)  # it may have run on another card
             row.status, row.worker, row.reason = "running", worker, None
-            row.holder, row.environment = holder, slot.environment.model_dump_json()
+            request = JobRequest.model_validate_json(row.request)
+            environment = slot.pythons[request.python] if request.python else slot.environment
+            row.holder, row.environment = holder, environment.model_dump_json()
             row.fence += 1
             row.started_at = time.time()
             row.lease_until = row.started_at + self._settings.lease_s
@@ -49,7 +51,7 @@ class Leases:
                 fence=row.fence,
                 seconds=self._settings.lease_s,
                 owner=row.owner,
-                request=JobRequest.model_validate_json(row.request),
+                request=request,
             )
 
     def report(self, worker: str, holder: str, job_id: str, report: Report) -> None:
