@@ -1,13 +1,17 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from kvet_service.app import create_app
 from kvet_service.changes import LOOK_AGAIN_S
+from kvet_service.store.database import Database
 from kvet_service.store.pruning import prune
 from tests.processes import wait_for
+from tests.service import chaos
 from tests.service.acting import beat, check, claim, only_on, report, submit, token
 
 CANDIDATE = {"files": {"a.py": "the source"}, "entry": "a.py:f"}
@@ -79,3 +83,21 @@ def test_a_database_outage_answers_503_and_then_passes(http, postgres_server):
     assert [answer.status_code for answer in answers] == [503] * 3
     assert answers[2].json() == {"database": False, "broker": True}
     assert http.get(f"/v1/jobs/{job_id}", headers=viewer).json()["status"] == "queued"
+
+
+@pytest.fixture
+def short_patience(monkeypatch):
+    monkeypatch.setattr("kvet_service.lab.Database", partial(Database, patience_s=1))
+
+
+@only_on("postgres")
+def test_a_frozen_database_answers_503_to_a_crowd_and_then_passes(
+    short_patience, http, postgres_server
+):
+    job_id = submit(http)
+    with ThreadPoolExecutor(200) as pool, chaos.frozen(postgres_server):
+        asked = [pool.submit(http.get, f"/v1/jobs/{job_id}") for _ in range(200)]
+        answers = {future.result(30).status_code for future in asked}
+
+    assert answers == {503}
+    wait_for(lambda: http.get(f"/v1/jobs/{job_id}").is_success, 10)

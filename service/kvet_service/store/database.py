@@ -12,17 +12,16 @@ from alembic.config import Config
 from sqlalchemy import Connection, create_engine, event, exc, func, select, text
 from sqlalchemy.orm import Session
 
+PATIENCE_S = 5
 _MIGRATION_LOCK = 0x6B766574
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, patience_s: float = PATIENCE_S) -> None:
+        """`patience_s` is how long PostgreSQL may take to answer."""
         url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
         self._sqlite = url.startswith("sqlite")
-        options: dict[str, Any] = {"timeout": 30} if self._sqlite else {"connect_timeout": 5}
-        if not self._sqlite:
-            # A prepared plan does not know that few jobs are queued and many are finished.
-            options["prepare_threshold"] = None
+        options = {"timeout": 30} if self._sqlite else {}
         self.engine = create_engine(
             url, connect_args=options, pool_size=10, max_overflow=40, pool_pre_ping=not self._sqlite
         )
@@ -35,7 +34,9 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
-            event.listen(self.engine, "connect", _configure_postgres)
+            from kvet_service.store.postgres import Connector  # its driver is optional
+
+            event.listen(self.engine, "do_connect", Connector(patience_s).connect)
 
     def migrate(self) -> None:
         """Brings the tables up to date. Several processes may try at once."""
@@ -44,6 +45,10 @@ class Database:
         config.set_main_option("script_location", str(folder).replace("%", "%%"))
         with self._writer.begin() as connection:
             if not self._sqlite:
+                # A migration may take long. So this connection does not go back to the pool.
+                driver: Any = connection.connection.driver_connection
+                driver.patience_s = float("inf")
+                connection.detach()
                 connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
@@ -68,12 +73,6 @@ class Database:
 def is_outage(error: Exception) -> bool:
     dropped = isinstance(error, exc.DBAPIError) and error.connection_invalidated
     return dropped or isinstance(error, exc.OperationalError | exc.TimeoutError)
-
-
-def _configure_postgres(connection: Any, _: object) -> None:
-    # A frozen process of the service must not keep the others from its locks.
-    connection.execute("SET idle_in_transaction_session_timeout = '10s'")
-    connection.commit()
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
