@@ -1,7 +1,7 @@
 """How one process of the service answers as jobs pile up: service_load.py [DATABASE_URL]
 
 The database must be empty; by default it is SQLite in a temporary folder. No kernel runs: this
-script plays the workers.
+script plays the workers. It takes about three minutes.
 """
 
 import os
@@ -24,7 +24,9 @@ from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.store.database import Database
 from kvet_service.store.tables import CheckRow, JobRow
 
-SIZES, WAITING, CALLS = (10_000, 100_000), 200, 100
+SIZES, WAITING = (10_000, 100_000), 200
+# In this order, so that a machine that grows busier or calmer favours neither.
+TURNS = (0, WAITING, WAITING, 0)
 REQUEST = {"shapes": ["2x4"], "dtypes": ["fp32"], "modes": ["eager"]}
 CASE = JobRequest(**REQUEST).named_cases()[0].model_dump(mode="json")
 ENVIRONMENT = {"device": "cpu", "card": "none", "memory_bytes": 1, "multiprocessors": 1}
@@ -105,7 +107,8 @@ def waiting_clients(http: httpx.Client, count: int) -> Iterator[None]:
         http.post(f"/v1/jobs/{job_id}/cancel")
 
 
-def latencies(http: httpx.Client, job_id: str) -> str:
+def latencies(http: httpx.Client, process: psutil.Process, job_id: str) -> str:
+    """Over as long as it takes every waiting client to look at its job again."""
     sent: list[str] = []
     calls: dict[str, Callable[[], object]] = {
         "list": lambda: http.get("/v1/jobs"),
@@ -114,24 +117,32 @@ def latencies(http: httpx.Client, job_id: str) -> str:
         "submit": lambda: sent.append(submit(http, device="cuda")),
     }
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(CALLS):
+    end, cpu = time.monotonic() + LOOK_AGAIN_S, cpu_s(process)
+    while time.monotonic() < end:
         for name, call in calls.items():
             start = time.perf_counter()
             call()
             times[name].append(1000 * (time.perf_counter() - start))
         http.post(f"/v1/jobs/{sent.pop()}/cancel")
-    return ", ".join(
+    cpu_ms = 1000 * (cpu_s(process) - cpu) / len(times["list"])
+    medians = ", ".join(
         f"{name} {statistics.median(ms):.1f} ({statistics.quantiles(ms, n=20)[-1]:.0f})"
         for name, ms in times.items()
     )
+    return f"{medians}; CPU for all four and a cancel {cpu_ms:.1f}"
+
+
+def cpu_s(process: psutil.Process) -> float:
+    """Other work on the machine moves this far less than it moves the clock."""
+    return sum(process.cpu_times()[:2])
 
 
 def rate(http: httpx.Client, process: psutil.Process, reports: int, checks_in_each: int) -> str:
-    jobs, start, cpu = 0, time.perf_counter(), sum(process.cpu_times()[:2])
+    jobs, start, cpu = 0, time.perf_counter(), cpu_s(process)
     while (took := time.perf_counter() - start) < 5:
         whole_job(http, reports, checks_in_each)
         jobs += 1
-    cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - cpu) / jobs
+    cpu_ms = 1000 * (cpu_s(process) - cpu) / jobs
     return f"{jobs / took:.1f} jobs/s, {cpu_ms:.0f} ms of the service's CPU for each"
 
 
@@ -142,17 +153,16 @@ def main(url: str | None = None) -> None:
             if http.get("/v1/jobs").json()["jobs"]:
                 sys.exit("the database must be empty")
             job_id = whole_job(http)
-            print(f"Median (95th percentile) of {CALLS} calls in ms, with {WAITING} jobs queued")
-            for size, waiting in [(SIZES[0], 0), (SIZES[1], 0), (SIZES[1], WAITING)]:
-                if not waiting:
-                    fill(Database(url), size)
-                with waiting_clients(http, waiting):
-                    if waiting:  # for as long as it takes each of them to look again
-                        share = process.cpu_percent(LOOK_AGAIN_S)
-                        print(f"{waiting} waiting clients alone: {share:.1f}% of a core")
-                    print(
-                        f"{size:,} jobs, {waiting} waiting: {latencies(http, job_id)}", flush=True
-                    )
+            print(f"Median (95th percentile) in ms, with {WAITING} jobs queued")
+            for size, turns in zip(SIZES, [(0,), TURNS], strict=True):
+                fill(Database(url, patience_s=600), size)
+                for waiting in turns:
+                    with waiting_clients(http, waiting):
+                        found = latencies(http, process, job_id)
+                    print(f"{size:,} jobs, {waiting} waiting: {found}", flush=True)
+            with waiting_clients(http, WAITING):
+                share = process.cpu_percent(LOOK_AGAIN_S)
+            print(f"{WAITING} waiting clients alone: {share:.1f}% of a core")
             print(f"2 checks in 1 report: {rate(http, process, 1, 2)}")
             print(f"200 checks in 40 reports: {rate(http, process, 40, 5)}")
 

@@ -19,17 +19,32 @@ from functools import partial
 
 import httpx
 import psutil
+import psycopg
 import redis
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, written
 from tests.processes import KVET, connected, free_port, wait_for
 from tests.service.acting import SMALL
 from tests.service.postgres import postgres
 
-REQUEST = SMALL | {"shapes": ["1x4", "2x4", "3x4"]}
+# It fails its first case with a mark that it also prints, and that differs with each attempt.
+MARKING = """
+import os
+
+print(MARK := os.urandom(8).hex())
+
+def rms_norm(x, weight, eps):
+    assert len(x) != 1, MARK
+    return right(x, weight, eps)
+"""
+REQUESTS = [
+    SMALL | {"shapes": ["1x4", "2x4"], "candidate": candidate}
+    for candidate in (written("", "right"), written(MARKING))
+]
 # Short, so that a freeze outlasts a lease. No job may be given up, however unlucky it is.
 LEASE_S, ATTEMPTS = 1.5, 1000
 SUBMIT_EVERY_S = 0.1
+LAST_JOBS = 20  # that may run in peace
 
 
 class Part:
@@ -100,15 +115,18 @@ class Lab:
         self.broker = part(
             ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
         )
-        env = {"KVET_DATABASE_URL": self.database.emptied(), "KVET_BROKER_URL": self.broker_url}
+        self.database_url = self.database.emptied()
+        env = {"KVET_DATABASE_URL": self.database_url, "KVET_BROKER_URL": self.broker_url}
         env |= {"KVET_TOKEN": token, "KVET_LEASE_S": str(LEASE_S), "KVET_ATTEMPTS": str(ATTEMPTS)}
         self.services = [
             part([*KVET, "serve", "--port", p, "--data-dir", folder], **env) for p in ports
         ]
-        worker = [sys.executable, "-m", "tests.service.chaos_worker"]
+        env = {"KVET_TOKEN": token, "KVET_BROKER_URL": self.broker_url, "KVET_DEVICE": "cpu"}
+        env |= {"KVET_SANDBOX": "preferred", "KVET_PROCESSES": "1", "KVET_SPARES": "1"}
+        urls = [f"http://127.0.0.1:{ports[n % 2]}" for n in range(workers)]
         self.workers = [
-            part([*worker, f"http://127.0.0.1:{ports[n % 2]}", token, self.broker_url, f"w{n}"])
-            for n in range(workers)
+            part([*KVET, "worker"], KVET_URL=url, KVET_WORKER_NAME=f"w{n}", **env)
+            for n, url in enumerate(urls)
         ]
         self.clients = [stack.enter_context(connected(p, token)) for p in ports]
 
@@ -135,7 +153,7 @@ class Lab:
         for attempt in range(300):
             http = self.clients[(number + attempt) % 2]
             with suppress(httpx.TransportError):
-                answer = http.post("/v1/jobs", json=REQUEST, headers=key, timeout=1)
+                answer = http.post("/v1/jobs", json=REQUESTS[number % 2], headers=key, timeout=1)
                 if answer.status_code != 503:
                     return answer.raise_for_status().json()["id"]
             time.sleep(0.1)
@@ -160,7 +178,7 @@ class Lab:
 
 
 def run(jobs, seed, workers=4, longest_fault_s=3.0):
-    """Faults go on while jobs go in. Returns what happened, once every job is found whole."""
+    """Faults go on while jobs run. Returns what happened, once every job is found whole."""
     chance, happened, endings = random.Random(seed), Counter(), {}
     with ExitStack() as stack:
         lab = Lab(stack, workers)
@@ -173,7 +191,7 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0):
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, cancel_futures=True)
         sent = [pool.submit(submit, number) for number in range(jobs)]
-        while not happened or not sent[-1].done():
+        while not happened or not sent[-1].done() or jobs - len(endings) > LAST_JOBS:
             for name, fault in lab.faults(chance):
                 wait_for(lambda: _listens(lab.broker_url))
                 with fault():
@@ -191,13 +209,21 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0):
             return endings.keys() >= set(acknowledged) and ids
 
         assert sorted(wait_for(all_ended, 60 + jobs)) == sorted(acknowledged)
-        for job_id in acknowledged:
+        for number, job_id in enumerate(acknowledged):
             job = lab.clients[0].get(f"/v1/jobs/{job_id}").json()
-            assert (job["verdict"], len(endings[job_id])) == ("pass", 1), job
-            # All of its checks, and all from the attempt that ended it.
-            assert [check["notes"] for check in job["checks"]] == [[job["log"]]] * 3, job
-            happened["jobs that ran again"] += not job["log"].endswith(" 1")
+            assert len(endings[job_id]) == 1, job
+            _require_whole(job, marking=number % 2)
+        with psycopg.connect(lab.database_url) as connection:
+            again = connection.execute("SELECT count(*) FROM jobs WHERE fence > 1")
+            [happened["jobs that ran again"]] = again.fetchone()
     return happened
+
+
+def _require_whole(job, marking):
+    """It has all of its checks, and they are from the attempt that ended it."""
+    found = [job["verdict"], *(check["outcome"] for check in job["checks"])]
+    assert found == (["fail", "failed"] if marking else ["pass", "passed"]) + ["passed"], job
+    assert not marking or job["log"].split()[0] in job["checks"][0]["findings"][0]["message"], job
 
 
 def _listens(broker_url):

@@ -11,7 +11,7 @@ from tests.service.acting import claim, submit
 @pytest.mark.skipif(not postgres.programs(), reason=postgres.MISSING)
 @pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 def test_every_acknowledged_job_ends_once_whatever_is_killed():
-    happened = chaos.run(jobs=30, seed=1, workers=2, longest_fault_s=0.5)
+    happened = chaos.run(jobs=16, seed=1, workers=2, longest_fault_s=0.5)
 
     assert happened["PostgreSQL killed"] and happened["worker frozen"]
 

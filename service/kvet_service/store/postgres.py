@@ -49,9 +49,9 @@ class Connector:
 
     def _connect(self, args: list[Any], options: dict[str, Any]) -> Impatient:
         # A prepared plan does not know that few jobs are queued and many are finished.
-        defaults = {"connect_timeout": round(self._patience_s), "prepare_threshold": None}
+        options = {"connect_timeout": round(self._patience_s), "prepare_threshold": None} | options
         try:
-            connection = Impatient.connect(*args, **defaults | options)
+            connection = Impatient.connect(*args, **options)
         except psycopg.OperationalError as error:
             self._timed_out = isinstance(error, psycopg.errors.ConnectionTimeout)
             raise
