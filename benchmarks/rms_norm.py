@@ -97,17 +97,20 @@ def main() -> None:
     torch.cuda.set_stream(torch.cuda.Stream())
     names = list(contenders())
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; forward / backward in us")
-    print(f"| M x N | limit | {' | '.join(names)} | speed-up | of limit | peak MiB, ours / least |")
-    speedups = []
+    print(f"| M x N | limit | {' | '.join(names)} | speed-up | of limit | peak MiB of each |")
+    speedups, ceilings = [], []
     for shape in shapes:
         times, peaks = measure(shape)
         total = {n: times[n, "forward"] + times[n, "backward"] for n in ["limit", *names]}
-        speedups.append(min(total[name] for name in names[1:]) / total["kvet"])
+        best_peer = min(total[name] for name in names[1:])
+        speedups.append(best_peer / total["kvet"])
+        ceilings.append(best_peer / total["limit"])
         cells = [f"{times[n, 'forward']:.1f} / {times[n, 'backward']:.1f}" for n in total]
         cells += [f"{speedups[-1]:.2f}x", f"{total['limit'] / total['kvet']:.0%}"]
-        cells.append(f"{peaks['kvet']:.1f} / {min(peaks[name] for name in names[1:]):.1f}")
+        cells.append(" / ".join(f"{peaks[name]:.1f}" for name in names))
         print(f"| {shape[0]} x {shape[1]} | {' | '.join(cells)} |", flush=True)
     print(f"geometric mean of the speed-ups: {statistics.geometric_mean(speedups):.3f}x")
+    print(f"a kernel at the limit would give {statistics.geometric_mean(ceilings):.3f}x")
     print("the host's cost at 1 x 4096, forward / forward and backward, in us")
     x, weight, dy = trainable((1, 4096))[0]
     for name, function in contenders().items():

@@ -41,8 +41,8 @@ def backward(
     x_rows, x_strides = _as_rows(x, n)
     dy_rows, dy_strides = _as_rows(dy, n)
     strides = (*dy_strides, *x_strides, weight.stride(0))
-    multiprocessors, shared_bytes = _resources(x.device)
-    tile = tiling.backward(n, x.element_size() + dy.element_size(), shared_bytes)
+    multiprocessors, *capacities = _resources(x.device)
+    tile = tiling.backward(n, x.element_size() + dy.element_size(), *capacities)
     blocks = _ceil_div(n, tile.cols)
     most_programs = max(multiprocessors * tile.programs_per_multiprocessor // blocks, 1)
     tiles = _ceil_div(m, tile.rows * most_programs)
@@ -93,9 +93,11 @@ def _on_device_of(x: Tensor) -> AbstractContextManager[Any]:
 
 
 @cache
-def _resources(device: torch.device) -> tuple[int, int]:
-    """The multiprocessor count, and the shared memory that one program may have."""
+def _resources(device: torch.device) -> tuple[int, int, int]:
+    """The multiprocessor count, and the bytes that each may hold and should have in flight."""
     if device.type != "cuda":
-        return 2, 2**16
+        return 2, 2**16, 2**16
     card: Any = torch.cuda.get_device_properties(device)  # PyTorch's stubs lack the opt-in size.
-    return card.multi_processor_count, card.shared_memory_per_block_optin
+    bytes_per_s = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8
+    in_flight = round(bytes_per_s * tiling.IN_FLIGHT_S / card.multi_processor_count)
+    return card.multi_processor_count, card.shared_memory_per_block_optin, in_flight

@@ -6,8 +6,8 @@ from typing import NamedTuple
 # Wider rows do not fit one program's registers, and are taken in blocks.
 WIDEST_ROW = 16384
 WIDE_BLOCK = 4096
-# What a multiprocessor must have asked of memory to keep it busy. More is slower again.
-BYTES_IN_FLIGHT = 2**16
+# A multiprocessor must have asked memory for this much time's worth of bytes. More is slower again.
+IN_FLIGHT_S = 1.8e-6
 
 
 class Tiling(NamedTuple):
@@ -32,13 +32,13 @@ def forward(width: int) -> Tiling:
 
 
 @cache
-def backward(width: int, pair_bytes: int, shared_bytes: int) -> Tiling:
+def backward(width: int, pair_bytes: int, shared_bytes: int, bytes_in_flight: int) -> Tiling:
     """`pair_bytes` is the size of an element of x and one of dy."""
     cols = WIDE_BLOCK if width > WIDEST_ROW else power_of_two(width)
     programs = 2 if cols <= 1024 else 1
     rows = max(8192 // programs // cols, 1)
     # Each stage but the one in registers holds a tile of x and one of dy in shared memory.
-    wanted = round(BYTES_IN_FLIGHT / (programs * rows * min(width, cols) * pair_bytes))
+    wanted = round(bytes_in_flight / (programs * rows * min(width, cols) * pair_bytes))
     room = (shared_bytes - 8192) // (programs * rows * cols * pair_bytes)
     return Tiling(rows, cols, rows * cols // 1024, 1 + min(max(wanted, 2), room), programs)
 

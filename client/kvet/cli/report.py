@@ -32,7 +32,7 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
     """Several jobs end with one table."""
     if len(jobs) == 1:
         return print_job(jobs[0], console)
-    summary = table("kernel", "verdict", "passed", "failed", "skipped", "first error", "job")
+    summary = table("kernel", "verdict", "passed", "failed", "skipped", "first error")
     for job in jobs:
         name = job.origin.kernel or job.entry
         if job.status != "cancelled":
@@ -49,7 +49,6 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
             state(job),
             *(str(counts[outcome] or "-") for outcome in ("passed", "failed", "skipped")),
             plain(f"{first.kind}{where}" if first else "-"),
-            job.id,
         )
     for column in summary.columns:
         column.overflow = "fold"

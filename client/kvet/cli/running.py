@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
@@ -59,7 +60,11 @@ class Checking:
 
 
 def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
-    return Client(), python
+    """Also gives the name of the Python to ask the lab for, unless `python` is this machine's."""
+    client = Client()
+    if python and ("/" in python or (not client.url and Path(python).exists())):
+        return Client(python=python), None
+    return client, python
 
 
 def run(request: JobRequest, as_json: bool) -> int:

@@ -58,9 +58,10 @@ def mended() -> Iterator[None]:
         patched(InterpretedFunction, run=_run, __call__=_call),
         # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
         patched(jit.JITFunction, run=_run, __call__=_call, __get__=_as_method),
-        patched(knobs.runtime, interpret=True),
+        knobs.runtime.scope(),
         patched(Interpreting, on=True),
     ):
+        knobs.runtime.interpret = True
         try:
             yield
         finally:
@@ -75,7 +76,7 @@ def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, i
         if size > limit:
             raise LaunchError(f"grid axis {axis} has {size:,} programs; CUDA allows {limit:,}")
     Launched.count += 1
-    function = _prepared(kernel)
+    function = _prepared(kernel.fn)
     language = interpreter._patch_lang(types.SimpleNamespace(__globals__={"": tl, " ": tl.core}))
     try:
         language.set_attr(tl, "range", _range)
@@ -117,7 +118,7 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Non
 
 
 def _call(helper: Any, *args: Any, **kwargs: Any) -> Any:
-    return _prepared(helper)(*args, **kwargs)
+    return _prepared(helper.fn)(*args, **kwargs)
 
 
 def _as_method(helper: Any, owner: Any, _: Any = None) -> Any:
@@ -140,15 +141,14 @@ def _argument(value: Any, annotation: Any) -> Any:
 
 
 @cache
-def _prepared(kernel: Any) -> Callable[..., Any]:
+def _prepared(plain: Any) -> Callable[..., Any]:
     """The kernel's function, seeing its closure and Triton's meaning of Python's built-ins."""
     # Triton's rewriting adds its own names to a function's globals, so it gets a copy.
-    plain = kernel.fn
     twin = types.FunctionType(
         plain.__code__, dict(plain.__globals__), None, plain.__defaults__, plain.__closure__
     )
     function = interpreter.FunctionRewriter(twin).rewrite_ast()
-    closure = inspect.getclosurevars(kernel.fn).nonlocals
+    closure = inspect.getclosurevars(plain).nonlocals
     meanings = {"range": _range, "min": _extreme("min"), "max": _extreme("max"), "_logic": _logic}
     names = {**meanings, **function.__globals__, **closure}
     for name, value in names.items():

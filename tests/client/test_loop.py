@@ -1,0 +1,191 @@
+"""`kvet check` as an author uses it: several kernels, reruns, pinned cases and saves."""
+
+import json
+import subprocess
+import tomllib
+
+import pytest
+import torch
+
+from kvet import pinning
+from kvet.cli.report import job_as_text
+from kvet.project import Typed, request_for
+from kvet.testing import capture
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Job
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.trees import SourceError
+from tests.helpers import HEADER, RIGHT
+from tests.processes import KVET, TOKEN, kvet, up, wait_for
+
+WRONG_IF = "\ndef rms_norm(x, weight, eps):\n    return right(x, weight, eps) * (1 + ({}))\n"
+PROJECT = """# Our norms.
+[kernels.broken]
+entry = "broken.py:rms_norm"
+suite = "quick"
+modes = ["eager"]
+
+[kernels.sound]  # the old one
+entry = "sound.py:rms_norm"
+suite = "quick"
+modes = ["eager"]
+"""
+
+
+def save(file, wrong_if):
+    file.write_text(HEADER + RIGHT + WRONG_IF.format(wrong_if))
+
+
+@pytest.fixture(scope="module")
+def http(tmp_path_factory):
+    with up(tmp_path_factory.mktemp("lab")) as http:
+        yield http
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "kvet.toml").write_text(PROJECT)
+    save(tmp_path / "broken.py", "x.dim() > 2")
+    save(tmp_path / "sound.py", "0")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def run(http, folder):
+    return lambda *args: kvet(*args, KVET_URL=str(http.base_url), KVET_TOKEN=TOKEN)
+
+
+def test_all_kernels_end_with_one_table_and_the_last_failure_runs_alone(run, folder):
+    done = run("check")
+
+    assert done.returncode == 1, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines()[-2:]]
+    assert [row[:2] for row in rows] == [["broken", "fail"], ["sound", "pass"]]
+    assert "wrong_output" in rows[0]
+
+    save(folder / "broken.py", "0")
+    again = json.loads(run("check", "--last-failed", "--json").stdout)
+    assert [(c["case"]["id"], c["outcome"]) for c in again["checks"]] == [("1x1x2 fp32", "passed")]
+    everything = run("check", "--last-failed", "--json")
+    assert "Nothing failed last time" in everything.stderr
+    assert [job["verdict"] for job in json.loads(everything.stdout)] == ["pass", "pass"]
+
+
+def test_fail_fast_stops_the_job_and_those_after_it(run, folder):
+    save(folder / "sound.py", "__import__('time').sleep(60) or 0")
+
+    done = run("check", "broken", "sound", "--fail-fast", "--json")
+
+    first, second = json.loads(done.stdout)
+    assert (done.returncode, first["verdict"], second["status"]) == (1, "fail", "cancelled")
+    assert "the job stops at its first failure" in {check["reason"] for check in first["checks"]}
+
+
+def test_a_pinned_case_runs_whatever_else_is_asked_for(run, folder):
+    job = json.loads(run("check", "broken", "--json").stdout)
+
+    assert "Pinned 1x1x2 fp32" in run("pin", job["id"]).stderr
+
+    pinned = 'pinned = [\n    {shape = [1, 1, 2], dtype = "float32"},\n]\n'
+    assert (folder / "kvet.toml").read_text().replace(pinned, "") == PROJECT
+    request = request_for(Typed("broken", fields={"shapes": ["4x8"], "dtypes": ["bf16"]}))
+    assert [case.id for case in request.named_cases()] == ["1x1x2 fp32", "4x8 bf16"]
+
+
+def test_a_capture_is_a_case_and_its_failure_has_a_repro(run, http, folder):
+    save(folder / "broken.py", "bool((x > 5000).any())")
+    capture("step.safetensors", x=torch.full((8, 3), 9000.0).T, grad=torch.ones(3, 8))
+
+    done = run("check", "broken.py:rms_norm", "--tensors", "step.safetensors", "--json")
+
+    job = json.loads(done.stdout)
+    case = job["findings"][0]["case"]
+    assert (case["capture"], case["inputs"]["x"]["strides"]) == ("step.safetensors", [1, 3])
+    assert job["request"]["captures"] == {}
+    rerun = http.post(f"/v1/jobs/{job['id']}/rerun").json()["id"]
+    assert http.get(f"/v1/jobs/{rerun}?wait=60", timeout=90).json()["verdict"] == "fail"
+    (folder / "repro.py").write_text(run("repro", job["id"]).stdout)
+    (folder / "step.safetensors").unlink()
+    shown = subprocess.run([KVET[0], "repro.py"], capture_output=True, text=True)
+    assert (shown.returncode, "wrong_output" in shown.stdout) == (1, True), shown.stderr
+
+
+def test_watch_reruns_the_last_failure_first_on_each_save(folder, monkeypatch):
+    monkeypatch.setenv("KVET_DATA_DIR", str(folder / "data"))
+    log = folder / "log"
+
+    def rounds(count):
+        wait_for(lambda: log.read_text().count("Waiting for a save") == count)
+        return log.read_text().split("Waiting for a save")[count - 1]
+
+    with log.open("w") as out:
+        process = subprocess.Popen([*KVET, "check", "broken", "--watch"], stdout=out, stderr=out)
+    try:
+        assert "FAIL" in rounds(1)
+        save(folder / "broken.py", "x.dim() >= 3")
+        assert ["eager", "-", "1", "-"] in [line.split() for line in rounds(2).splitlines()]
+        (folder / "kvet.toml").write_text(PROJECT + "oops")
+        assert "not valid TOML" in rounds(3)
+        save(folder / "broken.py", "0")
+        (folder / "kvet.toml").write_text(PROJECT)
+        wait_for(lambda: "PASS" in log.read_text())
+        assert ["eager", "8", "-", "-"] in [line.split() for line in log.read_text().splitlines()]
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+def failed_on(case, op="layernorm"):
+    request = JobRequest(op=op, candidate={"files": {"sound.py": ""}, "entry": "sound.py:rms_norm"})
+    case = complete(request.spec, Case.model_validate(case))
+    return Job(
+        id="1", status="finished", verdict="fail", op=op, entry="sound.py:rms_norm", owner="", seed=0,
+        created_at=0, request=request,
+        findings=[Finding(kind="wrong_output", mode="eager", message="", case=case)],
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_pinning_keeps_every_trait_and_the_file_as_it_was_saved(folder, encoding):
+    path = folder / "kvet.toml"
+    path.write_text(PROJECT + 'op = "layernorm"\n', encoding, newline="\r\n")
+    inputs = {"x": {"strides": [20, 3], "offset": 1}, "weight": {"dtype": "fp32"}, "bias": None}
+    traits = {"inputs": inputs, "grad": {"layout": "expanded"}, "scalars": {"eps": 0.5}}
+    job = failed_on({"shape": [2, 5], "dtype": "fp16", "autocast": "fp16", **traits})
+
+    assert [len(pinning.pin(job, None)[1]) for _ in range(2)] == [1, 0]
+
+    assert request_for(Typed("sound")).named_cases() == [job.findings[0].case]
+    text = path.read_bytes().decode(encoding)
+    assert text.startswith(PROJECT.replace("\n", "\r\n"))
+    assert "dims" not in tomllib.loads(text)["kernels"]["sound"]["pinned"][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (lambda file: b"PK\x03\x04" + file, "not a safetensors file"),
+        (lambda file: file[:-4], "cut short, within 'x'"),
+        (lambda file: file.replace(b'"x"', b'"X"'), "unknown tensor 'X'; did you mean 'x'"),
+        (lambda file: file.replace(b"F32", b"F64"), "'x' is F64"),
+        (lambda file: file.replace(b"shape", b"shaPe"), "header is damaged"),
+    ],
+)
+def test_a_bad_capture_names_its_cause(folder, content, words):
+    capture("a.safetensors", x=torch.ones(2, 4))
+    (folder / "a.safetensors").write_bytes(content((folder / "a.safetensors").read_bytes()))
+
+    with pytest.raises(SourceError, match=words):
+        request_for(Typed("sound", fields={"cases": [{"capture": "a.safetensors"}]}))
+
+
+def test_the_report_warns_of_another_torch_but_not_of_another_build(cpu_lab):
+    job = cpu_lab.check(shapes=["2x4"], dtypes=["fp32"], modes=["eager"])
+    release = job.environment.torch.partition("+")[0]
+
+    job.environment.torch = f"{release}+cu999"
+    assert "warning" not in job_as_text(job)
+    job.environment.torch = "1.13.1"
+    assert f"warning: it ran on torch 1.13.1, and you have {release}" in job_as_text(job)

@@ -1,0 +1,42 @@
+"""What a job says that it covered, and `deep` on an autotuned kernel."""
+
+import pytest
+
+from kvet.cli.report import job_as_text
+from tests.helpers import errors, kept, stored, told
+
+WIDE, NARROW = "BLOCK=4096 num_warps=8 num_stages=3", "BLOCK=16 num_warps=1 num_stages=3"
+CASE = {"shapes": ["2x600"], "dtypes": ["fp32"], "modes": ["eager"]}
+
+
+def tuned(cut):
+    return stored("tests/testing/tuned.py:rms_norm") | {"args": {"cut": cut}}
+
+
+def test_a_pass_says_what_it_left_out(lab):
+    job = kept(lab.check(tuned(1), **CASE))
+
+    assert job.verdict == "pass", told(job)
+    assert [(k.name, k.use, k.judged, k.unjudged) for k in job.coverage] == [
+        ("kernel", "launched", [WIDE], [NARROW]),
+        ("squares", "called", [], []),
+        ("forgotten_kernel", "never", [], []),
+    ]
+    assert "never ran: forgotten_kernel (tests/testing/tuned.py:40)" in job_as_text(job)
+    assert f"not judged with {NARROW}" in job_as_text(job)
+
+
+def test_deep_fails_a_configuration_that_tuning_does_not_pick(lab):
+    job = kept(lab.check(tuned(1), **CASE, suite="deep", fail_fast=True))
+
+    assert [finding.kind for finding in errors(job)] == ["wrong_output"], told(job)
+    assert f"when `kernel` runs with {NARROW}" in errors(job)[0].message
+    assert "the job stops at its first failure" in {check.reason for check in job.checks}
+
+
+@pytest.mark.gpu
+def test_deep_passes_a_kernel_that_is_right_in_each_configuration_that_compiles(gpu_lab):
+    job = kept(gpu_lab.check(tuned(0), suite="deep", modes=["eager"]))
+
+    assert job.verdict == "pass", told(job)
+    assert (sorted(job.coverage[0].judged), job.coverage[0].unjudged) == ([NARROW, WIDE], [])

@@ -1,0 +1,141 @@
+import functools
+import inspect
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import triton
+from triton.language.semantic import TritonSemantic
+from triton.runtime import Autotuner, JITFunction
+
+from examples import norms
+from kvet.testing import assert_ok, capture
+from kvet_kernels import references
+from tests.helpers import ROOT
+from tests.testing import tuned
+from tests.zoo.right.function_class import RMSNormFunction
+from tests.zoo.right.module_class import RMSNorm
+
+SMALL = {"shapes": ["3x40"], "dtypes": ["fp32"], "modes": ["bounds", "eager"]}
+
+
+def state_of_triton():
+    owners = (JITFunction, Autotuner, TritonSemantic, triton.language, triton.language.tensor)
+    members = [dict(inspect.getmembers_static(owner), __annotations__=None) for owner in owners]
+    variables = {name: value for name, value in os.environ.items() if "TRITON" in name}
+    return members, variables, triton.knobs.runtime.interpret, list(sys.path)
+
+
+def test_a_fault_reads_like_the_report_and_leaves_triton_as_it_was(here):
+    before, names = state_of_triton(), set(vars(norms))
+
+    with pytest.raises(AssertionError) as raised:
+        assert_ok(norms.rms_norm, op="rmsnorm", suite="quick")
+
+    report = str(raised.value)
+    assert report.startswith("error: out_of_bounds (found by bounds)")
+    for words in ("examples/norms.py:37", "`x.stride(0)`", "smallest case: 1x2x2", "FAIL"):
+        assert words in report
+    assert (state_of_triton(), set(vars(norms))) == (before, names)
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [
+        RMSNormFunction,
+        RMSNormFunction.apply,
+        RMSNorm,
+        lambda x, weight, eps: references.rms_norm(x, weight, eps),
+        functools.partial(tuned.rms_norm, cut=0),
+    ],
+    ids=["class", "apply", "module", "lambda", "partial"],
+)
+def test_any_callable_passes_even_under_no_grad(here, candidate):
+    with torch.no_grad():
+        job = assert_ok(candidate, **SMALL | {"modes": ["eager"]})
+
+    assert [check.outcome for check in job.checks] == ["passed"]
+    assert not job.checks[0].notes or isinstance(candidate, functools.partial)
+
+
+def test_an_op_of_ones_own_takes_a_function_as_its_reference(here):
+    op = {"inputs": {"x": "... N"}}
+
+    assert_ok(lambda x: x + x, op, reference=lambda x: 2 * x)
+    with pytest.raises(AssertionError, match="wrong_output"):
+        assert_ok(lambda x: x * x, op, reference=lambda x: 2 * x)
+
+
+def test_an_op_of_kvet_toml_is_found(here, monkeypatch):
+    from examples.matmul.matmul import matmul
+
+    monkeypatch.chdir(ROOT / "examples/matmul")
+
+    assert assert_ok(matmul, "matmul", shapes="5x7", modes="eager").op == "matmul"
+
+
+def test_what_did_not_run_is_no_pass(here):
+    with pytest.raises(AssertionError, match=r"INCOMPLETE(.|\n)*it needs `kvet check`"):
+        assert_ok(tuned.rms_norm, **SMALL | {"modes": ["memcheck"]})
+
+
+def test_a_mistake_is_no_assertion():
+    with pytest.raises(ValueError, match="did you mean 'rmsnorm'"):
+        assert_ok(tuned.rms_norm, op="rmsnrom")
+
+
+def test_it_works_where_the_interpreter_was_on_from_the_start():
+    script = (
+        "from kvet.testing import assert_ok; from tests.testing.tuned import rms_norm;"
+        "print(assert_ok(rms_norm, shapes='3x40', modes='eager').checks[0].engine)"
+    )
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=env, capture_output=True)
+
+    assert done.stdout == b"interpreter\n", done.stderr
+
+
+def test_it_neither_uses_nor_changes_what_was_tuned_before(here, monkeypatch):
+    wrong = {(40, *["torch.float32"] * 3): tuned.kernel.configs[2]}
+    monkeypatch.setattr(tuned.kernel, "cache", dict(wrong))
+
+    assert_ok(tuned.rms_norm, **SMALL)
+
+    assert tuned.kernel.cache == wrong
+
+
+def clamped(x, weight, eps):
+    return references.rms_norm(x.clamp(-5000, 5000), weight, eps)
+
+
+def test_captured_values_find_what_generated_ones_miss(here, tmp_path):
+    x = torch.randn(4, 24)
+    x[1, 3] = 20_000
+    capture(tmp_path / "step.safetensors", x=x, eps=1e-5)
+    assert_ok(clamped)
+
+    with pytest.raises(AssertionError, match="fails on the captured values") as raised:
+        assert_ok(clamped, tensors=tmp_path / "step.safetensors", modes="eager")
+
+    assert "4x24 fp32 eps=1e-05 from " in str(raised.value)
+
+
+def test_a_capture_keeps_values_strides_and_alignment(here, tmp_path):
+    x = torch.randn(30, 1000).bfloat16().T[601:606, ::2]
+    weight, grad = torch.randn(15), torch.randn(15).bfloat16().expand(5, 15)
+    capture(tmp_path / "a.safetensors", x=x, weight=weight, grad=grad)
+    seen = []
+
+    def spy(x, weight, eps):
+        y = references.rms_norm(x, weight, eps)
+        seen.extend([x.detach().clone(), x.stride(), x.data_ptr() % 16, weight.detach().clone()])
+        y.register_hook(lambda dy: seen.extend([dy.clone(), dy.stride()]))
+        return y
+
+    assert_ok(spy, tensors=[tmp_path / "a.safetensors"], modes="eager")
+
+    assert seen[1:3] + seen[5:6] == [(1, 2000), 2, (0, 1)]
+    assert all(map(torch.equal, (seen[i].cpu() for i in (0, 3, 4)), (x, weight, grad)))
