@@ -1,6 +1,6 @@
-"""Every request needs a token, unless its path is listed here."""
+"""Every request to the API needs a token, unless its path is listed here."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -13,10 +13,9 @@ from kvet_schemas.access import Principal, Role
 from kvet_service.store.tokens import Tokens
 
 WEBHOOK = "/v1/github/webhook"  # its signature stands for a token
-OPEN_PATHS = {"/healthz", "/login", WEBHOOK}
-# Only pages take the cookie, so another site cannot make a browser call the API with it.
-PAGES = {"/docs", "/openapi.json"}
-COOKIE = "kvet_session"
+OPEN_PATHS = {"/healthz", WEBHOOK}
+VIEWERS: tuple[Role, ...] = ("viewer", "submitter", "admin")
+SUBMITTERS: tuple[Role, ...] = ("submitter", "admin")
 
 
 class Authentication:
@@ -29,7 +28,7 @@ class Authentication:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             request = Request(scope)
-            secret = _secret(request)
+            secret = bearer(request)
             holder = await run_in_threadpool(self._tokens.holder, secret) if secret else None
             request.state.principal = holder
             if holder is None:
@@ -38,11 +37,14 @@ class Authentication:
         await app(scope, receive, send)
 
 
-def _secret(request: Request) -> str:
+def bearer(request: Request) -> str:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return secret.strip()
-    return request.cookies.get(COOKIE, "") if request.scope["path"] in PAGES else ""
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def require(holder: Principal, roles: Sequence[Role]) -> None:
+    if holder.role not in roles:
+        raise HTTPException(403, f"this needs the role {' or '.join(roles)}, not {holder.role}")
 
 
 def _holding(*roles: Role) -> Callable[..., Awaitable[Principal]]:
@@ -50,14 +52,13 @@ def _holding(*roles: Role) -> Callable[..., Awaitable[Principal]]:
 
     async def principal(request: Request, _: Annotated[object, documented]) -> Principal:
         holder: Principal = request.state.principal
-        if holder.role not in roles:
-            raise HTTPException(403, f"this needs the role {' or '.join(roles)}, not {holder.role}")
+        require(holder, roles)
         return holder
 
     return principal
 
 
-AsViewer = Annotated[Principal, Depends(_holding("viewer", "submitter", "admin"))]
-AsSubmitter = Annotated[Principal, Depends(_holding("submitter", "admin"))]
+AsViewer = Annotated[Principal, Depends(_holding(*VIEWERS))]
+AsSubmitter = Annotated[Principal, Depends(_holding(*SUBMITTERS))]
 AsWorker = Annotated[Principal, Depends(_holding("worker", "admin"))]
 AsAdmin = Annotated[Principal, Depends(_holding("admin"))]

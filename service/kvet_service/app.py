@@ -9,7 +9,8 @@ from kvet_service.bodies import Bodies
 from kvet_service.lab import Lab
 from kvet_service.metrics import Timed
 from kvet_service.outages import Outages
-from kvet_service.routes import github, health, jobs, login, metrics, ops, tokens, workers
+from kvet_service.pages.gateway import Pages
+from kvet_service.routes import github, health, jobs, metrics, ops, tokens, workers
 from kvet_service.settings import ServiceSettings
 
 
@@ -27,14 +28,15 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         summary="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
         version="1",
         lifespan=lifespan,
-        redoc_url=None,
+        openapi_url=None,  # the pages serve it, and its reference
     )
     app.state.lab = lab
-    for resource in (jobs, ops, workers, tokens, github, health, metrics, login):
+    for resource in (jobs, ops, workers, tokens, github, health, metrics):
         app.include_router(resource.router)
     errors.install(app)
     app.add_middleware(Bodies)
     app.add_middleware(Authentication, tokens=lab.tokens)
+    app.add_middleware(Pages, api=app)
     app.add_middleware(Outages)
     app.add_middleware(Timed, metrics=lab.metrics)
     return app

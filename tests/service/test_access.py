@@ -21,15 +21,6 @@ def test_every_route_but_health_needs_a_token(http, authorization):
     assert open_to_all == {"/healthz"}
 
 
-def test_the_sign_in_link_opens_pages_but_not_the_api(http):
-    del http.headers["Authorization"]
-
-    assert http.get("/login?token=wrong").status_code == 401
-    assert http.get("/login?token=secret").url.path == "/docs"
-    assert http.get("/openapi.json").status_code == 200
-    assert http.post("/v1/jobs").status_code == 401
-
-
 @only_on("sqlite")
 @pytest.mark.parametrize(
     ("role", "statuses"),

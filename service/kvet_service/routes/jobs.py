@@ -1,28 +1,26 @@
-import logging
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from kvet_schemas.jobs import Job, JobPage, JobSummary
+from kvet_schemas.jobs import Job, JobPage
 from kvet_schemas.requests import JobRequest
+from kvet_service import handling
 from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
 from kvet_service.store import listing
 
-log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_S = 600
 KEEP_ALIVE_S = 2
 _EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
 
-Shown = TypeVar("Shown", bound=JobSummary)
 Key = Annotated[
     str | None,
     Header(
@@ -63,7 +61,7 @@ async def get(
             if (await run_in_threadpool(lab.jobs.summary, job_id)).ended:
                 break
             await watch.change(left)
-    return await run_in_threadpool(lambda: _explained(lab, lab.jobs.get(job_id)))
+    return await run_in_threadpool(lambda: handling.explained(lab, lab.jobs.get(job_id)))
 
 
 @router.get("/{job_id}/events", response_class=StreamingResponse)
@@ -85,11 +83,7 @@ def events(
 @router.post("/{job_id}/cancel")
 def cancel(lab: TheLab, caller: AsSubmitter, job_id: str) -> Job:
     """Checks that have ended are kept. A job that has ended stays as it is."""
-    if caller.role != "admin" and lab.jobs.summary(job_id).owner != caller.name:
-        raise HTTPException(403, "only its owner or an admin may cancel a job")
-    lab.jobs.cancel(job_id)
-    log.info("job %s: %s asked to cancel it", job_id, caller.name)
-    lab.changes.announce(job_id)
+    handling.cancel(lab, caller, job_id)
     return lab.jobs.get(job_id)
 
 
@@ -112,15 +106,8 @@ def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
 
 def _accepted(lab: Lab, job: Job, response: Response) -> Job:
     response.headers["Location"] = f"{router.prefix}/{job.id}"
-    log.info("job %s was submitted by %s", job.id, job.owner)
-    lab.scheduler.nudge()
-    return _explained(lab, job)
-
-
-def _explained(lab: Lab, job: Shown) -> Shown:
-    if job.status == "queued":
-        lab.queue.explain(job, lab.workers.online())
-    return job
+    handling.accepted(lab, job)
+    return handling.explained(lab, job)
 
 
 async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
@@ -128,7 +115,9 @@ async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
     with lab.changes.watching(job_id) as watch:
         while True:
             # Read first, so that no check of a job that has ended can be missed.
-            summary = await run_in_threadpool(lambda: _explained(lab, lab.jobs.summary(job_id)))
+            summary = await run_in_threadpool(
+                lambda: handling.explained(lab, lab.jobs.summary(job_id))
+            )
             checks = await run_in_threadpool(lab.jobs.checks_after, job_id, number)
             for number, check in checks:
                 yield f"id: {number}\nevent: check\ndata: {check.model_dump_json()}\n\n"

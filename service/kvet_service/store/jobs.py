@@ -96,6 +96,7 @@ class Jobs:
             details = {
                 "request": json.loads(row.request),
                 "findings": json.loads(row.findings),
+                "coverage": json.loads(row.coverage),
                 "time_spent": json.loads(row.time_spent),
                 "log": row.log,
                 "checks": [check for _, check in _checks(session, row, 0)],

@@ -26,6 +26,11 @@ def page(database: Database, wanted: JobFilter) -> JobPage:
     return JobPage(jobs=jobs[:limit], next=jobs[limit - 1].id if len(jobs) > limit else None)
 
 
+def is_empty(database: Database) -> bool:
+    with database.reading() as session:
+        return session.scalar(select(JobRow.number).limit(1)) is None
+
+
 def choices(database: Database) -> dict[str, list[str]]:
     """For each filter that takes a name, the names that jobs have."""
     with database.reading() as session:

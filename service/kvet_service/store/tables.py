@@ -69,6 +69,7 @@ class JobRow(Table):
     finished_at: Mapped[float | None]
     time_spent: Mapped[str] = mapped_column(default="{}", deferred=True, deferred_group="detail")
     findings: Mapped[str] = mapped_column(default="[]", deferred=True, deferred_group="detail")
+    coverage: Mapped[str] = mapped_column(default="[]", deferred=True, deferred_group="detail")
     request: Mapped[str] = mapped_column(deferred=True, deferred_group="detail")
     log: Mapped[str] = mapped_column(default="", deferred=True, deferred_group="detail")
     repro: Mapped[str | None] = mapped_column(deferred=True)

@@ -42,6 +42,7 @@ def upgrade() -> None:
         Column("finished_at", Double),
         Column("time_spent", Text, nullable=False),
         Column("findings", Text, nullable=False),
+        Column("coverage", Text, nullable=False),
         Column("request", Text, nullable=False),
         Column("log", Text, nullable=False),
         Column("repro", Text),

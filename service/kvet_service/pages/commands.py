@@ -1,0 +1,75 @@
+"""A request from the form, as a `kvet` and as a `curl` command."""
+
+import json
+import shlex
+from typing import NamedTuple
+
+from kvet_schemas.names import SHORT_DTYPE
+from kvet_schemas.requests import Intent, JobRequest
+
+LONGEST_BODY = 20_000
+LINE = 52
+
+
+class Commands(NamedTuple):
+    kvet: str
+    curl: str
+    needs_project: bool  # `kvet` finds the op, the intent or long `args` in the kernel's kvet.toml
+    needs_download: bool  # `curl` reads request.json
+
+
+def body_of(request: JobRequest) -> str:
+    """With one field to a line, and the long one last."""
+    fields = {"op": request.op} | request.model_dump(mode="json", exclude_defaults=True)
+    names = sorted(fields, key=lambda name: name == "candidate")
+    return "{" + ",\n ".join(f'"{name}": {json.dumps(fields[name])}' for name in names) + "}"
+
+
+def commands(request: JobRequest, lab_url: str) -> Commands:
+    body = body_of(request)
+    long = len(body) > LONGEST_BODY
+    # The quoted delimiter stops all expansion, and no line of the body can equal it.
+    data = "@request.json" if long else f"@- <<'JSON'\n{body}\nJSON"
+    curl = (
+        f"curl {shlex.quote(f'{lab_url}/v1/jobs')} \\\n"
+        f'  -H "Authorization: Bearer $KVET_TOKEN" \\\n  --data-binary {data}'
+    )
+    kvet = f"KVET_URL={shlex.quote(lab_url)} \\\n{_wrapped(_arguments(request))}"
+    return Commands(kvet, curl, _in_project(request), long)
+
+
+def _in_project(request: JobRequest) -> bool:
+    declared = request.intent != Intent() or not isinstance(request.op, str)
+    return declared or request.origin.kernel is not None or _has_long_args(request)
+
+
+def _has_long_args(request: JobRequest) -> bool:
+    return len(repr(request.subject.args)) > LONGEST_BODY
+
+
+def _arguments(request: JobRequest) -> list[str]:
+    """Quoted for a shell, each option with its value."""
+    words = ["kvet", "check"]
+    options: list[tuple[str, str | None]] = [("op", request.spec.name)]
+    if candidate := request.candidate:
+        target = request.origin.kernel or candidate.entry
+        words += [f"./{target}" if target.startswith(("-", "~")) else target]
+        args = {} if _has_long_args(request) else candidate.args
+        options += [("arg", f"{name}={value!r}") for name, value in args.items()]
+    options += [("ref", request.reference), ("python", request.python)]
+    options += [("shape", "x".join(map(str, shape))) for shape in request.shapes]
+    options += [("dtype", SHORT_DTYPE[dtype]) for dtype in request.dtypes]
+    options += [("mode", mode) for mode in request.modes]
+    options += [("suite", request.suite), ("device", request.device), ("card", request.card)]
+    given = [f"--{name} {shlex.quote(value)}" for name, value in options if value]
+    return [shlex.join(words), *given]
+
+
+def _wrapped(arguments: list[str]) -> str:
+    lines = arguments[:1]
+    for argument in arguments[1:]:
+        if len(lines[-1]) + len(argument) < LINE:
+            lines[-1] += f" {argument}"
+        else:
+            lines.append(argument)
+    return " \\\n  ".join(lines)

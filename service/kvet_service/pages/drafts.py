@@ -1,0 +1,139 @@
+"""The form for a new job: what was typed, and the request that it stands for."""
+
+import ast
+import re
+import textwrap
+from typing import Any
+
+from pydantic import ValidationError
+
+from kvet_schemas.assembly import guess_op
+from kvet_schemas.base import Model, unknown
+from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.sources import clean_path
+
+# What a picked kernel brings along. Its cases are the form's to choose.
+_INHERITED = ("op", "candidate", "reference", "intent", "python", "untrusted", "origin")
+_DEFAULT_FILE = "kernel.py"
+
+
+class Draft(Model):
+    kernel: str = "paste"  # or `own`, or `earlier`
+    job: str = ""  # whose kernel `earlier` means
+    op: str = ""  # by default, guessed from the function's name
+    source: str = ""
+    file: str = ""
+    function: str = ""
+    shapes: str = ""
+    dtypes: list[str] = []
+    modes: list[str] = []
+    suite: str = ""
+    device: str = ""
+    card: str = ""
+
+
+class Mistakes(Exception):
+    def __init__(self, **causes: str) -> None:
+        """Each is named after its field; `form` is for those that belong to none."""
+        self.causes = causes
+
+
+def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
+    fields: dict[str, Any] = {}
+    causes: dict[str, str] = {}
+    try:
+        if draft.kernel == "earlier":
+            fields = _inherited(earlier)
+        elif draft.kernel != "own":
+            candidate = fields["candidate"] = _pasted(draft)
+            fields["op"] = draft.op or guess_op(candidate["entry"]) or "rmsnorm"
+    except Mistakes as mistakes:
+        # The lab's own op stands in, so that the other fields' mistakes show at the same time.
+        fields, causes = {}, mistakes.causes
+    chosen = {"shapes": split_shapes(draft.shapes), "dtypes": draft.dtypes, "modes": draft.modes}
+    words = {name: getattr(draft, name).strip() for name in ("suite", "device", "card")}
+    fields |= {name: value for name, value in (chosen | words).items() if value}
+    try:
+        request = JobRequest.model_validate(fields)
+    except ValidationError as error:
+        raise Mistakes(**_at_fields(error) | causes) from None
+    if causes:
+        raise Mistakes(**causes)
+    return request
+
+
+def split_shapes(typed: str) -> list[str]:
+    """Takes `8x256, 4x64`, `[8, 256] [4, 64]`, or a shape on each line."""
+    unbracketed = re.sub(r"torch\.Size|[\[\]()]", "\n", typed)
+    shapes: list[str] = []
+    for part in re.split(r"[\n;]", unbracketed):
+        part = " ".join(part.split()).strip(", ")
+        part = re.sub(r" ?[xX\N{MULTIPLICATION SIGN}*] ?", "x", part)
+        several = re.fullmatch(r"[\d_x, ]+", part) and "x" in part
+        shapes += re.split(r"[, ]+", part) if several else [part]
+    return [shape for shape in shapes if shape]
+
+
+def _inherited(earlier: JobRequest | None) -> dict[str, Any]:
+    if earlier is None:
+        raise Mistakes(job="choose a kernel whose sources the lab still has")
+    return earlier.model_dump(include=set(_INHERITED), exclude_defaults=True)
+
+
+def _pasted(draft: Draft) -> dict[str, Any]:
+    source = textwrap.dedent(draft.source.replace("\r\n", "\n"))
+    if not source.strip():
+        raise Mistakes(source="paste the kernel's source, or open its file")
+    named, _, function = draft.function.replace("::", ":").rpartition(":")
+    file = named.strip() or draft.file.strip() or _DEFAULT_FILE
+    try:
+        file = clean_path(f"{file.removesuffix('.py')}.py")
+    except ValueError as error:
+        raise Mistakes(**{"function" if named else "file": str(error)}) from None
+    function = function.strip().removesuffix("()") or _only_choice(source, draft.op)
+    if not all(part.isidentifier() for part in function.split(".")):
+        raise Mistakes(function=f"{function[:80]!r} is not the name of a function or class")
+    if function.split(".")[0] not in re.findall(r"\w+", source):
+        raise Mistakes(function=str(unknown("function", function, _definitions(source))))
+    return {"files": {file: source}, "entry": f"{file}:{function}"}
+
+
+def _only_choice(source: str, op: str) -> str:
+    names = _definitions(source)
+    ops = [op] if op else BUILTIN_OPS
+    choices = [name for name in names if name.lower().replace("_", "") in ops] or names
+    if len(choices) != 1:
+        among = f": one of {', '.join(choices[:20])}" if choices else ""
+        raise Mistakes(function=f"name the function to check{among}")
+    return choices[0]
+
+
+def _definitions(source: str) -> list[str]:
+    """Public functions and classes, without Triton kernels. The source is parsed, never run."""
+    try:
+        body = ast.parse(source).body
+    except SyntaxError as error:
+        raise Mistakes(source=f"line {error.lineno or 1}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError):
+        return []
+    defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    plain = [n for n in defined if not any("jit" in ast.unparse(d) for d in n.decorator_list)]
+    return list(dict.fromkeys(node.name for node in plain if not node.name.startswith("_")))
+
+
+def _at_fields(error: ValidationError) -> dict[str, str]:
+    causes: dict[str, str] = {}
+    for mistake in error.errors():
+        cause = mistake["msg"].removeprefix("Value error, ")
+        place = mistake["loc"]
+        if not place:  # the request as a whole: shapes that do not fit the op, or too many
+            field = "shapes"
+        elif place[0] == "candidate":
+            field = "function" if "entry" in place else "source"
+        else:
+            field = str(place[0]) if place[0] in Draft.model_fields else "form"
+        if mistake["type"] == "string_pattern_mismatch" and field == "card":
+            cause = "write words of a card's name, as in H100"
+        causes.setdefault(field, cause)
+    return causes

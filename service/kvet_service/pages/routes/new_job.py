@@ -1,0 +1,102 @@
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.modes import MODES
+from kvet_schemas.names import SHORT_DTYPE
+from kvet_schemas.requests import JobRequest
+from kvet_service import handling
+from kvet_service.lab import Lab, TheLab
+from kvet_service.pages.commands import body_of, commands
+from kvet_service.pages.drafts import Draft, Mistakes, request_of
+from kvet_service.pages.rendering import render
+from kvet_service.pages.visitors import Fields, OwnForm, Submitter
+from kvet_service.store import lineages, results
+from kvet_service.store.jobs import NoSuchJob, Pruned, QueueFull
+
+router = APIRouter(prefix="/new")
+
+KERNELS = 30
+
+
+@router.get("")
+def new_job_page(request: Request, lab: TheLab, _: Submitter, job: str = "") -> Response:
+    draft = Draft(kernel="earlier", job=job) if job else Draft()
+    return _page(request, lab, draft, quiet=not job)
+
+
+@router.post("")
+def submit_job(request: Request, lab: TheLab, visitor: Submitter, form: OwnForm) -> Response:
+    draft = _draft(form)
+    try:
+        job = lab.jobs.add(_request(lab, draft), visitor.name)
+    except Mistakes:
+        return _page(request, lab, draft, 422)
+    except QueueFull as error:
+        return _page(request, lab, draft, 429, refusal=f"{error}; cancel some, or wait")
+    handling.accepted(lab, job)
+    return RedirectResponse(f"/jobs/{job.id}", 303)
+
+
+@router.post("/preview")
+def preview_job(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> Response:
+    return _page(request, lab, _draft(form))
+
+
+@router.post("/request.json")
+def download_request(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> Response:
+    try:
+        body = body_of(_request(lab, _draft(form)))
+    except Mistakes:
+        return _page(request, lab, _draft(form), 422)
+    disposition = {"Content-Disposition": 'attachment; filename="request.json"'}
+    return Response(body, headers=disposition, media_type="application/json")
+
+
+def _draft(form: Fields) -> Draft:
+    return Draft.model_validate(
+        {**form, "dtypes": form.getlist("dtypes"), "modes": form.getlist("modes")}
+    )
+
+
+def _request(lab: Lab, draft: Draft) -> JobRequest:
+    earlier = None
+    if draft.kernel == "earlier":
+        with suppress(NoSuchJob, Pruned):
+            earlier = results.whole_request(lab.database, draft.job)
+    return request_of(draft, earlier)
+
+
+def _page(
+    request: Request,
+    lab: Lab,
+    draft: Draft,
+    status: int = 200,
+    quiet: bool = False,
+    refusal: str = "",
+) -> Response:
+    causes, shown = {"form": refusal} if refusal else {}, None
+    try:
+        shown = commands(_request(lab, draft), str(request.base_url).rstrip("/"))
+    except Mistakes as mistakes:
+        causes = {} if quiet else mistakes.causes
+    earlier = [kernel.latest for kernel in lineages.kernels(lab.database, KERNELS)]
+    if draft.job not in {job.id for job in earlier}:
+        with suppress(NoSuchJob):
+            earlier.insert(0, lab.jobs.summary(draft.job))
+    cards = {slot.environment.card for worker in lab.workers.online() for slot in worker.slots}
+    return render(
+        request,
+        "new_job.html",
+        status,
+        draft=draft,
+        causes=causes,
+        commands=shown,
+        earlier=[job for job in earlier if not job.pruned],
+        ops=BUILTIN_OPS,
+        modes=MODES,
+        dtypes=SHORT_DTYPE,
+        cards=sorted(cards),
+    )

@@ -1,0 +1,80 @@
+"""The app that serves the pages: its routes, its headers, and errors as pages."""
+
+import json
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kvet_schemas.base import explain
+from kvet_service.outages import Outages
+from kvet_service.pages.rendering import render
+from kvet_service.pages.routes import admin, history, jobs, login, new_job, overview, reference
+from kvet_service.pages.visitors import SignedOut, signed_in
+from kvet_service.store.sessions import Sessions
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+
+
+def create_site(api: FastAPI) -> ASGIApp:
+    site = FastAPI(openapi_url=None)
+    lab = site.state.lab = api.state.lab
+    site.state.api, site.state.sessions = api, Sessions(lab.database, lab.tokens)
+    site.include_router(login.router)
+    for page in (overview, jobs, history, new_job, admin, reference):
+        site.include_router(page.router, dependencies=[Depends(signed_in)])
+    site.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in api.exception_handlers:
+        site.add_exception_handler(kind, _problem)
+    site.add_exception_handler(SignedOut, _signed_out)
+    site.add_middleware(Outages)
+    return _Headers(site)
+
+
+class _Headers:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await self.app(scope, receive, with_headers)
+
+
+async def _problem(request: Request, error: Exception) -> Response:
+    """The API's own answer to the error, as a page."""
+    handlers = request.app.state.api.exception_handlers
+    handler = next(handlers[kind] for kind in type(error).__mro__ if kind in handlers)
+    answer = await handler(request, error)
+    detail = json.loads(answer.body)["detail"]
+    causes = [detail] if isinstance(detail, str) else explain(detail)
+    return render(request, "problem.html", answer.status_code, causes=causes)
+
+
+async def _signed_out(request: Request, _: Exception) -> Response:
+    if "text/html" not in request.headers.get("accept", ""):
+        cause = "sign in at /login, or send `Authorization: Bearer TOKEN`"
+        return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
+    if request.method != "GET":
+        cause = "you are signed out. Sign in from another tab, then go back and send the form again"
+        return render(request, "problem.html", 401, causes=[cause])
+    wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+    return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)

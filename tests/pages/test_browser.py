@@ -1,0 +1,182 @@
+"""The pages in Chromium."""
+
+import shutil
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from kvet.embedded import EmbeddedLab
+from tests.helpers import ROOT
+from tests.pages.visiting import CANDIDATE, FINDING, MISMATCH, bench, failed, finished, timing
+from tests.service.acting import CASE, beat, check, claim, report, slot, submit, token
+
+AXE = ROOT / "tests/node_modules/axe-core/axe.min.js"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+MARKUP = "<img src=x id=injected>\"'><script>alert(1)</script>"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program or not AXE.exists():
+        pytest.skip("needs chromium, and axe-core from `make test`")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """A test fails on any console error, such as a breach of the content security policy."""
+    errors = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert errors == []
+
+
+@pytest.fixture
+def http(settings, page):
+    """A service on loopback with no worker, to which the page is signed in."""
+    with EmbeddedLab(settings) as lab:
+        url, secret = lab.serve()
+        headers = {"Authorization": f"Bearer {secret}"}
+        with httpx.Client(base_url=url, headers=headers, trust_env=False) as client:
+            page.goto(f"{url}/login?token={secret}")
+            yield client
+            page.close()
+
+
+def visit(page, http, path):
+    return page.goto(str(http.base_url.join(path)))
+
+
+def serious(page, *only):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE.read_text())
+    options = {"resultTypes": ["violations"]} | ({"runOnly": only} if only else {})
+    found = page.evaluate("options => axe.run(options)", options)["violations"]
+    return [
+        (page.url, each["id"], each["nodes"][0]["html"])
+        for each in found
+        if each["impact"] in ("serious", "critical")
+    ]
+
+
+def test_a_faulty_kernel_goes_from_the_form_to_its_line_and_its_repro(page, cpu_lab):
+    page.goto(cpu_lab.url)
+    assert serious(page) == []
+    page.get_by_label("Token").fill("test-token")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="New job").click()
+
+    page.get_by_label("Open a file", exact=True).set_input_files(ROOT / "examples/norms.py")
+    page.get_by_label("Shapes").fill("2x3x")
+    expect(page.locator("#shapes-mistake")).to_contain_text("is not a shape")
+    page.get_by_label("Shapes").fill("2x3x4")
+    page.get_by_label("fp32").check()
+    page.get_by_label("bounds").check()
+    expect(page.get_by_label("the kvet command", exact=True)).to_contain_text("--mode bounds")
+    page.get_by_role("button", name="Run job").click()
+
+    expect(page.locator("#verdict")).to_have_text("fail", timeout=120_000)
+    expect(page.locator(".finding h3")).to_contain_text("out_of_bounds")
+    expect(page.locator(".fault figcaption")).to_contain_text("norms.py:37")
+    expect(page.locator(".fault mark")).to_contain_text("tl.load(X + row * stride_x")
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download repro").click()
+    assert started.value.path().read_text() == cpu_lab.repro(page.url.rpartition("/")[2])
+    assert serious(page) == []
+
+
+def test_the_lab_changes_without_a_reload(page, http):
+    expect(page.locator("#first-steps")).to_be_visible()
+    page.evaluate("window.sameDocument = true")
+
+    job_id = submit(http)
+    expect(page.locator("#queue")).to_contain_text("no worker is online")
+    report(http, claim(http), checks=[check()], ending={})
+    beat(http, "host", "cuda", card="H100")
+
+    expect(page.locator(f"#job-{job_id}")).to_contain_text("pass")
+    expect(page.locator("#slots")).to_contain_text("H100")
+    expect(page.locator("#queue")).to_contain_text("No job waits")
+    assert page.evaluate("window.sameDocument")
+
+
+def test_the_grid_fills_in_live_and_works_by_keyboard(page, http):
+    job_id, lease = submit(http, candidate=CANDIDATE), claim(http)
+    report(http, lease, planned_checks=3, checks=[check()])
+    visit(page, http, f"/jobs/{job_id}")
+    cells = page.locator(".grid a")
+    cells.first.focus()
+
+    wrong = check("failed") | {"case": CASE | {"id": "second"}, "findings": [FINDING]}
+    report(http, lease, planned_checks=3, checks=[wrong], findings=[FINDING])
+    expect(cells).to_have_count(2)
+    expect(cells.first).to_be_focused()
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("eager on second")
+    assert serious(page) == []
+    page.keyboard.press("Escape")
+    expect(cells.last).to_be_focused()
+    expect(page.locator('.grid a[tabindex="0"]')).to_have_count(1)
+
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#verdict")).to_have_text("cancelled")
+
+
+def test_filters_live_in_the_url_and_the_theme_is_remembered(page, http):
+    failed(http), finished(http, [check()])
+    visit(page, http, "/jobs")
+    page.get_by_role("button", name="Theme").click()
+    page.get_by_label("Verdict").select_option("fail")
+    page.get_by_label("Card").fill("h100")
+    page.keyboard.press("Enter")
+
+    expect(page).to_have_url(str(http.base_url.join("/jobs?verdict=fail&card=h100")))
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_every_page_keeps_text_as_text_passes_axe_and_fits_a_phone(page, http):
+    origin = {"kernel": MARKUP, "repository": MARKUP, "commit": "abcdef1", "pull_request": 1}
+    place = {"file": "kernel.py", "line": 1}
+    finding = FINDING | {"message": f"{MARKUP} `{MARKUP}`", "hint": MARKUP, "location": place}
+    finding |= {"launch": {"file": MARKUP, "line": 1, "source": MARKUP}, "conditions": [MARKUP]}
+    finding |= {"mismatch": MISMATCH | {"where": MARKUP}}
+    case = CASE | {"id": MARKUP}
+    checks = [
+        check("failed") | {"findings": [finding], "artifacts": {MARKUP: MARKUP}, "notes": [MARKUP]},
+        check("skipped") | {"case": case, "reason": MARKUP},
+        check("error") | {"mode": "export", "reason": MARKUP},
+        bench(timing(60, share_of_limit=0.5), timing(50, "baseline"), case=case, regression=True),
+    ]
+    candidate = CANDIDATE | {"files": {"kernel.py": f"def f(): return 1 # {MARKUP}\n'{MARKUP}"}}
+    job_id = finished(
+        http, checks, [finding], MARKUP, {"log": MARKUP}, origin=origin, candidate=candidate
+    )
+    submit(http, token(http, "ci", "submitter"), card=MARKUP, origin=origin)
+    loaded = {"job_id": job_id, "load": {"busy": 0.5, "memory_bytes": 1}}
+    http.put("/v1/workers/w", json={"slots": [slot("cuda", MARKUP) | loaded]})
+    job = f"/jobs/{job_id}"
+    history = httpx.URL("/history/kernel", params={"name": MARKUP, "repository": MARKUP})
+    paths = ["/", "/jobs", job, f"{job}/checks/1", f"{job}/source?file=kernel.py", "/history"]
+
+    for path in [*paths, history, f"/new?job={job_id}", "/admin", "/docs"]:
+        page.emulate_media(color_scheme="light")
+        page.set_viewport_size({"width": 1280, "height": 800})
+        answer = visit(page, http, path)
+        assert "default-src 'none'" in answer.headers["content-security-policy"]
+        assert page.locator("#injected, body script").count() == 0, path
+        assert (MARKUP in page.locator("main").text_content()) == (path != "/docs"), path
+        assert serious(page) == []
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 360, "height": 800})
+        assert serious(page, "color-contrast", "scrollable-region-focusable") == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

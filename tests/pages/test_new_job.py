@@ -1,0 +1,134 @@
+import html
+import json
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+from kvet import Client, LabError
+from kvet.cli.main import app
+from kvet_schemas.requests import JobRequest
+from kvet_service.pages.drafts import Draft, request_of
+from tests.pages.visiting import CANDIDATE, post, words
+from tests.service.acting import submit
+
+SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\ é\nJSON = 1\n"
+FORM = {"kernel": "paste", "source": SOURCE.replace("\n", "\r\n"), "file": "my $(kernel)"}
+FORM |= {"shapes": "8x16, 2x3x4", "dtypes": ["bfloat16"], "modes": ["eager", "bounds"]}
+FORM |= {"suite": "quick", "device": "cuda", "card": "H100 80GB"}
+
+
+def commands(page):
+    return [html.unescape(text) for text in re.findall(r"<pre[^>]*>(.*?)</pre>", page.text, re.S)]
+
+
+def request_made(http, answer):
+    return JobRequest(**http.get(f"/v1{answer.url.path}").json()["request"])
+
+
+def test_the_form_and_its_two_commands_make_the_same_request(http, admin, tmp_path, monkeypatch):
+    kvet, curl = commands(post(admin, "/new/preview", **FORM))
+    request = request_made(http, post(admin, "/new", **FORM))
+
+    script = f"curl() {{ cat; }}\n{curl}"
+    body = subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]})
+    (tmp_path / "my $(kernel).py").write_text(SOURCE)
+    monkeypatch.chdir(tmp_path)
+    sent = []
+
+    def note(_, request, **__):
+        sent.append(request)
+        raise LabError("not sent")
+
+    monkeypatch.setattr(Client, "submit", note)
+    url, _, *arguments = shlex.split(kvet.replace("\\\n", ""))
+    CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
+
+    assert (request.op, request.candidate.entry) == ("softmax", "my $(kernel).py:softmax")
+    assert request.shapes == [[8, 16], [2, 3, 4]]
+    assert [JobRequest(**json.loads(body))] == sent == [request]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "8x16 2x3x4",
+        "8 X 16, 2\N{MULTIPLICATION SIGN}3\N{MULTIPLICATION SIGN}4,",
+        "8, 16\r\n\r\n2 3 4\r\n",
+        "[[8, 16], [2, 3, 4]]",
+        "torch.Size([8, 16]); (2, 3, 4,)",
+    ],
+)
+def test_shapes_are_read_as_people_type_them(typed):
+    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == [[8, 16], [2, 3, 4]]
+
+
+@pytest.mark.parametrize("function", ["", " softmax() ", "kernel.py:softmax", "kernel::softmax"])
+def test_the_function_is_read_as_people_type_it(function):
+    indented = "".join(f"    {line}\n" for line in SOURCE.splitlines())
+
+    candidate = request_of(Draft(source=indented, function=function), None).candidate
+
+    assert (candidate.entry, candidate.files) == ("kernel.py:softmax", {"kernel.py": SOURCE})
+
+
+@pytest.mark.parametrize(
+    ("typed", "field", "cause"),
+    [
+        ({"source": " "}, "source", "Paste the kernel"),
+        ({"source": "\ndef f(:"}, "source", "Line 2"),
+        ({"source": "def a(): ...\ndef b(): ..."}, "function", "one of a, b"),
+        ({"function": "sofmax"}, "function", "did you mean 'softmax'"),
+        ({"file": "../up.py"}, "file", "inside the submitted folder"),
+        ({"shapes": "8x-1"}, "shapes", "cannot be negative"),
+        ({"shapes": "big"}, "shapes", "is not a shape"),
+        ({"card": "?"}, "card", "as in H100"),
+        ({"kernel": "earlier", "job": "gone"}, "job", "Choose a kernel"),
+    ],
+)
+def test_a_mistake_shows_at_its_field_and_keeps_what_was_typed(http, admin, typed, field, cause):
+    form = FORM | typed
+
+    page = post(admin, "/new", **form)
+    told = dict(re.findall(r'id="(\w+)-mistake"[^>]*>([^<].*?)</p>', html.unescape(page.text)))
+
+    assert (page.status_code, list(told)) == (422, [field])
+    assert cause in told[field]
+    for text in (f">\n{form['source']}<", f">\n{form['shapes']}<", f'value="{form["card"]}"'):
+        assert text in html.unescape(page.text)
+    assert 'value="bounds" checked' in page.text
+    assert http.get("/v1/jobs").json()["jobs"] == []
+
+
+def test_a_full_queue_keeps_what_was_typed(http, admin, settings):
+    settings.queued_per_user = 1
+    submit(http)
+
+    page = post(admin, "/new", **FORM)
+
+    assert page.status_code == 429
+    assert "limit of 1 queued jobs" in words(page)
+    assert "def helper()" in page.text
+
+
+def test_a_picked_kernel_brings_its_intent_and_stays_untrusted(http, admin):
+    candidate = CANDIDATE | {"files": CANDIDATE["files"] | {"data.txt": "x" * 30_000}}
+    earlier = submit(http, candidate=candidate, untrusted=True, intent={"backward": False})
+    form = {"kernel": "earlier", "job": earlier, "op": "softmax", "shapes": "3x5"}
+
+    _, curl = commands(post(admin, "/new/preview", **form))
+    request = request_made(http, post(admin, "/new", **form))
+
+    assert (request.op, request.untrusted, request.intent.backward) == ("rmsnorm", True, False)
+    assert (request.shapes, request.modes) == ([[3, 5]], [])
+    assert curl.endswith("@request.json")
+    assert JobRequest(**post(admin, "/new/request.json", **form).json()) == request
+
+
+def test_the_lab_s_own_kernel_ignores_the_hidden_fields(http, admin):
+    request = request_made(http, post(admin, "/new", kernel="own", op="softmax", source="("))
+
+    assert request == JobRequest()

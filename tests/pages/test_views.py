@@ -1,0 +1,216 @@
+import json
+import re
+import time
+
+import pytest
+
+from kvet_schemas.findings import Location
+from kvet_service.pages.sources import excerpt
+from kvet_service.store import lineages
+from kvet_service.store.jobs import find
+from kvet_service.store.pruning import prune
+from tests.pages.visiting import (
+    FINDING,
+    MISMATCH,
+    bench,
+    failed,
+    finished,
+    on_both_databases,
+    post,
+    timing,
+    words,
+)
+from tests.service.acting import CASE, check, claim, report, slot, submit, token
+
+
+def linked_jobs(response):
+    return list(dict.fromkeys(re.findall(r'href="/jobs/(\w+)', response.text)))
+
+
+def test_an_empty_lab_says_what_to_do_first(http, admin):
+    assert "Start a worker" in words(admin.get("/"))
+    submit(http)
+    assert "Start a worker" not in words(admin.get("/"))
+
+
+@on_both_databases
+def test_the_lab_shows_its_cards_its_queue_and_its_verdicts(http, admin):
+    ended, running = failed(http), submit(http)
+    report(http, claim(http), planned_checks=5, checks=[check()])
+    busy = slot("cuda", "H100") | {"job_id": running, "load": {"busy": 0.8, "memory_bytes": 2**31}}
+    broken = slot("cuda", "A100") | {"index": 1, "fault": "it fell off the bus"}
+    http.put("/v1/workers/w", json={"slots": [busy, broken]})
+    own = [submit(http), submit(http, card="B200")]
+    other = submit(http, token(http, "ci", "submitter"))
+
+    page = admin.get("/")
+
+    assert linked_jobs(page) == [running, other, *own, ended]
+    assert [http.get(f"/v1/jobs/{job}").json()["place"] for job in (other, *own)] == [1, 2, 3]
+    for told in ("H100busy", "Load 80%", "Memory 2.0 /", "admin · 1/5", "It fell off the bus."):
+        assert told in words(page)
+    assert "admin no worker with the card B200 is online" in words(page)
+
+
+def test_the_list_keeps_its_filter_from_page_to_page(http, admin):
+    first, _, last = failed(http), finished(http, [check()]), failed(http)
+
+    page = admin.get("/jobs?verdict=FAILED&op=&limit=1")
+    older = re.search(r'rel="next" href="(.*?)"', page.text)[1].replace("&amp;", "&")
+    wrong = admin.get("/jobs?pull_request=twelve&op=rmsnorm")
+
+    assert '<option value="fail" selected>' in page.text
+    assert (linked_jobs(page), linked_jobs(admin.get(older))) == ([last], [first])
+    assert wrong.status_code == 422
+    assert 'aria-invalid="true" value="twelve"' in wrong.text
+
+
+@on_both_databases
+def test_a_job_shows_its_finding_with_the_source_and_a_map(http, admin):
+    job_id = failed(http)
+
+    page = admin.get(f"/jobs/{job_id}")
+    details = admin.get(re.search(r'href="(/jobs/\w+/checks/\d+)"', page.text)[1])
+
+    assert re.findall(r'class="line"><b>(\d+)', page.text) == [str(n) for n in range(8, 17)]
+    assert '<mark class="line"><b>12</b>line_12 = ' in page.text
+    assert re.findall(r'<rect x="(\d+)"[^>]*class="wrong"', page.text) == ["30", "30"]
+    assert "Smallest case 2x4 fp32" in words(page)
+    assert "what it printed" in page.text
+    assert "Sanitizer's report Invalid read" in words(details)
+    assert admin.get(f"/jobs/{job_id}/repro").text == "print('repro')"
+    assert "line_30" in admin.get(f"/jobs/{job_id}/source?file=kernel.py").text
+
+
+def test_a_shrunk_map_comes_with_one_that_shows_the_pattern(http, admin):
+    tiny = MISMATCH | {"wrong": 1, "total": 1, "where": "everywhere", "map": [[1]]}
+    checks = [check("failed") | {"findings": [FINDING]}]
+
+    text = words(admin.get(f"/jobs/{finished(http, checks, [FINDING | {'mismatch': tiny}])}"))
+
+    assert "1 of 1 wrong: everywhere" in text
+    assert "2 of 8 wrong: only the last column" in text
+
+
+def test_a_check_of_another_job_is_not_found(http, admin):
+    _, other = failed(http), submit(http)
+
+    assert admin.get(f"/jobs/{other}/checks/1").status_code == 404
+    assert "There is no job 'nothing'." in words(admin.get("/jobs/nothing"))
+
+
+def test_timings_stand_beside_baselines_and_the_limit(http, admin):
+    measured = bench(timing(50, share_of_limit=0.8), timing(100, "baseline"))
+    interpreted = bench(timing(50, clock="interpreter"), timing(100, "baseline", "interpreter"))
+
+    text = words(admin.get(f"/jobs/{finished(http, [measured])}"))
+    uncompared = admin.get(f"/jobs/{finished(http, [interpreted])}")
+
+    assert "card's limit 40.0 µs" in text
+    assert "baseline 2.00" in text
+    assert "interpreter says nothing about a GPU" in words(uncompared)
+    assert "2.00" not in uncompared.text
+    assert "<rect" not in uncompared.text
+
+
+def test_a_job_says_which_kernels_never_ran(http, admin):
+    place = {"file": "kernel.py", "line": 3}
+    tuned = {"use": "launched", "judged": ["BLOCK=64"], "unjudged": ["BLOCK=128"]}
+    coverage = [{"name": "tuned", "location": place} | tuned, {"name": "spare", "location": place}]
+    job_id = finished(http, [check()])
+    with http.app.state.lab.database.writing() as session:
+        find(session, job_id).coverage = json.dumps(coverage)
+
+    text = words(admin.get(f"/jobs/{job_id}"))
+
+    assert "never ran spare kernel.py:3" in text
+    assert "Judged BLOCK=64 Not judged BLOCK=128" in text
+
+
+def test_a_job_is_cancelled_and_run_again(http, admin):
+    job_id = submit(http)
+
+    assert "Place 1 in the queue. No worker is online." in words(admin.get(f"/jobs/{job_id}"))
+    assert "data-live" not in post(admin, f"/jobs/{job_id}/cancel").text
+    again = http.get(f"/v1{post(admin, f'/jobs/{job_id}/rerun').url.path}").json()
+    assert (again["rerun_of"], again["status"]) == (job_id, "queued")
+    assert http.get(f"/v1/jobs/{job_id}").json()["status"] == "cancelled"
+
+
+def test_a_pruned_job_keeps_the_line_that_it_quotes(http, admin):
+    job_id = failed(http)
+    prune(http.app.state.lab.database, time.time() + 1)
+
+    page = admin.get(f"/jobs/{job_id}")
+
+    assert re.findall(r'class="line"><b>(\d+)', page.text) == ["12"]
+    assert "Pruned." in page.text
+    assert "Download repro" not in page.text
+    assert "Rerun" not in page.text
+    assert linked_jobs(admin.get("/")) == [job_id]
+
+
+def test_huge_text_does_not_make_a_huge_page(http, admin):
+    huge = "x" * 10**6
+    candidate = {"files": {"kernel.py": f"{huge}\n" + "pass\n" * 10**5}, "entry": "kernel.py:f"}
+    finding = FINDING | {"message": huge, "location": {"file": "kernel.py", "line": 1}}
+    job_id = failed(http, finding, candidate=candidate | {"args": {"blob": huge}})
+
+    for path in (f"/jobs/{job_id}", f"/jobs/{job_id}/source?file=kernel.py", f"/new?job={job_id}"):
+        assert len(admin.get(path).raise_for_status().text) < 100_000
+
+
+@pytest.mark.parametrize("line", [6, 7])
+def test_an_excerpt_may_start_inside_a_docstring(line):
+    source = 'def f():\n    """One\n    two\n    three\n    """\n    return 1\n\f\n'
+
+    lines = excerpt({"a.py": source}, Location(file="a.py", line=line), 2)
+
+    assert dict(lines)[6] == '    <i class="k">return</i> <i class="n">1</i>'
+
+
+@on_both_databases
+def test_history_follows_a_kernel_for_each_shape_and_card(http, admin, monkeypatch):
+    def timed(commit, *checks, repository="lab/kernels", **fields):
+        origin = {"kernel": "norm", "repository": repository, "commit": commit * 7}
+        return finished(http, checks, origin=origin, **fields)
+
+    first = timed("a", bench(timing(50)), bench(timing(5), case=CASE | {"id": "small"}))
+    slower = timed("b", bench(timing(60), timing(50, "baseline"), regression=True))
+    on_other_card = timed("c", bench(timing(90)), card="A100")
+    timed("d", bench(timing(70)), repository="lab/other")
+    timed("e", check())
+    path = "/history/kernel?name=norm&repository=lab/kernels"
+
+    charts = admin.get(path).text.split('class="panel series"')[1:]
+    points = [re.findall(r'<a href="/jobs/(\w+)#timings">\s*<title>(.*?)<', c) for c in charts]
+
+    assert points == [
+        [(on_other_card, "ccccccc: 90.0 µs")],
+        [(first, "aaaaaaa: 50.0 µs"), (slower, "bbbbbbb: 60.0 µs, a regression")],
+        [(first, "aaaaaaa: 5.0 µs")],
+    ]
+    assert linked_jobs(admin.get(f"{path}&card=A100")) == [on_other_card]
+    assert "lab/kernels rmsnorm 4 jobs" in words(admin.get("/history?name=Lab/K"))
+    assert "lab/other" not in admin.get("/history?name=Lab/K").text
+    monkeypatch.setattr(lineages, "JOBS_ON_A_PAGE", 2)
+    older = re.search(r'rel="next" href="(.*?)"', admin.get(path).text)[1].replace("&amp;", "&")
+    assert linked_jobs(admin.get(older)) == [first]
+
+
+def test_history_draws_no_line_through_the_interpreter_s_times(http, admin):
+    jobs = [finished(http, [bench(timing(us, clock="interpreter"))]) for us in (50, 500)]
+
+    page = admin.get("/history/kernel?name=kernel.py:rms_norm")
+
+    assert linked_jobs(page) == jobs[::-1]
+    assert "not compared" in page.text
+    assert "<svg" not in page.text
+
+
+def test_the_reference_has_every_route_and_model(http, admin):
+    document, page = http.get("/openapi.json").json(), admin.get("/docs")
+
+    for path, methods in document["paths"].items():
+        assert all(f"{method.upper()}{path}" in words(page) for method in methods)
+    assert all(f'id="{name}"' in page.text for name in document["components"]["schemas"])
