@@ -141,8 +141,8 @@ def failed_on(case, op="layernorm"):
     request = JobRequest(op=op, candidate={"files": {"sound.py": ""}, "entry": "sound.py:rms_norm"})
     case = complete(request.spec, Case.model_validate(case))
     return Job(
-        id="1", status="finished", verdict="fail", op=op, entry="sound.py:rms_norm", owner="", seed=0,
-        created_at=0, request=request,
+        id="1", status="finished", verdict="fail", op=op, entry="sound.py:rms_norm", owner="",
+        seed=0, created_at=0, request=request,
         findings=[Finding(kind="wrong_output", mode="eager", message="", case=case)],
     )  # fmt: skip
 

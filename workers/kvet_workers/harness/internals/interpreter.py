@@ -7,7 +7,6 @@ on every call of a helper. None of that may become a finding against a kernel.
 
 import ast
 import builtins
-import copy
 import inspect
 import itertools
 import types
@@ -25,7 +24,7 @@ from triton.runtime.interpreter import interpreter_builder as builder
 from triton.runtime.interpreter import interpreter_semantic as semantic
 
 from kvet_workers.harness import watchdog
-from kvet_workers.harness.internals import interpreter_numbers
+from kvet_workers.harness.internals import interpreter_numbers, interpreter_speed
 from kvet_workers.harness.internals.launches import Interpreting, bound_arguments
 from kvet_workers.harness.internals.patching import patched
 
@@ -46,14 +45,10 @@ class Launched:
 
 @contextmanager
 def mended() -> Iterator[None]:
-    options = copy.copy(builder.options)
-    # These checks act only in Triton's debug mode, but double the cost of integer arithmetic.
-    object.__setattr__(options, "sanitize_overflow", False)
     rewriter = interpreter.FunctionRewriter
     with (
         interpreter_numbers.mended(),
-        patched(builder, options=options),
-        patched(interpreter, _get_np_dtype=_remembered(interpreter._get_np_dtype)),
+        interpreter_speed.hastened(),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
         patched(InterpretedFunction, run=_run, __call__=_call),
         # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
@@ -94,19 +89,6 @@ def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, i
                 function(**values)
     finally:
         language.restore()
-
-
-def _remembered(look_up: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Triton builds its table of dtypes anew for each operation."""
-    known: dict[str, Any] = {}
-
-    def remembered(dtype: Any) -> Any:
-        name = dtype.scalar.name
-        if name not in known:
-            known[name] = look_up(dtype)
-        return known[name]
-
-    return remembered
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
