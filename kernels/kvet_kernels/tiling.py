@@ -1,4 +1,4 @@
-"""Launch settings, chosen by rule from the row width. `benchmarks/tune.py` tests the rules."""
+"""Launch settings, chosen by rule from the width and the card. `benchmarks/tune.py` tests it."""
 
 from functools import cache
 from typing import NamedTuple

@@ -100,8 +100,11 @@ def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
     if intact and (keys := _changed_outputs(trial, first)):
         message = f"a second call overwrites {keys[0]} of the first"
         raise Fault("wrong_output", message, argument=keys[0].name)
-    if intact and first.incoming and not trial.assignment.op.mutates:
-        _check_second_backward(trial, first)
+    if first.incoming and not trial.assignment.op.mutates:
+        if intact:
+            _check_second_backward(trial, first)
+        else:
+            trial.record.note("not checked: a second backward, as the first overwrites its inputs")
     # New values at old addresses expose a result that is cached by address.
     for name, tensor in first.given.items():
         tensors.storage_of(tensor).copy_(tensors.storage_of(second.inputs[name]))
