@@ -16,7 +16,8 @@ from urllib.parse import urlsplit
 import pynvml
 
 from kvet.client import Client, LabError
-from kvet_workers import sandbox, sanitizer
+from kvet_workers import pythons, sandbox, sanitizer
+from kvet_workers.settings import WorkerSettings
 
 _TORCH = (
     "import json, torch; "
@@ -44,6 +45,7 @@ def examine() -> Iterator[Diagnosis]:
     has_gpu = found.state == "ok"
     yield torch(has_gpu)
     yield triton()
+    yield from other_pythons()
     yield compiler("C compiler", "CC", "gcc", "c", has_gpu)
     yield compiler("C++ compiler", "CXX", "g++", "c++", False)
     if has_gpu:
@@ -97,6 +99,17 @@ def triton() -> Diagnosis:
         return Diagnosis("Triton", "ok", _output(sys.executable, "-P", "-c", script))
     except _Failed as error:
         return Diagnosis("Triton", "problem", str(error), _INSTALL)
+
+
+def other_pythons() -> Iterator[Diagnosis]:
+    settings = WorkerSettings()
+    for path in filter(None, (settings.python, *settings.pythons.values())):
+        try:
+            versions = ", ".join(map(" ".join, pythons.at(path).versions.items()))
+            yield Diagnosis("Python", "ok", f"{path}: {versions}")
+        except pythons.BadPython as error:
+            remedy = "Mend it, or take it out of KVET_PYTHON or KVET_PYTHONS."
+            yield Diagnosis("Python", "problem", str(error), remedy)
 
 
 def compiler(subject: str, variable: str, default: str, language: str, vital: bool) -> Diagnosis:

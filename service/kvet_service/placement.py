@@ -38,6 +38,17 @@ def may_take(slot: Slot, needs: Needs, online: Sequence[Worker]) -> bool:
     )
 
 
+def takers(needs: Needs, online: Sequence[Worker]) -> list[str]:
+    """The names of the workers that would be given such a job."""
+    best = max((_merit(slot, needs) for slot in _fitting(needs, online)), default=None)
+    return [
+        worker.name
+        for worker in online
+        if not worker.draining
+        and any(_merit(slot, needs) == best for slot in _fitting(needs, [worker]))
+    ]
+
+
 def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
     if not online:
         return "no worker is online"

@@ -3,12 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
 
 from celery import Celery
 
-from kvet_schemas.workers import CLAIM_TASK, Worker, queue_of
+from kvet_schemas.workers import CLAIM_TASK, queue_of
 from kvet_service.changes import Changes
+from kvet_service.placement import takers
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.jobs import Jobs
 from kvet_service.store.leases import Leases
@@ -73,21 +73,27 @@ class Scheduler:
                 if time.monotonic() >= next_poll:
                     self._changes.poll(self._jobs.stamps)
                     next_poll = time.monotonic() + TICK_S
-                online = self._workers.online() if self._queue.anything_waits() else []
+                wanted = self._wanted_workers()
             except Exception as error:
                 log.warning("the database does not answer: %s", error)
                 next_expiry = time.monotonic() + self._settings.lease_s
             else:
-                self._call([worker for worker in online if not worker.draining])
+                self._call(wanted)
             self._stopping.wait(LEAST_PAUSE_S)
             self._nudged.wait(TICK_S)
 
-    def _call(self, workers: Sequence[Worker]) -> None:
+    def _wanted_workers(self) -> set[str]:
+        """A job that no slot can take must not keep them all asking."""
+        if not self._queue.anything_waits():
+            return set()
+        online = self._workers.online()
+        return {name for needs in self._leases.wanted() for name in takers(needs, online)}
+
+    def _call(self, workers: set[str]) -> None:
         try:
-            for worker in workers:
-                for _ in (slot for slot in worker.slots if not slot.fault):
-                    self._celery.send_task(
-                        CLAIM_TASK, queue=queue_of(worker.name), expires=CALL_EXPIRES_S, retry=False
-                    )
+            for name in workers:
+                self._celery.send_task(
+                    CLAIM_TASK, queue=queue_of(name), expires=CALL_EXPIRES_S, retry=False
+                )
         except Exception as error:
             log.warning("the broker does not answer: %s", error)

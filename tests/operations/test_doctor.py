@@ -8,7 +8,7 @@ import pytest
 from kvet import doctor
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
-from kvet_workers import sandbox
+from kvet_workers import sandbox, sanitizer
 from tests.processes import kvet
 
 
@@ -27,6 +27,16 @@ def test_it_finds_what_the_tests_themselves_run_on():
     assert (doctor.isolation().state == "ok") == (sandbox.why_unavailable() is None)
 
 
+@pytest.mark.gpu
+def test_it_finds_a_working_gpu_host_in_order():
+    done = kvet("doctor")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    in_order = set(re.findall(r"(?m)^ok +(\w+)", done.stdout))
+    assert in_order >= {"driver", "torch", "Triton", "C"}, done.stdout
+    assert ("sanitizer" in in_order) == bool(sanitizer.find())
+
+
 def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path, closed_port):
     for module in ("torch", "triton"):  # these would end the command too, if it imported them
         (tmp_path / f"{module}.py").write_text("import os; os._exit(9)")
@@ -40,11 +50,14 @@ def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path,
         KVET_BROKER_URL=f"redis://{address}/0",
         KVET_DATABASE_URL=f"postgresql://{address}/kvet",
         KVET_SANDBOX="required",
+        KVET_PYTHONS=f"gone={tmp_path}/gone",
     )
 
     assert done.returncode == 1, done.stderr
     mended = set(re.findall(r"(?m)^problem +(\w+).*\n +\S", done.stdout))
-    assert mended >= {"torch", "Triton", "sandbox", "lab", "broker", "database"}, done.stdout
+    assert mended >= {"torch", "Triton", "Python", "sandbox", "lab", "broker", "database"}, (
+        done.stdout
+    )
     assert "apt install bubblewrap" in done.stdout
     assert "hunter2" not in done.stdout + done.stderr
 

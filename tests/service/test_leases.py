@@ -38,6 +38,14 @@ def test_a_lost_worker_s_job_runs_again_and_its_late_result_is_refused(brief_lea
     assert http.get(f"/v1/jobs/{job_id}").json()["verdict"] == "pass"
 
 
+def test_a_stopped_worker_s_job_does_not_wait_for_its_lease(http):
+    job_id, _ = submit(http), claim(http)
+
+    http.delete("/v1/workers/w")
+
+    assert http.app.state.lab.leases.expire() == [job_id]
+
+
 def test_a_job_that_keeps_losing_workers_ends_in_error(brief_leases, http):
     job_id = submit(http)
     for _ in range(2):

@@ -1,7 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fastapi.testclient import TestClient
 
+from kvet_service.app import create_app
+from kvet_service.placement import takers
 from tests.service.acting import SMALL, beat, claim, report, slot, submit, token
 
 
@@ -63,6 +66,29 @@ def test_a_job_runs_all_the_same_where_no_worker_can_run_a_mode(http, mode):
     job_id = submit(http, modes=[mode])
 
     assert claim(http)["job_id"] == job_id
+
+
+def test_only_workers_that_would_get_a_job_are_called(http):
+    for name, device in [("cpu", "cpu"), ("gpu", "cuda"), ("leaving", "cuda")]:
+        beat(http, name, device)
+    http.put("/v1/workers/leaving/drain")
+    submit(http, card="none such")
+    submit(http)
+    lab = http.app.state.lab
+
+    called = [takers(needs, lab.workers.online()) for needs in lab.leases.wanted()]
+
+    assert sorted(called) == [[], ["gpu"]]
+
+
+def test_no_job_waits_for_the_worker_of_another_command(http, settings):
+    private = create_app(settings.model_copy(update={"only_worker": "local"}))
+    with TestClient(private, headers=http.headers) as other:
+        beat(other, "local", "cuda")
+        job_id = submit(http)
+
+        assert claim(http)["job_id"] == job_id
+        assert [len(lab.get("/v1/workers").json()) for lab in (http, other)] == [0, 1]
 
 
 def test_many_jobs_do_not_hold_up_another_s_one_on_a_single_slot(http):

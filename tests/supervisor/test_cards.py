@@ -1,5 +1,6 @@
 """A card that fails is taken out of use, and is never blamed on the kernel."""
 
+import fcntl
 import os
 import threading
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from kvet import Client
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
 from kvet_workers import gauge, pythons
+from kvet_workers.caches import Cache
 from kvet_workers.cards import Card, visible_cards
 from kvet_workers.health import Health
 from kvet_workers.launcher import Launcher
@@ -51,7 +53,9 @@ def frail(own_folders, tmp_path_factory):
     with EmbeddedLab(ServiceSettings(token=TOKEN, data_dir=folder)) as lab:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONPATH", str(software), prepend=os.pathsep)
-            lab.work("cpu", sandbox="off", spares=0, known_good_s=2, recheck_s=0.05)
+            lab.work(
+                "cpu", sandbox="off", spares=0, known_good_s=2, recheck_s=0.05, cache_dir=folder
+            )
         with Client(*lab.serve()) as client:
             assert client.check(written(SUMMING), **SMALL).verdict == "pass"
             yield client, software / "state", lab.worker
@@ -80,6 +84,21 @@ def test_a_right_kernel_on_a_broken_card_runs_again_once_it_is_mended(frail, sta
     processor.write_text("well")
     assert lab.wait(job_id).verdict == "pass"
     wait_for(lambda: not fault_of(lab), 10)
+
+
+def test_a_slot_that_is_stuck_in_a_job_gives_it_back(frail, monkeypatch):
+    lab, _, worker = frail
+    monkeypatch.setattr("kvet_workers.health.OVERDUE_S", 0)
+    folder = Cache(worker.launchers[None].cache, "stuck").folder
+
+    with Client(lab.url, lab.make_token("stuck").secret) as owner:
+        with folder.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            job_id = owner.submit(**SMALL, timeout_s=0.5).id
+            assert "had not ended" in wait_for(lambda: fault_of(lab), 30)
+            assert owner.job(job_id).status == "queued"
+            owner.cancel(job_id)
+        wait_for(lambda: not fault_of(lab), 30)
 
 
 def test_a_card_that_stops_answering_nvml_is_checked_with_no_job(frail, monkeypatch):

@@ -290,6 +290,20 @@ def test_pruning_takes_old_entries_whole_follows_no_link_and_waits_for_jobs(tmp_
     assert (tmp_path / "outside" / "big").exists()
 
 
+def test_the_cache_of_an_owner_who_has_left_is_emptied(tmp_path):
+    gone, here = (caches.Cache(tmp_path, owner) for owner in ("gone", "here"))
+    for cache in (gone, here):
+        with cache.in_use():
+            (cache.folder / "triton").mkdir()
+        os.utime(cache.folder.with_suffix(".lock"), (0, 0))
+    with here.in_use():
+        pass
+
+    caches.empty_unused(tmp_path)
+
+    assert [len(list(cache.folder.iterdir())) for cache in (gone, here)] == [0, 1]
+
+
 @pytest.mark.parametrize("isolation", SANDBOXES)
 def test_no_process_outlives_a_killed_worker(tmp_path, isolation):
     port = free_port()

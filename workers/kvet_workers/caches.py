@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _RECOUNT_S = 600
+_UNUSED_S = 30 * 86400
 _BLOCK = 4096  # an empty file is not free
 
 
@@ -26,6 +27,7 @@ class Cache:
         """Holds off pruning, also by another slot or worker."""
         with self._lock.open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
+            self._lock.touch()
             yield
 
     def may_exceed(self, limit: int) -> bool:
@@ -57,9 +59,7 @@ class Cache:
             entries.append((changed, sum(map(_bytes, found)), entry))
         for changed, held, entry in sorted(entries, reverse=True):
             if (undo_since and changed >= undo_since) or held > room:
-                shutil.rmtree(entry, ignore_errors=True)
-                with suppress(OSError):
-                    entry.unlink()
+                _remove(entry)
             else:
                 room -= held
 
@@ -67,6 +67,22 @@ class Cache:
         """What a compiler keeps in its folder goes whole, as half a build would break the next."""
         for top in self.folder.iterdir():
             yield from top.iterdir() if stat.S_ISDIR(top.lstat().st_mode) else [top]
+
+
+def empty_unused(root: Path) -> None:
+    """Owners come and go. The folders stay, as a spare's sandbox may be showing one."""
+    for path in (root / "compiled").glob("*.lock"):
+        if time.time() - path.stat().st_mtime > _UNUSED_S:
+            with path.open("a") as lock:
+                if take_lock(lock.fileno(), stop=lambda: True):
+                    for entry in path.with_suffix("").glob("*"):
+                        _remove(entry)
+
+
+def _remove(entry: Path) -> None:
+    shutil.rmtree(entry, ignore_errors=True)
+    with suppress(OSError):
+        entry.unlink()
 
 
 def take_lock(descriptor: int, stop: Callable[[], bool]) -> bool:

@@ -21,9 +21,7 @@ shared_task(name=CLAIM_TASK, bind=True, ignore_result=True)(_claim)
 
 
 class Consumer:
-    def __init__(
-        self, broker_url: str, name: str, threads: int, on_call: Callable[[], None]
-    ) -> None:
+    def __init__(self, broker_url: str, name: str, on_call: Callable[[], None]) -> None:
         self._queue, self._on_call = queue_of(name), on_call
         app = Celery("kvet", broker=broker_url, set_as_current=False, fixups=[])
         in_memory = broker_url.startswith("memory:")
@@ -39,7 +37,7 @@ class Consumer:
             hostname=name,
             queues=[self._queue],
             pool="threads",
-            concurrency=threads,
+            concurrency=1,
             without_heartbeat=True,
             without_mingle=True,
             without_gossip=True,

@@ -1,9 +1,11 @@
 """Whether a slot's card works. A known-good check in a new process is the only judge."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from kvet_schemas.jobs import Check
 from kvet_workers.cards import Card
@@ -16,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # In a row. One failure may be the doing of a job's processes, and one pass may be luck.
 FAILURES_TO_LEAVE, PASSES_TO_RETURN = 2, 3
+# Past a job's own limit. Only a thread that is stuck, in the driver or on a disk, takes so long.
+OVERDUE_S = 300.0
 _GRAVE = {"crash", "misaligned", "timeout"}
 _POLL_S = 1.0
 
@@ -31,12 +35,18 @@ class Health:
         self._stopping, self._changed = threading.Event(), threading.Condition()
         self._doubts = self._answered = 0
         self._doubted_in_job = False
+        self._job_due_at = math.inf
         self.gauge = Gauge(card, self._stopping)
         self._thread = threading.Thread(target=self._watch, name="health", daemon=True)
         self._thread.start()
 
-    def begin_job(self) -> None:
-        self._doubted_in_job = False
+    @contextmanager
+    def over_job(self, limit_s: float) -> Iterator[None]:
+        self._doubted_in_job, self._job_due_at = False, time.monotonic() + limit_s + OVERDUE_S
+        try:
+            yield
+        finally:
+            self._job_due_at = math.inf
 
     def note(self, check: Check) -> None:
         """Doubts the card after a job's first failure, and after every crash or hang."""
@@ -64,7 +74,7 @@ class Health:
     def _watch(self) -> None:
         was_silent = False
         while not self._stopping.is_set():
-            if self.gauge.silent and not was_silent:
+            if self._stuck or (self.gauge.silent and not was_silent):
                 self.doubt()
             was_silent = self.gauge.silent
             with self._changed:
@@ -81,17 +91,20 @@ class Health:
 
     def _examine(self) -> None:
         """Returns once the card is known to work."""
-        for _ in range(FAILURES_TO_LEAVE):
-            if not (trouble := self._trouble()):
-                return
-        self.fault = f"the known-good check failed: {trouble}"
+        if self._stuck:
+            self.fault = f"a job had not ended {OVERDUE_S:g} s after its time limit"
+        else:
+            for _ in range(FAILURES_TO_LEAVE):
+                if not (trouble := self._trouble()):
+                    return
+            self.fault = f"the known-good check failed: {trouble}"
         log.error("%s is out of use: %s", self._name, self.fault)
         self._on_fault(self.fault)
         passes = 0
         while passes < PASSES_TO_RETURN:
             if self._stopping.wait(self._launcher.settings.recheck_s):
                 raise Interrupted
-            passes = 0 if self._trouble() else passes + 1
+            passes = 0 if self._stuck or self._trouble() else passes + 1
         log.warning("%s is back in use", self._name)
         self.fault = None
 
@@ -122,6 +135,10 @@ class Health:
             # A full card is not a broken one, and a candidate may have filled it.
             return None if "out of memory" in said else said or f"its process {death}"
         return None
+
+    @property
+    def _stuck(self) -> bool:
+        return time.monotonic() > self._job_due_at
 
     @property
     def _name(self) -> str:

@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 import httpx
+from pydantic import ValidationError
 
-from kvet_schemas.base import Model
-from kvet_schemas.workers import Claim, Heartbeat, Lease, Report, Slot
+from kvet_schemas.base import Model, explain
+from kvet_schemas.workers import Claim, Ending, Heartbeat, Lease, Report, Slot
 from kvet_workers.connection import connect
 
 
@@ -20,6 +21,7 @@ class Refused(Exception):
 class LabClient:
     def __init__(self, url: str, token: str, name: str) -> None:
         self._name = name
+        self._has_answered = False
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._http = connect(url, headers)
 
@@ -27,8 +29,14 @@ class LabClient:
         self._send("PUT", f"/v1/workers/{self._name}", Heartbeat(slots=slots))
 
     def claim(self, slot: Slot) -> Lease | None:
-        response = self._send("POST", f"/v1/workers/{self._name}/claim", Claim(slot=slot))
-        return Lease.model_validate(lease) if (lease := response.json()) else None
+        lease = self._send("POST", f"/v1/workers/{self._name}/claim", Claim(slot=slot)).json()
+        try:
+            return Lease.model_validate(lease) if lease else None
+        except ValidationError as error:
+            mistake = explain(error.errors())[0][:300]
+        cause = f"the worker {self._name} cannot read the job, and may need an upgrade: {mistake}"
+        self.report(lease["job_id"], Report(fence=lease["fence"], ending=Ending(error=cause)))
+        return None
 
     def report(self, job_id: str, report: Report) -> None:
         self._send("POST", f"/v1/workers/{self._name}/jobs/{job_id}", report)
@@ -44,6 +52,9 @@ class LabClient:
         except httpx.TransportError as error:
             raise Unreachable(f"{self._http.base_url} does not answer: {error}") from error
         if not response.is_success:
-            failure = Unreachable if response.is_server_error else Refused
+            # A proxy may answer 404 or 429 in its own words while the service restarts.
+            from_proxy = self._has_answered and not response.text.startswith('{"detail"')
+            failure = Unreachable if response.is_server_error or from_proxy else Refused
             raise failure(f"the service answered {response.status_code}: {response.text[:500]}")
+        self._has_answered = True
         return response

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext, suppress
 
-from kvet_workers.caches import Cache, take_lock
+from kvet_workers.caches import Cache, empty_unused, take_lock
 from kvet_workers.cards import Card
 from kvet_workers.job_process import Died, Interrupted, JobProcess
 from kvet_workers.launcher import Launcher
@@ -44,6 +44,7 @@ class Pool:
         if cache and (self.watch.disk_is_spent or cache.may_exceed(limit)):
             closer.submit(lambda: None).result()  # the job's processes have stopped writing
             cache.prune(limit, stop, self.watch.started if self.watch.disk_is_spent else None)
+            empty_unused(self.launcher.cache)
 
     def peek(self) -> JobProcess:
         return self._spares[0][1]

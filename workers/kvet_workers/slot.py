@@ -38,7 +38,7 @@ class SlotRunner:
         """`launchers` has one for each named Python, and under None the one for other jobs."""
         self._launchers, launcher = launchers, launchers[None]
         self._environments: dict[str | None, Environment] = {}
-        self.busy = threading.Lock()
+        self.called = threading.Event()
         self._index, self._processes, self._spares = index, processes, spares
         self._pool = Pool(launcher, card, FIRST_ADMIN)
         self._closer = ThreadPoolExecutor(1, "closer")
@@ -77,10 +77,12 @@ class SlotRunner:
         )
 
     def run(self, lease: Lease, client: LabClient) -> None:
-        self.health.begin_job()
         reporter = self._reporter = Reporter(client, lease, self.health.note)
         self._job_id = lease.job_id
-        findings, ending = self._work(lease, reporter)
+        if self._abandoned.is_set():  # while it was being claimed
+            reporter.revoked.set()
+        with self.health.over_job(lease.request.timeout_s):
+            findings, ending = self._work(lease, reporter)
         if ending.error or (ending.out_of_time and not reporter.revoked.is_set()):
             self.health.doubt()
         self.health.settle(reporter.revoked.is_set)
@@ -95,7 +97,7 @@ class SlotRunner:
         self._restock()
 
     def abandon(self) -> None:
-        """Drops the job in hand. Its lease runs out, and the service queues it again."""
+        """Drops the job in hand. The service queues it again."""
         self._spares = 0
         self._abandoned.set()
         if self._reporter:

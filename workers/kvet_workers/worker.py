@@ -19,6 +19,8 @@ from kvet_workers.slot import CannotStart, SlotRunner
 log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 2.0
+# A broker can fall silent without closing its connections.
+UNCALLED_S = 30.0
 # More processes than this on one card cost more memory than their compiling saves time.
 MOST_PROCESSES = 12
 
@@ -43,15 +45,18 @@ class Worker:
             for index, card in enumerate(cards)
         ]
         self._client = LabClient(settings.url, settings.token, settings.worker_name)
-        # One thread more than slots, so that calls are answered while every slot is busy.
-        threads = len(self._slots) + 1
-        self._consumer = Consumer(settings.broker_url, settings.worker_name, threads, self._claim)
+        self._consumer = Consumer(settings.broker_url, settings.worker_name, self._call_slots)
+        self._threads: list[threading.Thread] = []
 
     def run(self) -> None:
         """Works until `stop`. Raises CannotStart, or Refused if the service will not have it."""
         try:
             with suppress(Interrupted):
                 self._wait_for_slots()
+                for slot in self._slots:
+                    thread = threading.Thread(target=self._serve, args=[slot], daemon=True)
+                    thread.start()
+                    self._threads.append(thread)
                 self._consumer.start()
                 self._beat_until_stopped()
         finally:
@@ -83,17 +88,21 @@ class Worker:
                 log.warning("%s", error)
             self._stopping.wait(HEARTBEAT_S)
 
-    def _claim(self) -> None:
-        """Each idle slot asks in turn, as their cards may differ."""
+    def _call_slots(self) -> None:
+        """Each asks for itself, as their cards may differ."""
         for slot in self._slots:
-            # A busy slot ignores the call: it claims again by itself when its job ends.
-            if slot.busy.acquire(blocking=False):
-                try:
-                    self._work(slot)
-                except (Refused, Unreachable) as error:
-                    log.warning("%s", error)
-                finally:
-                    slot.busy.release()
+            slot.called.set()
+
+    def _serve(self, slot: SlotRunner) -> None:
+        while not self._stopping.is_set():
+            slot.called.wait(UNCALLED_S)
+            slot.called.clear()
+            try:
+                self._work(slot)
+            except (Refused, Unreachable) as error:
+                log.warning("%s", error)
+            except Exception:
+                log.exception("a slot failed between jobs")
 
     def _work(self, slot: SlotRunner) -> None:
         while not (self._stopping.is_set() or slot.health.fault):
@@ -108,8 +117,10 @@ class Worker:
         self._consumer.stop()
         for slot in self._slots:
             slot.abandon()
+        self._call_slots()
+        for thread in self._threads:
+            thread.join(15)
         for slot in self._slots:
-            slot.busy.acquire(timeout=15)
             slot.health.close()
         for launcher in self.launchers.values():
             launcher.close()

@@ -21,13 +21,14 @@ def list_workers(lab: TheLab, _: AsViewer) -> list[Worker]:
 
 @router.put("/{name}", status_code=204)
 def heartbeat(lab: TheLab, caller: AsWorker, name: Name, body: Heartbeat) -> None:
-    lab.workers.beat(name, caller.name, body)
-    lab.scheduler.nudge()
+    if lab.workers.beat(name, caller.name, body):
+        lab.scheduler.nudge()
 
 
 @router.delete("/{name}", status_code=204)
 def leave(lab: TheLab, caller: AsWorker, name: Name) -> None:
     lab.workers.leave(name, caller.name)
+    lab.leases.release(name, caller.name)
 
 
 @router.put("/{name}/drain")
@@ -41,7 +42,8 @@ def resume(lab: TheLab, _: AsAdmin, name: Name) -> Worker:
     return lab.workers.drain(name, False)
 
 
-@router.post("/{name}/claim")
+# So that a worker one version behind can read every job that uses nothing new.
+@router.post("/{name}/claim", response_model_exclude_defaults=True)
 def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | None:
     """Null if no job waits for this slot."""
     if not lab.workers.may_claim(name, caller.name):

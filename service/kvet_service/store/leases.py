@@ -5,13 +5,13 @@ import time
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
-from kvet_service.placement import may_take
+from kvet_service.placement import Needs, may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
 from kvet_service.store.jobs import find
@@ -31,6 +31,13 @@ class LeaseLost(Exception):
 class Leases:
     def __init__(self, database: Database, settings: ServiceSettings, queue: Queue) -> None:
         self._database, self._settings, self._queue = database, settings, queue
+
+    def wanted(self) -> list[Needs]:
+        """Each kind of job that waits to be claimed."""
+        waits = (JobRow.status == "queued") & (JobRow.only_worker == self._settings.only_worker)
+        with self._database.reading() as session:
+            kinds = session.scalars(select(JobRow.needs).where(waits).distinct())
+            return [Needs.model_validate_json(kind) for kind in kinds]
 
     def claim(self, worker: str, holder: str, slot: Slot, online: Sequence[Worker]) -> Lease | None:
         """The next job that `slot` may take. Only the token named `holder` may report on it."""
@@ -72,6 +79,12 @@ class Leases:
                 row.findings = _findings.dump_json(report.findings).decode()
             if report.ending:
                 _finish(session, row, report.ending)
+
+    def release(self, worker: str, holder: str) -> None:
+        """For a worker that stops: its jobs need not wait for their leases to run out."""
+        held = (JobRow.status == "running") & (JobRow.worker == worker) & (JobRow.holder == holder)
+        with self._database.writing() as session:
+            session.execute(update(JobRow).where(held).values(lease_until=0))
 
     def expire(self) -> list[str]:
         """Queues again the jobs whose workers have gone quiet. Returns their ids."""

@@ -26,13 +26,17 @@ class Workers:
     def __init__(self, database: Database, only: str | None) -> None:
         self._database, self._only = database, only
 
-    def beat(self, name: str, holder: str, heartbeat: Heartbeat) -> None:
+    def beat(self, name: str, holder: str, heartbeat: Heartbeat) -> bool:
+        """Whether the worker has just come online."""
         now = time.time()
+        told = json.dumps(heartbeat.model_dump(mode="json") | {"private": bool(self._only)})
         with self._database.writing(alone_on="workers") as session:
-            row = _own(session, name, holder) or WorkerRow(name=name)
-            row.holder, row.heartbeat, row.seen_at = holder, heartbeat.model_dump_json(), now
+            row = _own(session, name, holder) or WorkerRow(name=name, seen_at=0)
+            is_new = not _is_online(row)
+            row.holder, row.heartbeat, row.seen_at = holder, told, now
             session.add(row)
             session.execute(delete(WorkerRow).where(WorkerRow.seen_at < now - FORGOTTEN_S))
+        return is_new
 
     def leave(self, name: str, holder: str) -> None:
         with self._database.writing(alone_on="workers") as session:
@@ -54,10 +58,16 @@ class Workers:
     def known(self) -> list[Worker]:
         with self._database.reading() as session:
             rows = session.scalars(select(WorkerRow).order_by(WorkerRow.name)).all()
-        return [_worker(row) for row in rows if self._only in (None, row.name)]
+        return [_worker(row) for row in rows if self._is_ours(row)]
 
     def online(self) -> list[Worker]:
         return [worker for worker in self.known() if worker.online]
+
+    def _is_ours(self, row: WorkerRow) -> bool:
+        """`kvet up` shares its database with each `kvet check`, whose worker takes no other job."""
+        return (
+            row.name == self._only if self._only else not json.loads(row.heartbeat).get("private")
+        )
 
 
 def _own(session: Session, name: str, holder: str) -> WorkerRow | None:
