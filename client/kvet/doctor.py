@@ -14,8 +14,10 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 import pynvml
+from pydantic import ValidationError
 
 from kvet.client import Client, LabError
+from kvet_schemas.base import explain
 from kvet_workers import pythons, sandbox, sanitizer
 from kvet_workers.settings import WorkerSettings
 
@@ -102,7 +104,12 @@ def triton() -> Diagnosis:
 
 
 def other_pythons() -> Iterator[Diagnosis]:
-    settings = WorkerSettings()
+    try:
+        settings = WorkerSettings()
+    except ValidationError as error:
+        causes = "; ".join(explain(error.errors()))
+        yield Diagnosis("settings", "problem", causes, "Mend the KVET_ variable of that name.")
+        return
     for path in filter(None, (settings.python, *settings.pythons.values())):
         try:
             versions = ", ".join(map(" ".join, pythons.at(path).versions.items()))
