@@ -21,6 +21,7 @@ from sqlalchemy import insert, select, text, true
 
 from kvet_schemas.requests import JobRequest
 from kvet_service.changes import LOOK_AGAIN_S
+from kvet_service.scheduler import TICK_S
 from kvet_service.store.database import Database
 from kvet_service.store.tables import CheckRow, JobRow
 
@@ -101,7 +102,10 @@ def waiting_clients(http: httpx.Client, count: int) -> Iterator[None]:
             client = socket.create_connection((http.base_url.host, http.base_url.port))
             path = f"/v1/jobs/{job_id}{'/events' if n % 2 else '?wait=600'}"
             stack.enter_context(client).sendall(f"GET {path} HTTP/1.1\r\n{headers}".encode())
+            if n % 2:  # its first event: clients that arrive are not yet clients that wait
+                client.recv(1)
             time.sleep(0.02)
+        time.sleep(2 * TICK_S)  # the scheduler wakes each new one once
         yield
     for job_id in ids:
         http.post(f"/v1/jobs/{job_id}/cancel")

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, create_engine, event, exc, func, select, text
 from sqlalchemy.orm import Session
 
 PATIENCE_S = 5
+MOST_CONNECTIONS = 50
 _MIGRATION_LOCK = 0x6B766574
 
 
@@ -21,9 +22,15 @@ class Database:
         """`patience_s` is how long PostgreSQL may take to answer."""
         url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
         self._sqlite = url.startswith("sqlite")
-        options = {"timeout": 30} if self._sqlite else {}
+        # To open SQLite costs more than a query, while PostgreSQL has few connections to give.
+        kept = MOST_CONNECTIONS if self._sqlite else 10
         self.engine = create_engine(
-            url, connect_args=options, pool_size=10, max_overflow=40, pool_pre_ping=not self._sqlite
+            url,
+            connect_args={"timeout": 30} if self._sqlite else {},
+            pool_size=kept,
+            max_overflow=MOST_CONNECTIONS - kept,
+            pool_pre_ping=not self._sqlite,
+            pool_use_lifo=True,
         )
         self._writer = self.engine.execution_options(writes=True)
         # SQLite makes a second writer sleep and poll. A lock wakes it at once.
