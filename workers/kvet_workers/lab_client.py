@@ -18,6 +18,10 @@ class Refused(Exception):
     """The service said no, and would say so again."""
 
 
+class Unfit(Refused):
+    """The body was too big or not valid."""
+
+
 class LabClient:
     def __init__(self, url: str, token: str, name: str) -> None:
         self._name = name
@@ -55,6 +59,7 @@ class LabClient:
             # A proxy may answer 404 or 429 in its own words while the service restarts.
             from_proxy = self._has_answered and not response.text.startswith('{"detail"')
             failure = Unreachable if response.is_server_error or from_proxy else Refused
+            failure = Unfit if response.status_code in (413, 422) else failure
             raise failure(f"the service answered {response.status_code}: {response.text[:500]}")
         self._has_answered = True
         return response

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check
 from kvet_schemas.workers import Ending, Lease, Report
-from kvet_workers.lab_client import LabClient, Refused, Unreachable
+from kvet_workers.lab_client import LabClient, Refused, Unfit, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ class Reporter:
         self._findings: list[Finding] | None = None
         self._planned = 0
         self._ending: Ending | None = None
-        self._fault: str | None = None
+        self._batch = CHECKS_IN_A_REPORT
+        self._last_word: Report | None = None  # goes instead of all that is still to be sent
         self._news, self._ended = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._send_until_done, name="reporter", daemon=True)
         self._thread.start()
@@ -49,7 +50,7 @@ class Reporter:
 
     def give_back(self, fault: str) -> None:
         """The card is at fault, so nothing that was found counts. Revokes the job once told."""
-        self._fault = fault
+        self._last_word = Report(fence=self._lease.fence, fault=fault)
         self._news.set()
 
     def finish(self, findings: list[Finding] | None, ending: Ending) -> None:
@@ -73,10 +74,12 @@ class Reporter:
                 self._client.report(self._lease.job_id, report)
             except (Refused, Unreachable) as error:
                 log.warning("job %s: %s", self._lease.job_id, error)
-                if isinstance(error, Refused) or time.monotonic() - heard > PATIENCE_S:
+                if isinstance(error, Unfit) and report is not self._last_word:
+                    self._send_less(report, error)
+                elif isinstance(error, Refused) or time.monotonic() - heard > PATIENCE_S:
                     self.revoked.set()
                 continue
-            if report.fault:
+            if report is self._last_word:
                 self.revoked.set()
             if report.ending:
                 return
@@ -88,14 +91,24 @@ class Reporter:
                 if self._checks or self._ending:
                     self._news.set()
 
+    def _send_less(self, refused: Report, error: Unfit) -> None:
+        """To run the job again would end the same way."""
+        self._batch = len(refused.checks) // 2
+        if not (self._batch or self._last_word):
+            ending = Ending(error=f"a report of its worker was refused: {error}")
+            self._last_word = Report(
+                fence=refused.fence, planned_checks=self._planned, ending=ending
+            )
+        self._news.set()
+
     def _next_report(self) -> Report:
-        if self._fault:
-            return Report(fence=self._lease.fence, fault=self._fault)
+        if self._last_word:
+            return self._last_word
         with self.lock:
             return Report.model_construct(
                 fence=self._lease.fence,
                 planned_checks=self._planned,
-                checks=self._checks[:CHECKS_IN_A_REPORT],
+                checks=self._checks[: self._batch],
                 findings=self._findings,
-                ending=self._ending if len(self._checks) <= CHECKS_IN_A_REPORT else None,
+                ending=self._ending if len(self._checks) <= self._batch else None,
             )
