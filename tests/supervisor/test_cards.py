@@ -50,7 +50,9 @@ def frail(own_folders, tmp_path_factory):
     folder, software = tmp_path_factory.mktemp("frail"), tmp_path_factory.mktemp("software")
     (software / "sitecustomize.py").write_text(BROKEN_PROCESSOR)
     (software / "state").write_text("well")
-    with EmbeddedLab(ServiceSettings(token=TOKEN, data_dir=folder)) as lab:
+    settings = ServiceSettings(token=TOKEN, data_dir=folder)
+    with pytest.MonkeyPatch.context() as pace, EmbeddedLab(settings) as lab:
+        pace.setattr("kvet_workers.worker.HEARTBEAT_S", 0.1)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONPATH", str(software), prepend=os.pathsep)
             lab.work(
@@ -73,9 +75,10 @@ def test_a_right_kernel_on_a_broken_card_runs_again_once_it_is_mended(frail, sta
     lab, processor, _ = frail
     processor.write_text(state)
 
-    job_id = lab.submit(candidate=written(SUMMING), **SMALL, timeout_s=2).id
+    job_id = lab.submit(candidate=written(SUMMING), **SMALL, timeout_s=4).id
 
     assert words in wait_for(lambda: fault_of(lab), 30)
+    wait_for(lambda: lab.job(job_id).status != "running", 30)
     waiting = lab.job(job_id)
     assert (waiting.status, waiting.checks, waiting.findings) == ("queued", [], [])
     assert words in waiting.reason
@@ -96,7 +99,7 @@ def test_a_slot_that_is_stuck_in_a_job_gives_it_back(frail, monkeypatch):
             fcntl.flock(lock, fcntl.LOCK_EX)
             job_id = owner.submit(**SMALL, timeout_s=0.5).id
             assert "had not ended" in wait_for(lambda: fault_of(lab), 30)
-            assert owner.job(job_id).status == "queued"
+            wait_for(lambda: owner.job(job_id).status == "queued", 10)
             owner.cancel(job_id)
         wait_for(lambda: not fault_of(lab), 30)
 
