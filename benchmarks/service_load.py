@@ -1,7 +1,7 @@
 """How one process of the service answers as jobs pile up: service_load.py [DATABASE_URL]
 
 The database must be empty; by default it is SQLite in a temporary folder. No kernel runs: this
-script plays the workers. It takes about three minutes.
+script plays the workers. It takes about four minutes.
 """
 
 import os
@@ -137,7 +137,7 @@ def latencies(http: httpx.Client, process: psutil.Process, job_id: str) -> str:
 
 
 def cpu_s(process: psutil.Process) -> float:
-    """Other work on the machine moves this far less than it moves the clock."""
+    """Other work on the machine moves this less than it moves the clock."""
     return sum(process.cpu_times()[:2])
 
 

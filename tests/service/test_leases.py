@@ -2,6 +2,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from kvet_service.store.jobs import find
 from kvet_service.store.tables import Table
 from tests.processes import wait_for
 from tests.service.acting import check, claim, report, slot, submit, token
@@ -44,6 +45,17 @@ def test_a_stopped_worker_s_job_does_not_wait_for_its_lease(http):
     http.delete("/v1/workers/w")
 
     assert http.app.state.lab.leases.expire() == [job_id]
+
+
+def test_a_job_that_an_upgrade_made_invalid_holds_up_no_other(http):
+    old = submit(http)
+    with http.app.state.lab.database.writing() as session:
+        find(session, old).request = '{"retired": true}'
+    new = submit(http)
+
+    assert (claim(http), claim(http)["job_id"]) == (None, new)
+    [ended] = http.get("/v1/jobs?verdict=error").json()["jobs"]
+    assert "unknown field 'retired'" in ended["reason"]
 
 
 def test_a_job_that_keeps_losing_workers_ends_in_error(brief_leases, http):

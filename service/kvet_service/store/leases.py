@@ -4,10 +4,11 @@ import json
 import time
 from collections.abc import Sequence
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
+from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
@@ -45,9 +46,14 @@ class Leases:
             row = self._queue.lock_next(session, lambda needs: may_take(slot, needs, online))
             if row is None:
                 return None
+            try:
+                request = JobRequest.model_validate_json(row.request)
+            except ValidationError as error:  # it would stay first in line for ever
+                row.status, row.verdict, row.finished_at = "finished", "error", time.time()
+                row.reason = f"since an upgrade it is not valid: {explain(error.errors())[0]}"
+                return None
             _forget_attempt(session, row)  # it may have run on another card
             row.status, row.worker, row.reason = "running", worker, None
-            request = JobRequest.model_validate_json(row.request)
             environment = slot.pythons[request.python] if request.python else slot.environment
             row.holder, row.environment = holder, environment.model_dump_json()
             row.fence += 1
