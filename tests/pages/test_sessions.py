@@ -49,6 +49,15 @@ def test_a_token_may_be_pasted_with_what_surrounds_it(http, stranger):
     assert "A worker's token cannot open pages" in words(refused)
 
 
+def test_behind_tls_the_cookie_and_the_commands_keep_to_it(admin, stranger):
+    proxied = {"X-Forwarded-Proto": "https"}
+
+    answer = stranger.get("/login?token=secret", headers=proxied, follow_redirects=False)
+
+    assert {"HttpOnly", "Secure", "SameSite=lax"} < set(answer.headers["set-cookie"].split("; "))
+    assert "kvet login https://testserver" in admin.get("/", headers=proxied).text
+
+
 def test_the_session_opens_pages_but_never_the_api(admin):
     as_token = {"Authorization": f"Bearer {admin.cookies['kvet_session']}"}
 

@@ -1,12 +1,19 @@
 """Templates. Whatever they are given is escaped."""
 
+import zlib
 from http import HTTPStatus
+from pathlib import Path
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kvet_service.pages import sources, wording
+
+STATIC_FOLDER = Path(__file__).with_name("static")
+_CONTENT = b"".join(file.read_bytes() for file in sorted(STATIC_FOLDER.glob("*.*")))
+# It changes with the files, so browsers may keep them for good.
+STATIC_PATH = f"/static/{zlib.crc32(_CONTENT):08x}"
 
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -17,13 +24,19 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= wording.FILTERS
-_templates.globals |= {"excerpt": sources.excerpt, "link": wording.link}
+_templates.globals |= {"excerpt": sources.excerpt, "link": wording.link, "static": STATIC_PATH}
+
+
+def lab_url(request: Request) -> str:
+    """As the browser sees it, which may be through a proxy with TLS."""
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    return f"{'https' if secure else 'http'}://{request.url.netloc}"
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
     page = _templates.get_template(template).render(
         path=request.url.path,
-        lab_url=str(request.base_url).rstrip("/"),
+        lab_url=lab_url(request),
         status=HTTPStatus(status),
         visitor=getattr(request.state, "visitor", None),
         form_key=getattr(request.state, "form_key", ""),

@@ -1,7 +1,6 @@
 """The app that serves the pages: its routes, its headers, and errors as pages."""
 
 import json
-from pathlib import Path
 from urllib.parse import urlencode
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -12,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kvet_schemas.base import explain
 from kvet_service.outages import Outages
-from kvet_service.pages.rendering import render
+from kvet_service.pages.rendering import STATIC_FOLDER, STATIC_PATH, render
 from kvet_service.pages.routes import admin, history, jobs, login, new_job, overview, reference
 from kvet_service.pages.visitors import SignedOut, signed_in
 from kvet_service.store.sessions import Sessions
@@ -36,7 +35,7 @@ def create_site(api: FastAPI) -> ASGIApp:
     site.include_router(login.router)
     for page in (overview, jobs, history, new_job, admin, reference):
         site.include_router(page.router, dependencies=[Depends(signed_in)])
-    site.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    site.mount(STATIC_PATH, StaticFiles(directory=STATIC_FOLDER))
     for kind in api.exception_handlers:
         site.add_exception_handler(kind, _problem)
     site.add_exception_handler(SignedOut, _signed_out)
@@ -52,6 +51,8 @@ class _Headers:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
+                if scope["path"].startswith(STATIC_PATH) and message["status"] == 200:
+                    headers["Cache-Control"] = "max-age=31536000, immutable"
                 for name, value in HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)

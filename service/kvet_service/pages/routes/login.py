@@ -6,7 +6,7 @@ from fastapi.responses import RedirectResponse
 
 from kvet_service.access import VIEWERS
 from kvet_service.lab import Lab, TheLab
-from kvet_service.pages.rendering import render
+from kvet_service.pages.rendering import lab_url, render
 from kvet_service.pages.visitors import (
     COOKIE,
     Fields,
@@ -73,7 +73,7 @@ def _sign_in(request: Request, lab: Lab, sessions: Sessions, typed: str, then: s
     if holder.role not in VIEWERS:
         return _form(request, typed, then, 403, f"a {holder.role}'s token cannot open pages")
     response = RedirectResponse(then if _OWN_PATH.fullmatch(then) else "/", 303)
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    secure = lab_url(request).startswith("https:")
     secret = sessions.begin(holder, token)
     response.set_cookie(COOKIE, secret, LIFE_S, secure=secure, httponly=True, samesite="lax")
     return response

@@ -11,7 +11,7 @@ from kvet_service import handling
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages.commands import body_of, commands
 from kvet_service.pages.drafts import Draft, Mistakes, request_of
-from kvet_service.pages.rendering import render
+from kvet_service.pages.rendering import lab_url, render
 from kvet_service.pages.visitors import Fields, OwnForm, Submitter
 from kvet_service.store import lineages, results
 from kvet_service.store.jobs import NoSuchJob, Pruned, QueueFull
@@ -79,7 +79,7 @@ def _page(
 ) -> Response:
     causes, shown = {"form": refusal} if refusal else {}, None
     try:
-        shown = commands(_request(lab, draft), str(request.base_url).rstrip("/"))
+        shown = commands(_request(lab, draft), lab_url(request))
     except Mistakes as mistakes:
         causes = {} if quiet else mistakes.causes
     earlier = [kernel.latest for kernel in lineages.kernels(lab.database, KERNELS)]

@@ -27,7 +27,7 @@ export function enableDraft(form) {
   }
 
   function showStale() {
-    document.getElementById("commands").textContent = "The lab did not answer with the commands.";
+    document.getElementById("commands").textContent = "The lab is away, or you are signed out.";
   }
 
   form.addEventListener("input", previewSoon);
