@@ -20,6 +20,7 @@ from kvet_service.store.database import Database
 from kvet_service.store.tables import JobRow
 
 JOBS, CHECKS, QUEUED, VISITS = 100_000, 2_000, 200, 9
+BATCH = 10_000  # few enough for the time that the store gives a statement
 SOURCE = "".join(f"def helper_{n}(x):\n    return x * {n}  # a comment\n\n" for n in range(80))
 CANDIDATE = {"files": {"kernel.py": SOURCE}, "entry": "kernel.py:helper_0"}
 TIMING = {"subject": "candidate", "phase": "forward", "clock": "graph", "samples": 15}
@@ -47,8 +48,8 @@ def large_job(http: httpx.Client) -> str:
     return finished(http, checks, shapes=[[n + 1, 4] for n in range(CHECKS // 2)])
 
 
-def vary(database: Database) -> None:
-    """Spreads the jobs over kernels, repositories, ops, cards and verdicts."""
+def vary(database: Database, after: int) -> None:
+    """Spreads the newer jobs over kernels, repositories, ops, cards and verdicts."""
     number = JobRow.number
     kernel = "kernel" + cast(number % 50, String)
     spread = {
@@ -61,7 +62,7 @@ def vary(database: Database) -> None:
         "verdict": case((number % 7 == 0, "fail"), else_="pass"),
     }
     with database.writing() as session:
-        session.execute(update(JobRow).values(spread))
+        session.execute(update(JobRow).where(number > after).values(spread))
         if database.engine.name == "postgresql":
             session.execute(text("ANALYZE"))
 
@@ -87,8 +88,10 @@ def main(url: str | None = None) -> None:
                 sys.exit("the database must be empty")
             timed = {"mode": "bench", "case": CASE, "outcome": "passed", "timings": [TIMING]}
             small = finished(http, [timed | {"mode": "eager", "timings": []}, timed])
-            fill(Database(url), JOBS)
-            vary(Database(url))
+            database = Database(url)
+            for stored in range(0, JOBS, BATCH):
+                fill(database, stored + BATCH)
+                vary(database, stored)
             large = large_job(http)
             for _ in range(QUEUED):
                 submit(http, device="cuda")

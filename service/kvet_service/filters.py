@@ -43,7 +43,8 @@ def meant(field: str, typed: str, stored: Iterable[str]) -> list[str]:
     known = list(stored)
     if typed in known:
         return [typed]
-    return [value for value in known if _plain(field, value) == _plain(field, typed)]
+    plain = _plain(field, typed)
+    return [value for value in known if _plain(field, value) == plain]
 
 
 def _plain(field: str, name: str) -> str:

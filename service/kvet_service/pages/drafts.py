@@ -113,12 +113,12 @@ def _definitions(source: str) -> list[str]:
     """Public functions and classes, without Triton kernels. The source is parsed, never run."""
     try:
         body = ast.parse(source).body
+        defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        plain = [n for n in defined if "jit" not in "".join(map(ast.unparse, n.decorator_list))]
     except SyntaxError as error:
         raise Mistakes(source=f"line {error.lineno or 1}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError):
         return []
-    defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    plain = [n for n in defined if not any("jit" in ast.unparse(d) for d in n.decorator_list)]
     return list(dict.fromkeys(node.name for node in plain if not node.name.startswith("_")))
 
 

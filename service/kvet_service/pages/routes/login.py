@@ -22,7 +22,7 @@ router = APIRouter()
 # Anyone may post this form.
 MOST_BYTES = 2**14
 # What people copy along with a token: the sign-in link, the `export` line, or the header.
-_TOKEN = re.compile(r"(?:.*(?:[?&]token=|KVET_TOKEN=|Bearer ))?[\"']?(.*?)[\"']?")
+_BEFORE_TOKEN = re.compile(r"[?&]token=|KVET_TOKEN=|Bearer ")
 _OWN_PATH = re.compile(r"/(?![/\\])[^\x00-\x1f]*")
 
 
@@ -66,8 +66,8 @@ def sign_out(request: Request, sessions: TheSessions, _: OwnForm) -> Response:
 
 def _sign_in(request: Request, lab: Lab, sessions: Sessions, typed: str, then: str) -> Response:
     token = typed.strip()
-    if not lab.tokens.holder(token) and (bare := _TOKEN.fullmatch(token)):
-        token = bare[1]
+    if not lab.tokens.holder(token):
+        token = _BEFORE_TOKEN.split(token)[-1].strip("\"'")
     if (holder := lab.tokens.holder(token)) is None:
         return _form(request, typed, then, 401, "this token is not valid, or has been revoked")
     if holder.role not in VIEWERS:
