@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Coverage
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
 from kvet_service.placement import Needs, may_take
@@ -20,7 +21,7 @@ from kvet_service.store.queue import Queue
 from kvet_service.store.tables import CheckRow, JobRow
 from kvet_service.verdicts import Ended, decide
 
-_findings = TypeAdapter(list[Finding])
+_findings, _coverage = TypeAdapter(list[Finding]), TypeAdapter(list[Coverage])
 # A `kvet check` that has not run its job by then was killed.
 _ABANDONED_S = 3600
 
@@ -157,5 +158,6 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     row.verdict, row.reason = decide(request, checks, ending)
     row.status, row.finished_at = "finished", time.time()
     row.repro, row.log = ending.repro, ending.log
+    row.coverage = _coverage.dump_json(ending.coverage).decode()
     waited = round((row.started_at or row.created_at) - row.created_at, 3)
     row.time_spent = json.dumps({"queue": waited, **ending.time_spent})
