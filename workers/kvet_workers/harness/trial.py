@@ -247,7 +247,8 @@ class Trial:
         if not expected and self.case.id != self.assignment.example.id:
             probe = Trial(self.subject, self.mode, self.assignment.example)
             # Only its graph matters, and a fault in its kernels is not this case's.
-            with suppress(Fault, Skip), intercepting(lambda launch: None):
+            unlaunched = intercepting(lambda launch: None)
+            with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device):
                 expected = bool(probe.run(observer=Observer(poison=False)).incoming)
         if expected:
             message = "the gradients are missing: the output has no backward on this case"

@@ -12,6 +12,8 @@ from triton.runtime.autotuner import Autotuner
 from kvet_workers.harness.internals.interpreter import StaticAssertion
 from kvet_workers.harness.internals.patching import patched
 
+_plain_run = Autotuner.run
+
 
 @dataclass
 class Choice:
@@ -35,14 +37,13 @@ class Tuning:
 
         Unless `cold`, keys that were tuned before keep their winners.
         """
-        plain_run = Autotuner.run
         timer = _time_on_gpu if device == "cuda" else _run_once
 
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             cache = self._caches.setdefault(tuner, {} if cold else dict(tuner.cache))
             known = len(cache)
             with patched(tuner, cache=cache, cache_results=False, do_bench=timer):
-                result = plain_run(tuner, *args, **kwargs)
+                result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
                 self.choices += _choices(tuner, cache)
             self.used.append((tuner.base_fn, _label(tuner.best_config)))
