@@ -1,4 +1,3 @@
-import json
 import re
 import time
 
@@ -7,7 +6,6 @@ import pytest
 from kvet_schemas.findings import Location
 from kvet_service.pages.sources import excerpt
 from kvet_service.store import lineages
-from kvet_service.store.jobs import find
 from kvet_service.store.pruning import prune
 from tests.pages.visiting import (
     FINDING,
@@ -117,9 +115,7 @@ def test_a_job_says_which_kernels_never_ran(http, admin):
     place = {"file": "kernel.py", "line": 3}
     tuned = {"use": "launched", "judged": ["BLOCK=64"], "unjudged": ["BLOCK=128"]}
     coverage = [{"name": "tuned", "location": place} | tuned, {"name": "spare", "location": place}]
-    job_id = finished(http, [check()])
-    with http.app.state.lab.database.writing() as session:
-        find(session, job_id).coverage = json.dumps(coverage)
+    job_id = finished(http, [check()], ending={"coverage": coverage})
 
     text = words(admin.get(f"/jobs/{job_id}"))
 

@@ -1,6 +1,9 @@
+import base64
 import json
 
+import numpy
 import pytest
+import safetensors.numpy
 from fastapi.testclient import TestClient
 
 from kvet_schemas import limits
@@ -91,6 +94,19 @@ def test_whatever_a_candidate_prints_can_be_stored(http):
 
     assert http.post(f"/v1/workers/w/jobs/{job_id}", content=body).status_code == 204
     assert http.get(f"/v1/jobs/{job_id}").json()["log"] == "a\ufffdb?"
+
+
+@only_on("sqlite")
+def test_captured_tensors_go_to_the_worker_but_are_not_shown(http):
+    tensors = {"x": numpy.ones((2, 4), "float32"), "weight": numpy.ones(4, "float32")}
+    captures = {"step": base64.b64encode(safetensors.numpy.save(tensors)).decode()}
+
+    job = http.post("/v1/jobs", json={"cases": [{"capture": "step"}], "captures": captures}).json()
+    cancelled = http.post(f"/v1/jobs/{job['id']}/cancel").json()
+    http.post(f"/v1/jobs/{job['id']}/rerun")
+
+    assert job["request"]["captures"] == cancelled["request"]["captures"] == {}
+    assert claim(http)["request"]["captures"] == captures
 
 
 def test_jobs_are_listed_newest_first_in_pages(http):

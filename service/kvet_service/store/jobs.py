@@ -67,7 +67,8 @@ class Jobs:
             if not (earlier := _made_before(session, row)):
                 self._require_room(session, owner)
                 session.add(row)
-        return self.get(earlier) if earlier else Job(**dict(summary_of(row)), request=request)
+        shown = request.model_copy(update={"captures": {}})
+        return self.get(earlier) if earlier else Job(**dict(summary_of(row)), request=shown)
 
     def rerun(self, job_id: str, owner: str, key: str | None) -> Job:
         with self._database.reading() as session:
@@ -94,7 +95,7 @@ class Jobs:
         with self._database.reading() as session:
             row = find(session, job_id, detailed=True)
             details = {
-                "request": json.loads(row.request),
+                "request": json.loads(row.request) | {"captures": {}},
                 "findings": json.loads(row.findings),
                 "coverage": json.loads(row.coverage),
                 "time_spent": json.loads(row.time_spent),
