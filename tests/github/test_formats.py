@@ -51,8 +51,8 @@ def test_markdown_compares_timings_but_never_the_interpreter_s():
 
 @pytest.mark.parametrize(("jobs", "words"), [(3, "kvet check k2"), (400, "does not fit")])
 def test_markdown_that_is_too_long_loses_whole_parts(jobs, words):
-    findings = [finding(message="\N{SNOWMAN}" * 999)] * 60
-    results = [Result(job(findings), command=f"kvet check k{n}") for n in range(jobs)]
+    long = job([finding(message="\N{SNOWMAN}" * 999)] * 60)
+    results = [Result(long, command=f"kvet check k{n}") for n in range(jobs)]
 
     text = markdown.render(results)
 

@@ -6,6 +6,7 @@ no mention, link or HTML of it, however it is spelt.
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from urllib.parse import quote
 
 from kvet_schemas.jobs import Timing
@@ -15,21 +16,20 @@ MOST_BYTES = 60_000  # a comment holds 65,536 characters, and a check's summary 
 SPAN_BYTES = 300
 LINE_BYTES = 600
 BLOCK_BYTES = 4000
-_CUT = "The rest does not fit here."
+_CUT = "\n\nThe rest does not fit here."
 
 
 def render(results: Sequence[Result], most_bytes: int = MOST_BYTES) -> str:
     """What does not fit goes in this order: later findings and timings, then later jobs."""
     for most in (50, 20, 10, 5, 2, 1):
-        parts = [*_overview(results), *(part for r in results for part in _section(r, most))]
-        if len("".join(parts).encode()) <= most_bytes:
-            return "".join(parts).strip()
-    kept, room = "", most_bytes - len(_CUT) - 2
-    for part in parts:
-        if (room := room - len(part.encode())) < 0:
-            break
-        kept += part
-    return f"{kept}\n\n{_CUT}".strip()
+        kept, room = "", most_bytes - len(_CUT)
+        for part in chain(_overview(results), *(_section(result, most) for result in results)):
+            if (room := room - len(part.encode())) < 0:
+                break
+            kept += part
+        else:
+            return kept.strip()
+    return (kept + _CUT).strip()
 
 
 def span(text: str) -> str:
@@ -47,7 +47,7 @@ def block(text: str) -> str:
 
 
 def _fence(text: str, least: int) -> str:
-    return "`" * max(least, *(len(run) + 1 for run in re.findall("`*", text)))
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _overview(results: Sequence[Result]) -> Iterator[str]:
