@@ -1,10 +1,11 @@
 """The parts of a running service, and how routes get at them."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
 from kvet_service.changes import Changes
+from kvet_service.github.settings import BotSettings
 from kvet_service.metrics import Metrics
 from kvet_service.pruner import Pruner
 from kvet_service.scheduler import Scheduler
@@ -15,6 +16,9 @@ from kvet_service.store.leases import Leases
 from kvet_service.store.queue import Queue
 from kvet_service.store.tokens import Tokens
 from kvet_service.store.workers import Workers
+
+if TYPE_CHECKING:
+    from kvet_service.github.bot import Bot
 
 
 class Lab:
@@ -33,15 +37,28 @@ class Lab:
         )
         self.pruner = Pruner(self.database, settings.keep_days)
         self.metrics = Metrics(self.database, self.workers)
+        self.bot = self._bot()
 
     def start(self) -> None:
         self.scheduler.start()
         self.pruner.start()
+        if self.bot:
+            self.bot.start()
 
     def stop(self) -> None:
+        if self.bot:
+            self.bot.stop()
         self.pruner.stop()
         self.scheduler.stop()
         self.database.engine.dispose()
+
+    def _bot(self) -> "Bot | None":
+        # The private lab of a `kvet check` may see the same environment as the real one.
+        if self.settings.only_worker or not (settings := BotSettings()).github_app_id:
+            return None
+        from kvet_service.github.bot import Bot
+
+        return Bot(settings, self)
 
 
 async def _lab(request: Request) -> Lab:

@@ -35,4 +35,4 @@ def _without_sources(stored: str) -> str:
     request = json.loads(stored)
     for candidate in filter(None, (request["candidate"], request["baseline"])):
         candidate["files"] = dict.fromkeys(candidate["files"], "")
-    return json.dumps(request)
+    return json.dumps(request | {"captures": {}})

@@ -1,5 +1,12 @@
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+# It adds the bot's tables to the others, whether or not this lab has a bot.
+from kvet_service.store.bot_tables import DeliveryRow
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=DeliveryRow.metadata,
+    render_as_batch=True,
+)
 with context.begin_transaction():
     context.run_migrations()

@@ -1,0 +1,1 @@
+"""The pull request bot. `bot.py` shows how its parts work together."""
