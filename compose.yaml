@@ -82,6 +82,14 @@ services:
       <<: *broker
       KVET_DATABASE_URL: postgresql://kvet:${POSTGRES_PASSWORD}@postgres:5432/kvet
       KVET_TOKEN: ${KVET_ADMIN_TOKEN:?see docs/operations.md}
+      # The GitHub bot, if these are set: see docs/github.md.
+      KVET_PUBLIC_URL: ${KVET_PUBLIC_URL:-}
+      KVET_GITHUB_APP_ID: ${KVET_GITHUB_APP_ID:-}
+      KVET_GITHUB_PRIVATE_KEY_FILE: ${KVET_GITHUB_PRIVATE_KEY_FILE:+/run/secrets/github-key}
+      KVET_GITHUB_WEBHOOK_SECRET: ${KVET_GITHUB_WEBHOOK_SECRET:-}
+      KVET_GITHUB_REPOSITORIES: ${KVET_GITHUB_REPOSITORIES:-}
+      KVET_GITHUB_API_URL: ${KVET_GITHUB_API_URL:-}
+    secrets: [github-key]
     ports:
       - 127.0.0.1:8000:8000
     depends_on:
@@ -138,6 +146,10 @@ services:
         reservations:
           devices:
             - { driver: nvidia, count: all, capabilities: [gpu] }
+
+secrets:
+  github-key:
+    file: ${KVET_GITHUB_PRIVATE_KEY_FILE:-/dev/null}
 
 volumes:
   database:
