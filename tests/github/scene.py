@@ -163,7 +163,7 @@ class Scene(People):
         while lease := self.claim():
             self.settle()
             self.finish(lease, **fields).raise_for_status()
-            requests.append(lease["request"])
+            requests.append(JobRequest.model_validate(lease["request"]).model_dump(mode="json"))
             self.settle()
         return requests
 
@@ -172,21 +172,21 @@ class Scene(People):
         return self.http.get("/v1/jobs").json()["jobs"][::-1]
 
 
-def judged(request):
+def judged(sent):
     """A line that starts with `fault` is one, unless a waiver covers it."""
+    request = JobRequest.model_validate(sent)
     findings = [
         made_up.finding(
             location={"file": file, "line": number, "source": line}, message=line, case=None
         )
-        for file, text in request["candidate"]["files"].items()
+        for file, text in request.subject.files.items()
         for number, line in enumerate(text.splitlines(), 1)
-        if line.startswith("fault") and not request["intent"]["waivers"]
+        if line.startswith("fault") and not request.intent.waivers
     ]
-    parsed = JobRequest.model_validate(request)
     checks = [
         {"mode": mode, "case": case.model_dump(), "findings": findings[:1]}
         | {"outcome": "failed" if findings else "passed"}
-        for mode in parsed.asked_modes
-        for case in parsed.named_cases()
+        for mode in request.asked_modes
+        for case in request.named_cases()
     ]
     return {"checks": checks, "findings": findings, "planned_checks": len(checks)}

@@ -47,7 +47,7 @@ def test_its_last_step_annotates_the_line_and_fails(tmp_path):
             env[name] = inputs.get(re.fullmatch(r"\$\{\{ inputs\.(\w+) }}", value)[1], "")
         command = ["bash", "-eo", "pipefail", "-c", last["run"]]
         return subprocess.run(
-            command, cwd=tmp_path / "ops", env=env, capture_output=True, text=True
+            command, cwd=tmp_path / "ops", env=env, capture_output=True, text=True, timeout=60
         )
 
     (tmp_path / "kvet").symlink_to(Path(sys.executable).parents[1])
