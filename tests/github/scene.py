@@ -132,6 +132,9 @@ class Scene(People):
         self.bot = lab.bot = Bot(lab.bot.settings, lab, self.clock)
         self.http = TestClient(app, headers={"Authorization": "Bearer secret"})
         self.labs.append(lab)
+        if not self.settings.database_url:  # only processes die here, never the machine
+            with lab.database.engine.connect() as connection:
+                connection.connection.execute("PRAGMA synchronous = OFF")
 
     def step(self):
         self.clock.now += 1
@@ -161,7 +164,6 @@ class Scene(People):
         requests = []
         self.settle()
         while lease := self.claim():
-            self.settle()
             self.finish(lease, **fields).raise_for_status()
             requests.append(JobRequest.model_validate(lease["request"]).model_dump(mode="json"))
             self.settle()
