@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint setup
@@ -8,7 +9,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup tests/node_modules/installed
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

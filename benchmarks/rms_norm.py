@@ -80,15 +80,17 @@ def measure(shape: tuple[int, int]) -> tuple[dict, dict]:
     return medians(replays, ROUNDS), peaks
 
 
-def host_microseconds(work) -> float:
-    times = []
-    for _ in range(30):
-        start = time.perf_counter()
-        for _ in range(50):
-            work()
-        times.append((time.perf_counter() - start) * 1e6 / 50)
-        torch.cuda.synchronize()
-    return statistics.median(times)
+def host_microseconds(works: dict) -> dict:
+    """They take turns, as a host's speed drifts by more than they differ."""
+    times = {name: [] for name in works}
+    for _ in range(40):
+        for name, work in works.items():
+            start = time.perf_counter()
+            for _ in range(50):
+                work()
+            times[name].append((time.perf_counter() - start) * 1e6 / 50)
+            torch.cuda.synchronize()
+    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def main() -> None:
@@ -113,9 +115,11 @@ def main() -> None:
     print(f"a kernel at the limit would give {statistics.geometric_mean(ceilings):.3f}x")
     print("the host's cost at 1 x 4096, forward / forward and backward, in us")
     x, weight, dy = trainable((1, 4096))[0]
-    for name, function in contenders().items():
-        works = (partial(function, x, weight), partial(step, function, x, weight, dy))
-        print(f"  {name}: {' / '.join(f'{host_microseconds(work):.0f}' for work in works)}")
+    functions = contenders().items()
+    forward = host_microseconds({name: partial(f, x, weight) for name, f in functions})
+    both = host_microseconds({name: partial(step, f, x, weight, dy) for name, f in functions})
+    for name in names:
+        print(f"  {name}: {forward[name]:.0f} / {both[name]:.0f}")
 
 
 if __name__ == "__main__":

@@ -164,6 +164,8 @@ class JobRequest(Input):
         size = sum(map(len, self.captures.values())) // 4 * 3
         if size > limits.CAPTURE_BYTES:
             raise ValueError(f"the captures are past the limit of {limits.CAPTURE_BYTES:,} bytes")
+        if unused := self.captures.keys() - self.capture_names:
+            raise ValueError(f"no case names the capture {min(unused)[:200]!r}")
         self.cases = list(map(self._described, self.cases))
         self.pinned = list(map(self._described, self.pinned))
 
@@ -191,6 +193,10 @@ class JobRequest(Input):
         if not (own := self.spec.implementation):
             raise ValueError(f"the lab has no {self.spec.name} of its own: send a `candidate`")
         return Candidate(entry=own)
+
+    @property
+    def capture_names(self) -> set[str]:
+        return {case.capture for case in (*self.pinned, *self.cases) if case.capture}
 
     @property
     def case_dtypes(self) -> list[FloatDType]:

@@ -38,6 +38,7 @@ class Client:
     """Uses the lab at `url`, KVET_URL or `kvet login`, or else runs the embedded lab.
 
     With `python`, an interpreter or its environment's folder, it runs the embedded lab with that.
+    With `warm`, the embedded lab starts processes ahead of time, for a client with many jobs.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Client:
         token: str | None = None,
         *,
         python: str | os.PathLike[str] | None = None,
+        warm: bool = False,
     ) -> None:
         if url and python:
             raise LabError("a path to a Python is for this machine; a lab knows them by name", 400)
@@ -58,7 +60,7 @@ class Client:
                 (token or os.environ.get("KVET_TOKEN", "")).strip(),
             )
         )
-        self._cleanup = ExitStack()
+        self._warm, self._cleanup = warm, ExitStack()
         self._embedded: Any = None
         self._connection: httpx.Client | None = None
 
@@ -194,7 +196,7 @@ class Client:
         if self._embedded is None:
             from kvet.embedded import PrivateLab
 
-            self._embedded = self._cleanup.enter_context(PrivateLab(self._python))
+            self._embedded = self._cleanup.enter_context(PrivateLab(self._python, self._warm))
         return self._embedded
 
     @property

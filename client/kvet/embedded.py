@@ -103,10 +103,11 @@ class WorkerFailed(Exception):
 class PrivateLab(EmbeddedLab):
     """For one client. Its jobs are kept in the data folder, beside those of `kvet up`."""
 
-    def __init__(self, python: str | None = None) -> None:
+    def __init__(self, python: str | None = None, warm: bool = False) -> None:
         from kvet_service.settings import ServiceSettings
 
         self._options: dict[str, Any] = {"python": python} if python else {}
+        self._options |= {} if warm else {"spares": 0}
         name, token = f"local-{secrets.token_hex(4)}", secrets.token_hex(24)
         super().__init__(
             ServiceSettings(
@@ -120,7 +121,7 @@ class PrivateLab(EmbeddedLab):
             raise LabError("`card` chooses among a lab's workers; set KVET_URL or log in", 400)
         if self.worker is None:
             name = self.settings.only_worker
-            self.work(request.device, worker_name=name, spares=0, slots=1, **self._options)
+            self.work(request.device, worker_name=name, slots=1, **self._options)
         assert self.worker
         if request.device not in (None, self.worker.device):
             raise LabError(f"this client's embedded lab runs on {self.worker.device}", 400)

@@ -103,8 +103,9 @@ def backward_kernel(
 ):  # fmt: skip
     """`programs` programs share a block of columns. Each takes `tiles` tiles of ROWS rows in
     turn, and keeps its part of dw in registers."""
-    program = (tl.program_id(0) % programs).to(tl.int64)
-    cols = (tl.program_id(0) // programs).to(tl.int64) * COLS + tl.arange(0, COLS)
+    program, cols = tl.program_id(0).to(tl.int64), tl.arange(0, COLS)
+    if DOT is not None:  # a row has several blocks
+        program, cols = program % programs, program // programs * COLS + cols
     w = _load_weight(W, cols, w_stride, N)
     dw = tl.zeros((ROWS, COLS), tl.float32)
     for tile in tl.range(0, tiles, num_stages=STAGES):

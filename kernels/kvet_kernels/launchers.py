@@ -12,6 +12,7 @@ from torch import Tensor
 from kvet_kernels import kernels, tiling
 
 INTERPRETED = not isinstance(kernels.forward_kernel, triton.JITFunction)
+_AS_IT_IS = nullcontext()
 
 
 def forward(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor) -> None:
@@ -48,7 +49,7 @@ def backward(
     tiles = _ceil_div(m, tile.rows * most_programs)
     programs = _ceil_div(m, tile.rows * tiles)
     # A lone program's part of dw is all of it.
-    partial = dw if dw is None or programs == 1 else rstd.new_empty((programs, n))
+    partial = dw if dw is None or programs == 1 else rstd.new_empty(size=(programs, n))
     with _on_device_of(x):
         dot = None
         if blocks > 1:
@@ -89,7 +90,7 @@ def _on_device_of(x: Tensor) -> AbstractContextManager[Any]:
     """Triton launches on the current device, whichever holds the tensors."""
     if x.is_cuda and x.get_device() != torch.cuda.current_device():
         return torch.cuda.device(x.device)
-    return nullcontext()
+    return _AS_IT_IS
 
 
 @cache

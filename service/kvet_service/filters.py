@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from kvet_schemas.base import Model
 from kvet_schemas.jobs import Status, Verdict
 from kvet_schemas.names import one_of
+from kvet_service.placement import words_of
 
 _VERDICTS = {"passed": "pass", "failed": "fail"}
 
@@ -39,7 +40,7 @@ class JobFilter(Model):
 def meant(field: str, typed: str, stored: Iterable[str]) -> list[str]:
     """The stored values of a filter's field that `typed` stands for."""
     if field == "card":
-        return [card for card in stored if _words(typed) and _words(typed) <= _words(card)]
+        return [card for card in stored if words_of(typed) and words_of(typed) <= words_of(card)]
     known = list(stored)
     if typed in known:
         return [typed]
@@ -55,7 +56,3 @@ def _plain(field: str, name: str) -> str:
         path = re.sub(r"^(\w+://[^/]+/|[\w.-]+@[^:/]+:|github\.com/)", "", name)
         return re.sub(r"(\.git|/pull/.*)?/?$", "", path, count=1)
     return name
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", name.lower()))

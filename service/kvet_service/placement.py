@@ -93,7 +93,7 @@ def _fits(slot: Slot, needs: Needs) -> bool:
     return (
         needs.device in (None, found.device)
         # Whole words, so that an A10 is not taken for an A100.
-        and _words(needs.card or "") <= _words(found.card)
+        and words_of(needs.card or "") <= words_of(found.card)
         and needs.python in (None, *slot.pythons)
         and (found.sandbox or not needs.sandbox)
     )
@@ -103,5 +103,5 @@ def _merit(slot: Slot, needs: Needs) -> tuple[bool, int]:
     return slot.environment.device == "cuda", len(set(needs.modes) & set(slot.modes))
 
 
-def _words(name: str) -> set[str]:
+def words_of(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", name.lower()))

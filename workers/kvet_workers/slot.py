@@ -13,7 +13,8 @@ from kvet_schemas.workers import Ending, Lease, Slot
 from kvet_workers.cards import Card
 from kvet_workers.health import Health
 from kvet_workers.job_process import Died, JobProcess
-from kvet_workers.jobs.runner import Equipment, JobRunner
+from kvet_workers.jobs.equipment import Equipment
+from kvet_workers.jobs.runner import JobRunner
 from kvet_workers.lab_client import LabClient
 from kvet_workers.launcher import Launcher
 from kvet_workers.pool import Pool

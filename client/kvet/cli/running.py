@@ -61,9 +61,9 @@ class Checking:
 
 def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
     """Also gives the name of the Python to ask the lab for, unless `python` is this machine's."""
-    client = Client()
+    client = Client(warm=warm)
     if python and ("/" in python or (not client.url and Path(python).exists())):
-        return Client(python=python), None
+        return Client(python=python, warm=warm), None
     return client, python
 
 

@@ -13,7 +13,7 @@ from kvet_schemas.requests import JobRequest, Origin
 from kvet_service.placement import Needs
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
-from kvet_service.store.tables import CheckRow, JobRow
+from kvet_service.store.tables import CapturesRow, CheckRow, JobRow
 from kvet_service.turns import PRIORITIES
 
 _PLAIN = (
@@ -46,6 +46,7 @@ class Jobs:
         self, request: JobRequest, owner: str, key: str | None = None, rerun_of: str | None = None
     ) -> Job:
         """With a `key` that the owner has used before, gives the job that it made then."""
+        shown = request.model_copy(update={"captures": {}})
         row = JobRow(
             id=secrets.token_hex(6),
             owner=owner,
@@ -60,21 +61,24 @@ class Jobs:
             rerun_of=rerun_of,
             only_worker=self._settings.only_worker,
             status="queued",
-            request=request.model_dump_json(),
+            request=shown.model_dump_json(),
             created_at=time.time(),
         )
         with self._database.writing(alone_on=f"jobs of {owner}") as session:
-            if not (earlier := _made_before(session, row)):
+            if not (earlier := _made_before(session, row, request)):
                 self._require_room(session, owner)
                 session.add(row)
-        shown = request.model_copy(update={"captures": {}})
+                if request.captures:
+                    session.flush()
+                    files = json.dumps(request.captures)
+                    session.add(CapturesRow(job_number=row.number, files=files))
         return self.get(earlier) if earlier else Job(**dict(summary_of(row)), request=shown)
 
     def rerun(self, job_id: str, owner: str, key: str | None) -> Job:
         with self._database.reading() as session:
             row = find(session, job_id, detailed=True)
-        request = JobRequest.model_validate_json(row.request)
-        if row.pruned and (request.candidate or request.baseline):
+            request = whole_request(session, row)
+        if row.pruned and (request.candidate or request.baseline or request.capture_names):
             raise Pruned(job_id)
         return self.add(request, owner, key, rerun_of=job_id)
 
@@ -95,7 +99,7 @@ class Jobs:
         with self._database.reading() as session:
             row = find(session, job_id, detailed=True)
             details = {
-                "request": json.loads(row.request) | {"captures": {}},
+                "request": json.loads(row.request),
                 "findings": json.loads(row.findings),
                 "coverage": json.loads(row.coverage),
                 "time_spent": json.loads(row.time_spent),
@@ -138,14 +142,21 @@ def find(session: Session, job_id: str, locked: bool = False, detailed: bool = F
     return row
 
 
-def _made_before(session: Session, new: JobRow) -> str | None:
+def whole_request(session: Session, row: JobRow) -> JobRequest:
+    request = JobRequest.model_validate_json(row.request)
+    if request.capture_names:
+        stored = session.get(CapturesRow, row.number)
+        request.captures = json.loads(stored.files) if stored else {}
+    return request
+
+
+def _made_before(session: Session, new: JobRow, request: JobRequest) -> str | None:
     if (key := new.idempotency_key) is None:
         return None
     query = select(JobRow).where(JobRow.owner == new.owner, JobRow.idempotency_key == key)
     if (row := session.scalar(query)) is None:
         return None
-    # Parsed, as a client may write the same request with its keys in another order.
-    if (json.loads(row.request), row.rerun_of) != (json.loads(new.request), new.rerun_of):
+    if (whole_request(session, row), row.rerun_of) != (request, new.rerun_of):
         raise KeyReused(row.id)
     return row.id
 

@@ -16,7 +16,7 @@ from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
 from kvet_service.placement import Needs, may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
-from kvet_service.store.jobs import find
+from kvet_service.store.jobs import find, whole_request
 from kvet_service.store.queue import Queue
 from kvet_service.store.tables import CheckRow, JobRow
 from kvet_service.verdicts import Ended, decide
@@ -48,7 +48,7 @@ class Leases:
             if row is None:
                 return None
             try:
-                request = JobRequest.model_validate_json(row.request)
+                request = whole_request(session, row)
             except ValidationError as error:  # it would stay first in line for ever
                 row.status, row.verdict, row.finished_at = "finished", "error", time.time()
                 row.reason = f"since an upgrade it is not valid: {explain(error.errors())[0]}"

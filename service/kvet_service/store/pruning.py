@@ -2,11 +2,11 @@
 
 import json
 
-from sqlalchemy import false, select
+from sqlalchemy import delete, false, select
 from sqlalchemy.orm import undefer_group
 
 from kvet_service.store.database import Database
-from kvet_service.store.tables import CheckRow, JobRow
+from kvet_service.store.tables import CapturesRow, CheckRow, JobRow
 
 # Few enough that no worker's report waits long for SQLite's one writer.
 BATCH = 10
@@ -24,6 +24,7 @@ def prune(database: Database, ended_before: float) -> int:
         for row in rows:
             row.request, row.log, row.repro = _without_sources(row.request), "", None
             row.pruned, row.idempotency_key = True, None
+            session.execute(delete(CapturesRow).where(CapturesRow.job_number == row.number))
             for check in session.scalars(select(CheckRow).where(CheckRow.job_number == row.number)):
                 if (body := json.loads(check.body))["artifacts"]:
                     check.body = json.dumps(body | {"artifacts": {}})
@@ -35,4 +36,4 @@ def _without_sources(stored: str) -> str:
     request = json.loads(stored)
     for candidate in filter(None, (request["candidate"], request["baseline"])):
         candidate["files"] = dict.fromkeys(candidate["files"], "")
-    return json.dumps(request | {"captures": {}})
+    return json.dumps(request)

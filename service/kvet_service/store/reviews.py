@@ -10,7 +10,7 @@ from kvet_service.store.bot_lead import Lead
 from kvet_service.store.bot_tables import ReviewRow
 from kvet_service.store.database import Database
 from kvet_service.store.inbox import mark_done
-from kvet_service.store.jobs import find
+from kvet_service.store.jobs import find, whole_request
 from kvet_service.store.outbox import add_write
 from kvet_service.store.tables import JobRow
 
@@ -63,7 +63,7 @@ class Reviews:
     def request_of(self, job_id: str) -> JobRequest:
         """Whole, with its captures."""
         with self._database.reading() as session:
-            return JobRequest.model_validate_json(find(session, job_id).request)
+            return whole_request(session, find(session, job_id))
 
     def open_jobs(self, owner: str, key_start: str) -> list[str]:
         query = select(JobRow.id).where(

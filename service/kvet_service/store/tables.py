@@ -97,6 +97,15 @@ class CheckRow(Table):
     body: Mapped[str]
 
 
+class CapturesRow(Table):
+    """Apart from its job, which is read far more often than these megabytes are."""
+
+    __tablename__ = "captures"
+
+    job_number: Mapped[int] = mapped_column(ForeignKey("jobs.number"), primary_key=True)
+    files: Mapped[str]
+
+
 class WorkerRow(Table):
     __tablename__ = "workers"
 

@@ -52,16 +52,26 @@ def start(on_hang: Callable[[Fault], None]) -> None:
     def watch() -> None:
         while True:
             time.sleep(_TICK_S)
-            limit_s, frame = _Watch.limit_s, sys._current_frames().get(watched)
-            if limit_s is None or frame is None or _compiling(frame):
-                continue
-            _Watch.idle_s += _TICK_S
-            if _Watch.idle_s >= limit_s:
-                kernel, here = _Watch.kernel, caller(frame)
-                message = f"no progress for {limit_s:g} s, not counting compilation"
-                on_hang(Fault("timeout", message, location=kernel or here, launch=kernel and here))
+            if fault := _tick(watched):
+                on_hang(fault)
 
     threading.Thread(target=watch, name="watchdog", daemon=True).start()
+
+
+def _tick(watched: int) -> Fault | None:
+    """Keeps no frame. One would keep its locals alive, and free them later from this thread: a
+    CUDA graph that is freed during another's capture ruins that capture."""
+    if (limit_s := _Watch.limit_s) is None:
+        return None
+    frame = sys._current_frames().get(watched)
+    if frame is None or _compiling(frame):
+        return None
+    _Watch.idle_s += _TICK_S
+    if _Watch.idle_s < limit_s:
+        return None
+    kernel, here = _Watch.kernel, caller(frame)
+    message = f"no progress for {limit_s:g} s, not counting compilation"
+    return Fault("timeout", message, location=kernel or here, launch=kernel and here)
 
 
 def _compiling(frame: FrameType) -> bool:

@@ -6,29 +6,17 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES
 from kvet_workers import sanitizer
 from kvet_workers.jobs import recipes
 from kvet_workers.jobs.plan import is_heavy
-from kvet_workers.protocol import Assignment
+from kvet_workers.protocol import Assignment, plain
 from kvet_workers.sandbox import package_folders
 
 _REPLAY = "kvet_workers.harness.replay"
 _MARK = "# The job's failures and the checker's source go here.\n"
-
-
-class _Fields:
-    """A model as source text for a `SimpleNamespace`."""
-
-    def __init__(self, fields: dict[str, object]) -> None:
-        self._fields = fields
-
-    def __repr__(self) -> str:
-        return f"Fields({', '.join(f'{name}={value!r}' for name, value in self._fields.items())})"
 
 
 def script(assignment: Assignment, findings: list[Finding], environment: Environment) -> str | None:
@@ -47,7 +35,7 @@ def script(assignment: Assignment, findings: list[Finding], environment: Environ
     sources = "".join(f"    {name!r}: {_quoted(text)},\n" for name, text in _closure(roots).items())
     data = (
         f"FAILURES = {pprint.pformat(failures, width=100, sort_dicts=False)}\n\n"
-        f"ASSIGNMENT = {_plain(assignment)!r}\n\n"
+        f"ASSIGNMENT = {plain(assignment)!r}\n\n"
         f"CHECKER = {{\n{sources}}}\n"
     )
     template = files(__package__).joinpath("repro_template.txt").read_text()
@@ -64,9 +52,9 @@ def _failure(
         "kind": finding.kind,
         "message": finding.message,
         "mode": mode,
-        "case": _plain(finding.case),
+        "case": plain(finding.case),
         "module": MODES[mode].module,
-        "neighbours": _plain(recipes.neighbours(assignment.op, finding.case, mode)),
+        "neighbours": plain(recipes.neighbours(assignment.op, finding.case, mode)),
         "heavy": is_heavy(finding.case, environment),
         "tool": tool,
         "needs_gpu": MODES[mode].needs_gpu or _only_on_gpu(finding, environment),
@@ -76,14 +64,6 @@ def _failure(
 def _only_on_gpu(finding: Finding, environment: Environment) -> bool:
     """Whether a pass in the interpreter would say nothing about it."""
     return environment.device == "cuda" and finding.kind in ("crash", "race", "timeout")
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, BaseModel):
-        return _Fields({name: _plain(field) for name, field in value})
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
 def _closure(roots: list[str]) -> dict[str, str]:

@@ -16,7 +16,6 @@ from kvet_workers.job_process import Interrupted
 from kvet_workers.jobs import bench, merging, outcomes, plan, recipes, repro, shrinking, suites
 from kvet_workers.jobs.coverage import Tally
 from kvet_workers.jobs.crew import NotLoaded
-from kvet_workers.jobs.equipment import Equipment as Equipment
 from kvet_workers.jobs.gates import Gates
 from kvet_workers.jobs.plan import Task
 from kvet_workers.jobs.venue import Listener, Venue

@@ -47,11 +47,12 @@ def _block_types(initialise: Callable[..., None]) -> Callable[..., None]:
     def remembered(block: Any, element_ty: Any, shape: Any) -> None:
         sizes = getattr(shape, "values", shape)
         if not isinstance(sizes, list | tuple) or any(type(size) is not int for size in sizes):
-            return initialise(block, element_ty, shape)
-        if (key := (element_ty.name, *sizes)) not in known:
+            initialise(block, element_ty, shape)
+        elif (key := (element_ty.name, *sizes)) in known:
+            vars(block).update(known[key])
+        else:
             initialise(block, element_ty, shape)
             known[key] = dict(vars(block))
-        return vars(block).update(known[key])
 
     return remembered
 
@@ -70,7 +71,11 @@ def _tensors(initialise: Callable[..., None]) -> Callable[..., None]:
 
 def _unless_alike(broadcast: Callable[..., Any]) -> Callable[..., Any]:
     def if_needed(semantic: Any, left: Any, right: Any) -> Any:
-        sizes = [side.type.shape.values if side.type.is_block() else [] for side in (left, right)]
-        return (left, right) if sizes[0] == sizes[1] else broadcast(semantic, left, right)
+        alike = _sizes(left) == _sizes(right)
+        return (left, right) if alike else broadcast(semantic, left, right)
 
     return if_needed
+
+
+def _sizes(tensor: Any) -> Any:
+    return tensor.type.shape.values if tensor.type.is_block() else []

@@ -70,6 +70,11 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "captures",
+        Column("job_number", Integer, ForeignKey("jobs.number"), primary_key=True),
+        Column("files", Text, nullable=False),
+    )
+    op.create_table(
         "workers",
         Column("name", Text, primary_key=True),
         Column("holder", Text, nullable=False),
