@@ -95,19 +95,30 @@ def wide_dot_kernel(
     tl.store(DOT + row, tl.sum(products, axis=1))
 
 
+@triton.jit
+def _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot):
+    """Gives these rows' terms of dw."""
+    normed = x.to(tl.float32) * rstd
+    dx = (dy.to(tl.float32) * w - normed * (dot * rstd / N)) * rstd
+    tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
+    return dy.to(tl.float32) * normed
+
+
 @triton.jit(do_not_specialize=["programs", "tiles"])
 def backward_kernel(
     DY, X, W, RSTD, DOT, DX, PARTIAL_DW,
     dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, M, N, programs, tiles,
-    ROWS: tl.constexpr, COLS: tl.constexpr, STAGES: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, TAIL: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
-    """`programs` programs share a block of columns. Each takes `tiles` tiles of ROWS rows in
-    turn, and keeps its part of dw in registers."""
+    """`programs` programs share a block of COLS columns, and TAIL more. Each takes `tiles` tiles
+    of ROWS rows in turn, and keeps its part of dw in registers."""
     program, cols = tl.program_id(0).to(tl.int64), tl.arange(0, COLS)
     if DOT is not None:  # a row has several blocks
         program, cols = program % programs, program // programs * COLS + cols
-    w = _load_weight(W, cols, w_stride, N)
-    dw = tl.zeros((ROWS, COLS), tl.float32)
+    w, dw = _load_weight(W, cols, w_stride, N), tl.zeros((ROWS, COLS), tl.float32)
+    if TAIL:
+        tail = COLS + tl.arange(0, TAIL)
+        tail_w, tail_dw = _load_weight(W, tail, w_stride, N), tl.zeros((ROWS, TAIL), tl.float32)
     for tile in tl.range(0, tiles, num_stages=STAGES):
         rows = (program + tile * programs.to(tl.int64)) * ROWS + tl.arange(0, ROWS)
         mask = (rows < M)[:, None] & (cols < N)[None, :]
@@ -118,16 +129,22 @@ def backward_kernel(
             dot = tl.sum(dy.to(tl.float32) * x.to(tl.float32) * w, axis=1)[:, None]
         else:
             dot = tl.load(DOT + rows[:, None], mask=(rows < M)[:, None], other=0.0)
+        if TAIL:
+            tail_mask = (rows < M)[:, None] & (tail < N)[None, :]
+            tail_x = _load_tile(X, rows, tail, x_row_stride, x_col_stride, tail_mask)
+            tail_dy = _load_tile(DY, rows, tail, dy_row_stride, dy_col_stride, tail_mask)
+            dot += tl.sum(tail_dy * tail_x * tail_w, axis=1)[:, None]
         if COLS > 8192:
             # Held as float32 while the row is summed, x and dy would not fit in the registers.
             zero = (programs < 0).to(tl.int16)
             x, dy = _widen_again(x, zero), _widen_again(dy, zero)
-        normed = x.to(tl.float32) * rstd
-        dx = (dy.to(tl.float32) * w - normed * (dot * rstd / N)) * rstd
-        tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
-        dw += dy.to(tl.float32) * normed
+        dw += _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot)
+        if TAIL:
+            tail_dw += _store_dx(DX, rows, tail, N, tail_mask, tail_x, tail_dy, tail_w, rstd, dot)
     if PARTIAL_DW is not None:
         tl.store(PARTIAL_DW + program * N + cols, tl.sum(dw, axis=0), mask=cols < N)
+        if TAIL:
+            tl.store(PARTIAL_DW + program * N + tail, tl.sum(tail_dw, axis=0), mask=tail < N)
 
 
 @triton.jit(do_not_specialize=["M"])

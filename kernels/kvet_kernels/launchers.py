@@ -44,7 +44,7 @@ def backward(
     strides = (*dy_strides, *x_strides, weight.stride(0))
     multiprocessors, *capacities = _resources(x.device)
     tile = tiling.backward(n, x.element_size() + dy.element_size(), *capacities)
-    blocks = _ceil_div(n, tile.cols)
+    blocks = _ceil_div(n, tile.cols + tile.tail)
     most_programs = max(multiprocessors * tile.programs_per_multiprocessor // blocks, 1)
     tiles = _ceil_div(m, tile.rows * most_programs)
     programs = _ceil_div(m, tile.rows * tiles)
@@ -60,7 +60,7 @@ def backward(
             )  # fmt: skip
         kernels.backward_kernel[(programs * blocks,)](
             dy_rows, x_rows, weight, rstd.contiguous(), dot, dx, partial, *strides, m, n, programs,
-            _loop_count(tiles), tile.rows, tile.cols, tile.stages, num_warps=tile.warps,
+            _loop_count(tiles), tile.rows, tile.cols, tile.tail, tile.stages, num_warps=tile.warps,
         )  # fmt: skip
         if partial is not dw:
             total = tiling.column_sum(most_programs)

@@ -116,6 +116,9 @@ def test_ranks(shape):
         # Each program takes several tiles.
         ("cpu", (20_001, 1), float32),
         ("cpu", (1001, 40), float16),
+        # A row in two unequal blocks, the second of them full, nearly empty or wider.
+        *(("cpu", (5, n), float16) for n in (5120, 4112, 10240)),
+        *(gpu((1001, n), bfloat16) for n in (5120, 4112, 10240)),
         gpu((1, 1), float32),
         gpu((1001, 4099), float16),
         # The most registers and shared memory that a program takes.
