@@ -69,7 +69,12 @@ def _append(path: Path, name: str, cases: list[dict[str, Any]]) -> None:
     document: Any = tomlkit.parse(read_text(DISK, path))
     kernel = document["kernels"][name]
     if "pinned" not in kernel:
+        # Comments at a table's end are about what follows it, and must stay next to that.
+        body = kernel.value.body
+        end = max(index for index, (key, _) in enumerate(body) if key) + 1
+        trailing, body[end:] = body[end:], []
         kernel["pinned"] = tomlkit.array().multiline(True)
+        body.extend(trailing)
     for case in cases:
         is_array = isinstance(kernel["pinned"], tomlkit.items.Array)
         kernel["pinned"].append(_inline(case) if is_array else case)

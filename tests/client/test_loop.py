@@ -26,7 +26,8 @@ entry = "broken.py:rms_norm"
 suite = "quick"
 modes = ["eager"]
 
-[kernels.sound]  # the old one
+# The old one.
+[kernels.sound]
 entry = "sound.py:rms_norm"
 suite = "quick"
 modes = ["eager"]
@@ -89,7 +90,7 @@ def test_a_pinned_case_runs_whatever_else_is_asked_for(run, folder):
     assert "Pinned 1x1x2 fp32" in run("pin", job["id"]).stderr
 
     pinned = 'pinned = [\n    {shape = [1, 1, 2], dtype = "float32"},\n]\n'
-    assert (folder / "kvet.toml").read_text().replace(pinned, "") == PROJECT
+    assert (folder / "kvet.toml").read_text() == PROJECT.replace("\n# The", f"{pinned}\n# The")
     request = request_for(Typed("broken", fields={"shapes": ["4x8"], "dtypes": ["bf16"]}))
     assert [case.id for case in request.named_cases()] == ["1x1x2 fp32", "4x8 bf16"]
 

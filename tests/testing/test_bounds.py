@@ -50,6 +50,7 @@ def test_an_overrun_in_backward_is_found_and_the_process_lives(step, monkeypatch
     assert report.startswith("error: out_of_bounds")
     for words in ("`backward_kernel` reads", "kvet_kernels/kernels.py:", "x_row_stride=192"):
         assert words in report
+    assert raised.traceback[-1].path.name == "launchers.py"
     with bounds():
         step()
 

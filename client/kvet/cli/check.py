@@ -36,7 +36,7 @@ def check(
     targets: Annotated[
         list[str] | None,
         Argument(
-            metavar="[FILE.py:NAME | KERNEL]...",
+            metavar="FILE.py:NAME|KERNEL",
             help="Functions, autograd.Functions or module classes, or kernels of kvet.toml. "
             "By default all of that file's kernels, or else kernelvet's own RMSNorm.",
         ),
@@ -152,7 +152,7 @@ def compare(
 
 
 def init(
-    entry: Annotated[str, Argument(metavar="[FILE.py:NAME]")] = "kernel.py:rms_norm",
+    entry: Annotated[str, Argument(metavar="FILE.py:NAME")] = "kernel.py:rms_norm",
     op: Annotated[str | None, Option(help="A built-in op. By default guessed by name.")] = None,
     reference: Reference = None,
 ) -> None:

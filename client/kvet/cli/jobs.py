@@ -10,7 +10,7 @@ from kvet.cli.check import AsJson, Key
 if TYPE_CHECKING:
     from kvet.client import Client
 
-JobId = Annotated[str | None, Argument(metavar="[JOB]", help="By default the latest.")]
+JobId = Annotated[str | None, Argument(metavar="JOB", help="By default the latest.")]
 
 
 def jobs(

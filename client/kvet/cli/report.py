@@ -190,7 +190,8 @@ def _other_versions(found: Environment) -> Iterator[Text]:
 def _remarks(checks: list[Check]) -> list[str]:
     """Why checks did not run, and what those that did run left out."""
     modes: dict[str, list[str]] = {}
-    for check in checks:
+    order = {mode: place for place, mode in enumerate(MODES)}
+    for check in sorted(checks, key=lambda check: order.get(check.mode, -1)):
         reasons = (
             [f"{check.outcome}: {check.reason}"] if check.reason and not check.findings else []
         )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import TracebackType
 
 from kvet.cli import report
 from kvet_schemas.findings import Finding
@@ -34,9 +35,19 @@ def bounds() -> Iterator[None]:
                 yield
         except Fault as fault:
             finding = Finding.model_validate(vars(fault) | {"mode": "bounds"}, from_attributes=True)
-            # The frames that led to the launch say which call of a long step it was.
             error = AssertionError(report.finding_as_text(finding))
-            raise error.with_traceback(fault.__traceback__) from None
+            raise error.with_traceback(_up_to_the_launch(fault.__traceback__)) from None
         gaps = checker.not_checked
     for gap in gaps or ([] if checker.guarded else ["not checked: no Triton kernel was launched"]):
         warnings.warn(gap, NotChecked, stacklevel=3)
+
+
+def _up_to_the_launch(first: TracebackType | None) -> TracebackType | None:
+    """The caller's frames say which call of a long step it was. Ours would say nothing."""
+    last, step = first, first
+    while step:
+        last = step if places.short_name(step.tb_frame.f_code.co_filename) else last
+        step = step.tb_next
+    if last:
+        last.tb_next = None
+    return first
