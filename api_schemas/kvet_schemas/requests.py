@@ -6,7 +6,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
-    StrictInt,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -48,11 +47,18 @@ class Waiver(Input):
     """Findings that match every given field no longer fail the job. Reports still show them."""
 
     kind: KindName
-    reason: str = Field(pattern=r"\S", max_length=1000)
+    reason: str = Field(max_length=1000)
     argument: str | None = None
     mode: ModeOrGroup | None = None
     file: str | None = None
     line: int | None = None
+
+    @field_validator("reason")
+    @classmethod
+    def _not_blank(cls, reason: str) -> str:
+        if not reason.strip():
+            raise ValueError("a waiver needs its reason")
+        return reason
 
 
 class Intent(Input):
@@ -132,12 +138,19 @@ class JobRequest(Input):
         "normal", description="`high` passes its owner's other jobs; `low` yields to everyone's."
     )
     timeout_s: float = Field(600, gt=0, le=limits.TIMEOUT_S)
-    seed: StrictInt = Field(0, ge=0, lt=2**63)
+    seed: int = Field(0, ge=0, lt=2**63)
     python: str | None = Field(
         None, max_length=100, description="One of the named Python environments of a worker."
     )
     untrusted: bool = Field(False, description="It runs only in a sandbox, and keeps no cache.")
     origin: Origin = Origin()
+
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _no_switch(cls, seed: Any) -> Any:
+        if isinstance(seed, bool):
+            raise ValueError("a seed is a whole number")
+        return seed
 
     @field_validator("op", mode="wrap")
     @classmethod

@@ -21,6 +21,8 @@ def clean_entry(typed: str) -> str:
     where, _, name = typed.strip().replace("::", ":").rpartition(":")
     where, name = where.strip(), name.strip()
     is_file = where.endswith(".py")
+    if where.lower().endswith(".py") and not is_file:
+        raise ValueError(f"Python imports no {where!r}: rename it to end in .py, in lower case")
     dotted = name if is_file else f"{where}.{name}"
     if not all(part.isidentifier() for part in dotted.split(".")):
         raise ValueError(f"{typed!r} is not an entry; write FILE.py:NAME or package.module:NAME")

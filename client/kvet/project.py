@@ -90,8 +90,9 @@ def _kernel_name(project: Project, folder: Path, target: str | None) -> str | No
         return next(iter(kernels), None)
     if target in kernels:
         return target
-    if kernels and ":" not in target and not target.endswith(".py"):
-        raise SourceError(str(unknown("kernel", target, kernels)))
+    if ":" not in target and not target.lower().endswith(".py"):
+        none = "" if kernels else f": no {FILE_NAME} lists any. An entry is FILE.py:NAME"
+        raise SourceError(f"{unknown('kernel', target, kernels)}{none}")
     wanted = _from_here(target)
     return next((name for name, k in kernels.items() if anchored(k.entry, folder) == wanted), None)
 

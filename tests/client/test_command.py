@@ -59,6 +59,7 @@ def test_the_commands_against_a_lab(tmp_path):
         (["check", "--mode", "memchek"], "did you mean 'memcheck'"),
         (["check", "--shape", "8x-2"], "negative"),
         (["check", "--arg", "offset"], "NAME=VALUE"),
+        (["check", "norms"], "unknown kernel 'norms': no kvet.toml lists any"),
         (["worker"], "set KVET_URL"),
     ],
 )

@@ -113,6 +113,15 @@ def test_a_capture_is_a_case_and_its_failure_has_a_repro(run, http, folder):
     assert (shown.returncode, "wrong_output" in shown.stdout) == (1, True), shown.stderr
 
 
+def test_a_report_is_printed_whatever_the_locale(http, folder):
+    (folder / "broken.py").write_text("def rms_norm(x, weight, eps):\n    1 / 0  # Größe\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    done = kvet("check", "broken", KVET_URL=str(http.base_url), KVET_TOKEN=TOKEN, **ascii_only)
+
+    assert (done.returncode, "1 / 0  # Größe" in done.stdout) == (1, True), done.stderr
+
+
 def test_watch_reruns_the_last_failure_first_on_each_save(folder, monkeypatch):
     monkeypatch.setenv("KVET_DATA_DIR", str(folder / "data"))
     log = folder / "log"

@@ -59,6 +59,17 @@ def test_sources_lose_their_byte_order_mark_and_windows_line_ends():
     assert (read.files, read.entry) == ({"pkg/k.py": "a = 1\n"}, "pkg/k.py:f")
 
 
+def test_a_seed_is_read_as_typed():
+    assert [JobRequest(seed=typed).seed for typed in (3, 3.0, "3")] == [3, 3, 3]
+    with pytest.raises(ValueError, match="a seed is a whole number"):
+        JobRequest(seed=True)
+
+
+def test_a_file_that_python_would_not_import_is_named():
+    with pytest.raises(ValueError, match=r"rename it to end in \.py"):
+        JobRequest(candidate={"files": {"K.PY": ""}, "entry": "K.PY:f"})
+
+
 @settings(derandomize=True, max_examples=200)
 @given(st.sampled_from(get_args(Layout)), st.lists(st.integers(1, 4), min_size=1, max_size=4))
 def test_only_expanded_layouts_share_memory(layout, shape):

@@ -1,5 +1,6 @@
 """Exit codes, and errors as one clear message."""
 
+import io
 import logging
 import signal
 import sys
@@ -30,6 +31,10 @@ def reporting(level: int = logging.WARNING) -> Iterator[None]:
     from kvet_schemas.trees import SourceError
 
     logs.configure(level)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON and scripts are UTF-8 in any locale, and a terminal gets what it can show.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
