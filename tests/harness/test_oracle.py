@@ -59,6 +59,20 @@ def test_no_false_alarm_on_200_seeds(function, dtype):
             assert not judge.misses(results), (seed, shape)
 
 
+def test_no_false_alarm_where_a_mask_makes_values_infinite():
+    def masked(x):
+        return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(20), -torch.inf)
+
+    def reference(x):
+        return references.softmax(masked(x))
+
+    for seed in range(100):
+        judge, results = called(
+            lambda x: torch.softmax(masked(x), -1), reference, {"x": (6, 40)}, torch.float32, seed
+        )
+        assert not judge.misses(results), seed
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("function", "reference", "shapes"),

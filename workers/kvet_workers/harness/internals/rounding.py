@@ -61,7 +61,8 @@ class Rounding(Float64):
             with self:
                 return decomposition_table[func](*args, **kwargs)
         if name in _SCALED and not func._schema.is_mutable:
-            args = (args[0] + args[0] * self._noise(args[0], FLOAT32_ROUNDOFF), *args[1:])
+            error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
+            args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
         results = func(*args, **kwargs)
         for result in tree_leaves(results):
             if isinstance(result, Tensor) and result.dtype == torch.float64 and result.numel():
