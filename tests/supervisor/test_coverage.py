@@ -22,7 +22,7 @@ def test_a_pass_says_what_it_left_out(lab):
         ("squares", "called", [], []),
         ("forgotten_kernel", "never", [], []),
     ]
-    assert "never ran: forgotten_kernel (tests/testing/tuned.py:39)" in job_as_text(job)
+    assert "never ran: forgotten_kernel (tests/testing/tuned.py:47)" in job_as_text(job)
     assert f"not judged with {NARROW}" in job_as_text(job)
 
 

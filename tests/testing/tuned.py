@@ -1,4 +1,6 @@
-"""An autotuned RMSNorm. Its second configuration is slower, and wrong if `cut` is set."""
+"""An autotuned RMSNorm. If `cut` is set, its second configuration is wrong, and never wins."""
+
+import time
 
 import torch
 import triton
@@ -15,10 +17,16 @@ def squares(X, N, BLOCK: tl.constexpr):
     return tl.sum(total)
 
 
+def dawdle(args):
+    """On a small case and a busy card, noise alone would decide the winner."""
+    if args["cut"] and args["X"].is_cuda:
+        time.sleep(0.2)
+
+
 @triton.autotune(
     [
         triton.Config({"BLOCK": 4096}, num_warps=8),
-        triton.Config({"BLOCK": 16}, num_warps=1),
+        triton.Config({"BLOCK": 16}, num_warps=1, pre_hook=dawdle),
         triton.Config({"BLOCK": 8}, num_warps=1),
     ],
     key=["N"],
