@@ -60,6 +60,7 @@ def test_the_commands_against_a_lab(tmp_path):
         (["check", "--shape", "8x-2"], "negative"),
         (["check", "--arg", "offset"], "NAME=VALUE"),
         (["check", "norms"], "unknown kernel 'norms': no kvet.toml lists any"),
+        (["check", "--python", "/no/such/python"], "/no/such/python does not exist"),
         (["worker"], "set KVET_URL"),
     ],
 )

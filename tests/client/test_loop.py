@@ -9,6 +9,7 @@ import torch
 
 from kvet import pinning
 from kvet.cli.report import job_as_text
+from kvet.cli.running import client_for
 from kvet.project import Typed, request_for
 from kvet.testing import capture
 from kvet_schemas.cases import Case, complete
@@ -111,6 +112,15 @@ def test_a_capture_is_a_case_and_its_failure_has_a_repro(run, http, folder):
     (folder / "step.safetensors").unlink()
     shown = subprocess.run([KVET[0], "repro.py"], capture_output=True, text=True)
     assert (shown.returncode, "wrong_output" in shown.stdout) == (1, True), shown.stderr
+
+
+def test_python_is_a_path_on_this_machine_or_a_name_on_a_lab(monkeypatch):
+    monkeypatch.setenv("KVET_URL", "http://127.0.0.1:1")
+
+    lab, name = client_for("nightly", warm=False)
+    local, no_name = client_for("./env/bin/python", warm=False)
+
+    assert (lab.url, name, local.url, no_name) == ("http://127.0.0.1:1", "nightly", None, None)
 
 
 def test_a_report_is_printed_whatever_the_locale(http, folder):

@@ -1,15 +1,19 @@
+import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from safetensors.numpy import save
 
 from kvet_service.app import create_app
 from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.store.database import Database
 from kvet_service.store.pruning import prune
+from kvet_service.store.tables import CapturesRow
 from tests.processes import wait_for
 from tests.service import chaos
 from tests.service.acting import beat, check, claim, only_on, report, submit, token
@@ -36,6 +40,28 @@ def test_an_old_job_loses_its_bulk_and_keeps_its_results(http, settings):
     assert http.get(f"/v1/jobs/{old}/repro").status_code == 410
     assert http.post(f"/v1/jobs/{old}/rerun").status_code == 410
     assert "the source" in http.get(f"/v1/jobs/{waiting}").text
+
+
+def test_captures_go_only_to_the_worker_and_are_pruned(http):
+    def request(value):
+        file = base64.b64encode(save({"x": np.full((2, 4), value, np.float32)})).decode()
+        return {"cases": [{"capture": "a"}], "captures": {"a": file}}
+
+    def post(value):
+        return http.post("/v1/jobs", json=request(value), headers={"Idempotency-Key": "k"})
+
+    job = post(1).json()
+    assert (post(1).json()["id"], post(2).status_code) == (job["id"], 409)
+    assert (job["request"]["captures"], job["request"]["cases"][0]["dims"]["N"]) == ({}, 4)
+    lease = claim(http)
+    assert lease["request"]["captures"] == request(1)["captures"]
+
+    report(http, lease, ending={})
+    assert prune(http.app.state.lab.database, time.time() + 1) == 1
+
+    assert http.post(f"/v1/jobs/{job['id']}/rerun").status_code == 410
+    with http.app.state.lab.database.reading() as session:
+        assert session.query(CapturesRow).count() == 0
 
 
 def test_metrics_count_jobs_slots_and_requests(http):
