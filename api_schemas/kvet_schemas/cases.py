@@ -63,6 +63,7 @@ class Case(Input):
     inputs: dict[str, Annotated[TensorCase | None, BeforeValidator(_none_as_word)]] = {}
     grad: GradCase = GradCase()
     autocast: FloatDType | None = None
+    every_configuration: bool = Field(False, description="Of autotuning is judged, as in `deep`.")
     capture: str | None = Field(
         None, max_length=200, description="The one of the request's `captures` with its values."
     )
@@ -113,6 +114,7 @@ def complete(op: OpSpec, case: Case) -> Case:
         inputs=inputs,
         grad=case.grad,
         autocast=case.autocast,
+        every_configuration=case.every_configuration,
         capture=case.capture,
     )
     whole.id = case.id or _label(op, whole)
@@ -192,6 +194,8 @@ def _label(op: OpSpec, case: Case) -> str:
     words += [f"{name}={v}" for name, v in case.scalars.items() if v != op.scalars[name][0]]
     if case.autocast:
         words.append(f"autocast:{SHORT_DTYPE[case.autocast]}")
+    if case.every_configuration:
+        words.append("configurations:all")
     if case.capture:
         words.append(f"from {case.capture}")
     label = " ".join(" ".join(words).split())

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from kvet.project import Typed
+from kvet.project import Typed, assemble_for, one_name
 from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Job
 from kvet_schemas.modes import MODES
+from kvet_schemas.trees import SourceError
 from kvet_service.settings import data_dir
 
 
@@ -20,10 +21,15 @@ class Failure(BaseModel):
     modes: list[str]
     cases: list[Case]  # none if it failed before any, as when it did not load
 
-    def narrowed(self, typed: Typed) -> Typed:
-        """`typed`, on the failing cases and modes alone."""
+    def narrowed(self, typed: Typed) -> Typed | None:
+        """`typed`, on the failing cases and modes alone. None if they no longer fit the project."""
         only = {"cases": self.cases, "modes": self.modes, "seed": self.typed.fields.get("seed")}
-        return replace(typed, only=only) if self.cases else typed
+        narrow = replace(typed, only=only if self.cases else {})
+        try:
+            assemble_for(narrow)
+        except SourceError:
+            return None
+        return narrow
 
 
 _stored = TypeAdapter(dict[str, Failure])
@@ -43,14 +49,14 @@ class Failures:
 
     def again(self, typed: Typed, targets: Sequence[str]) -> list[Typed]:
         """The failures among `targets`, or all, with the flags of then unless given anew."""
-        chosen = []
+        chosen, targets = [], [one_name(target, typed.config) for target in targets]
         for target, failure in self.by_target.items():
             if target in targets or not targets:
                 anew = {name: value for name, value in vars(typed).items() if value}
                 fields = {name: v for name, v in typed.fields.items() if v not in (None, [])}
                 anew["fields"] = failure.typed.fields | fields
                 chosen.append(failure.narrowed(replace(failure.typed, **anew)))
-        return chosen
+        return list(filter(None, chosen))
 
     def note(self, typed: Typed, job: Job) -> None:
         """A pass forgets a failure only if it tried that again, or a whole suite."""

@@ -1,6 +1,8 @@
 """Writes a job's failing cases into kvet.toml, and leaves the rest of that file as it is."""
 
 import codecs
+import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from kvet_schemas.jobs import Job
 from kvet_schemas.modes import MODES
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import FILE_NAME, Project, read_project
+from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, read_text
 
 
@@ -25,6 +28,7 @@ def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
         raise SourceError(f"there is no {FILE_NAME}; `kvet init {job.entry}` writes one")
     found, op = read_project(DISK, path), job.request.spec
     name = _kernel_of(job, found, path)
+    _require_same_call(job, name, path)
     held = [_whole(op, case) for case in found.kernels[name].pinned]
     new = [case for case in cases.values() if _whole(op, case) not in held]
     if new:
@@ -37,6 +41,19 @@ def _kernel_of(job: Job, found: Project, path: Path) -> str:
     if name := next((name for name in names if name in found.kernels), None):
         return name
     raise SourceError(f"{path} has no kernel with the entry {job.entry}")
+
+
+def _require_same_call(job: Job, name: str, path: Path) -> None:
+    """A case that failed with other options would be pinned, and pass."""
+
+    def call(request: JobRequest) -> dict[str, object]:
+        reference = request.spec.reference.rpartition("/")[2]
+        return {"args": request.subject.args, "op": request.spec.name, "reference": reference}
+
+    listed = call(project.request_for(project.Typed(name, config=path)))
+    for key, value in call(job.request).items():
+        if value != listed[key]:
+            raise SourceError(f"job {job.id} ran with {key} = {value!r}; set that in {path} first")
 
 
 def _whole(op: OpSpec, case: Case) -> Case | None:
@@ -65,24 +82,46 @@ def _shortest(op: OpSpec, case: Case) -> dict[str, Any]:
 
 
 def _append(path: Path, name: str, cases: list[dict[str, Any]]) -> None:
-    saved = path.read_bytes()
-    document: Any = tomlkit.parse(read_text(DISK, path))
+    saved, text = path.read_bytes(), read_text(DISK, path).removesuffix("\n") + "\n"
+    wanted = tomllib.loads(text)
+    wanted["kernels"][name].setdefault("pinned", []).extend(cases)
+    # TOML has many ways to write a table, so the edit is read back before it is saved.
+    for edit in (_within_the_kernel, _at_the_end):
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(edited := edit(text, name, cases)) == wanted:
+                return _save(path, edited, saved)
+    written = ", ".join(_inline(case).as_string() for case in cases)
+    raise SourceError(f"{path} is left as it is. Add to the kernel {name}: pinned = [{written}]")
+
+
+def _within_the_kernel(text: str, name: str, cases: list[dict[str, Any]]) -> str:
+    document: Any = tomlkit.parse(text)
     kernel = document["kernels"][name]
     if "pinned" not in kernel:
         # Comments at a table's end are about what follows it, and must stay next to that.
-        body = kernel.value.body
-        end = max(index for index, (key, _) in enumerate(body) if key) + 1
+        body = kernel.value.body if isinstance(kernel, tomlkit.items.Table) else []
+        end = max((index + 1 for index, (key, _) in enumerate(body) if key), default=0)
         trailing, body[end:] = body[end:], []
         kernel["pinned"] = tomlkit.array().multiline(True)
         body.extend(trailing)
     for case in cases:
         is_array = isinstance(kernel["pinned"], tomlkit.items.Array)
         kernel["pinned"].append(_inline(case) if is_array else case)
+    return tomlkit.dumps(document)
+
+
+def _at_the_end(text: str, name: str, cases: list[dict[str, Any]]) -> str:
+    header = f"\n[[kernels.{tomlkit.key(name).as_string()}.pinned]]\n"
+    values = ({key: _inline(value) for key, value in case.items()} for case in cases)
+    return text + "".join(header + tomlkit.dumps(case) for case in values)
+
+
+def _save(path: Path, text: str, saved: bytes) -> None:
     wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if wide else "utf-8-sig" if saved.startswith(codecs.BOM_UTF8) else "utf-8"
     newline = "\r\n" if b"\r" in saved else "\n"
     try:
-        path.write_text(tomlkit.dumps(document), encoding, newline=newline)
+        path.write_text(text, encoding, newline=newline)
     except OSError as error:
         raise SourceError(f"cannot write {path}: {error.strerror}") from None
 

@@ -27,13 +27,22 @@ class Typed:
     args: Sequence[str] = ()
     config: Path | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    python: str | None = None
     only: dict[str, Any] = field(default_factory=dict)  # replaces every choice of cases and modes
 
 
 def each_target(typed: Typed, targets: Sequence[str]) -> list[Typed]:
     """With none given, all the kernels of the project, or else the op's own."""
-    names = dict.fromkeys(targets) or nearest(None, typed.config)[0].kernels
+    names = dict.fromkeys(one_name(target, typed.config) for target in targets)
+    names = names or dict.fromkeys(nearest(None, typed.config)[0].kernels)
     return [replace(typed, target=name) for name in names] or [typed]
+
+
+def one_name(target: str, config: Path | None) -> str:
+    """A kernel's name for its entry, where the current folder's project lists it."""
+    found, folder = nearest(None, config)
+    same = (found, folder) == nearest(target, config)
+    return (_kernel_name(found, folder, target) if same else None) or target
 
 
 def files_of(typed: Typed) -> list[Path]:

@@ -10,6 +10,7 @@ import torch
 from kvet import pinning
 from kvet.cli.report import job_as_text
 from kvet.cli.running import client_for
+from kvet.failures import Failures
 from kvet.project import Typed, request_for
 from kvet.testing import capture
 from kvet_schemas.cases import Case, complete
@@ -148,8 +149,9 @@ def test_watch_reruns_the_last_failure_first_on_each_save(folder, monkeypatch):
         assert ["eager", "-", "1", "-"] in [line.split() for line in rounds(2).splitlines()]
         (folder / "kvet.toml").write_text(PROJECT + "oops")
         assert "not valid TOML" in rounds(3)
-        save(folder / "broken.py", "0")
-        (folder / "kvet.toml").write_text(PROJECT)
+        (folder / "kvet.toml").write_text(PROJECT.replace("broken.py", "later.py"))
+        assert "there is no file" in rounds(4)
+        save(folder / "later.py", "0")
         wait_for(lambda: "PASS" in log.read_text())
         assert ["eager", "8", "-", "-"] in [line.split() for line in log.read_text().splitlines()]
     finally:
@@ -157,8 +159,9 @@ def test_watch_reruns_the_last_failure_first_on_each_save(folder, monkeypatch):
         process.wait(30)
 
 
-def failed_on(case, op="layernorm"):
-    request = JobRequest(op=op, candidate={"files": {"sound.py": ""}, "entry": "sound.py:rms_norm"})
+def failed_on(case, op="layernorm", args=()):
+    candidate = {"files": {"sound.py": ""}, "entry": "sound.py:rms_norm", "args": dict(args)}
+    request = JobRequest(op=op, candidate=candidate)
     case = complete(request.spec, Case.model_validate(case))
     return Job(
         id="1", status="finished", verdict="fail", op=op, entry="sound.py:rms_norm", owner="",
@@ -181,6 +184,46 @@ def test_pinning_keeps_every_trait_and_the_file_as_it_was_saved(folder, encoding
     text = path.read_bytes().decode(encoding)
     assert text.startswith(PROJECT.replace("\n", "\r\n"))
     assert "dims" not in tomllib.loads(text)["kernels"]["sound"]["pinned"][0]
+
+
+ENTRY = 'entry = "sound.py:rms_norm"'
+OTHER = '[kernels.broken]\nentry = "broken.py:rms_norm"\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[kernels.sound]\n{ENTRY}\n[[kernels.sound.pinned]]\nshape = [7]",
+        f"[kernels.sound]\n{ENTRY}\n{OTHER}[kernels.sound.layouts]\nx = []\n",
+        f'[kernels]\nsound.{ENTRY}\nsound.suite = "quick"\n',
+        f"[kernels]\nsound = {{ {ENTRY} }}\n",
+    ],
+    ids=["no final newline", "split", "dotted", "inline"],
+)
+def test_pinning_takes_toml_as_it_is_written(folder, text):
+    (folder / "kvet.toml").write_text(text)
+    job, before = failed_on({"shape": [2, 5]}, "rmsnorm"), request_for(Typed("sound"))
+
+    pinning.pin(job, None)
+
+    after = request_for(Typed("sound"))
+    assert after.named_cases() == [*before.named_cases(), job.findings[0].case]
+    assert after.model_copy(update={"pinned": before.pinned}) == before
+
+
+def test_a_case_that_failed_with_other_arguments_is_not_pinned(folder):
+    with pytest.raises(SourceError, match=r"ran with args = \{'fast': True\}"):
+        pinning.pin(failed_on({"shape": [2, 5]}, "rmsnorm", {"fast": True}), None)
+
+
+def test_a_failure_is_rerun_under_any_name_and_in_its_python_until_it_no_longer_fits(folder):
+    Failures().note(Typed("sound", python="./env"), failed_on({"shape": [2, 5]}, "rmsnorm"))
+
+    [again] = Failures().again(Typed(), ["sound.py:rms_norm"])
+    (folder / "kvet.toml").write_text(OTHER)
+
+    assert (again.target, again.python) == ("sound", "./env")
+    assert Failures().again(Typed(), []) == []
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ def test_deep_fails_a_configuration_that_tuning_does_not_pick(lab):
     assert [finding.kind for finding in errors(job)] == ["wrong_output"], told(job)
     assert f"when `kernel` runs with {NARROW}" in errors(job)[0].message
     assert "the job stops at its first failure" in {check.reason for check in job.checks}
+    alone = lab.check(tuned(1), cases=[errors(job)[0].case], modes=["eager"])
+    assert alone.verdict == "fail", told(alone)
 
 
 @pytest.mark.gpu

@@ -73,7 +73,36 @@ def test_an_op_of_kvet_toml_is_found(here, monkeypatch):
 
     monkeypatch.chdir(ROOT / "examples/matmul")
 
-    assert assert_ok(matmul, "matmul", shapes="5x7", modes="eager").op == "matmul"
+    job = assert_ok(lambda a, b: matmul(a, b), "matmul", shapes="5x7", modes="eager")
+
+    assert job.op == "matmul"
+
+
+def test_deep_reaches_a_tuner_that_is_built_for_each_call(here):
+    def rms_norm(x, weight, eps):
+        y, tuner = torch.empty_like(x), triton.autotune(tuned.kernel.configs, ["N"])
+        tuner(tuned.kernel.fn)[(len(x),)](x, weight, y, x.shape[1], eps, 1)
+        return y
+
+    case = {"shape": [2, 600], "every_configuration": True}
+
+    with pytest.raises(AssertionError, match="when `kernel` runs with BLOCK=16"):
+        assert_ok(rms_norm, cases=[case], modes="eager", intent={"backward": False})
+
+
+def test_a_candidate_that_compiles_itself_passes(here):
+    assert_ok(torch.compile(tuned.rms_norm, backend="eager"), "rmsnorm", **SMALL)
+
+
+def test_captured_values_that_the_reference_rejects_blame_nobody(here, tmp_path):
+    op = {"inputs": {"x": "M N", "at": {"shape": "M", "dtype": "int64", "high": "N"}}}
+    capture(tmp_path / "a.safetensors", x=torch.ones(2, 4), at=torch.tensor([1, 9]))
+
+    def pick(x, at):
+        return x[torch.arange(len(x), device=x.device), at]
+
+    with pytest.raises(AssertionError, match=r"INCOMPLETE(.|\n)*reference does not take"):
+        assert_ok(pick, op, reference=pick, tensors=tmp_path / "a.safetensors", modes="eager")
 
 
 def test_what_did_not_run_is_no_pass(here):
@@ -84,6 +113,8 @@ def test_what_did_not_run_is_no_pass(here):
 def test_a_mistake_is_no_assertion():
     with pytest.raises(ValueError, match="did you mean 'rmsnorm'"):
         assert_ok(tuned.rms_norm, op="rmsnrom")
+    with pytest.raises(ValueError, match="pass the module's class"):
+        assert_ok(torch.nn.LayerNorm(8))
 
 
 def test_it_works_where_the_interpreter_was_on_from_the_start():
@@ -117,7 +148,7 @@ def test_captured_values_find_what_generated_ones_miss(here, tmp_path):
     capture(tmp_path / "step.safetensors", x=x, eps=1e-5)
     assert_ok(clamped)
 
-    with pytest.raises(AssertionError, match="fails on the captured values") as raised:
+    with pytest.raises(AssertionError, match="fails on the captured tensors") as raised:
         assert_ok(clamped, tensors=tmp_path / "step.safetensors", modes="eager")
 
     assert "4x24 fp32 eps=1e-05 from " in str(raised.value)

@@ -73,7 +73,9 @@ class Reporter:
             try:
                 self._client.report(self._lease.job_id, report)
             except (Refused, Unreachable) as error:
-                log.warning("job %s: %s", self._lease.job_id, error)
+                ended = type(error) is Refused  # as when it is cancelled
+                level = logging.INFO if ended else logging.WARNING
+                log.log(level, "job %s: %s", self._lease.job_id, error)
                 if isinstance(error, Unfit) and report is not self._last_word:
                     self._send_less(report, error)
                 elif isinstance(error, Refused) or time.monotonic() - heard > PATIENCE_S:

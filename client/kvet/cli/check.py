@@ -86,27 +86,33 @@ def check(
     with exits.reporting():
         from kvet import project
         from kvet.cli import running, watching
+        from kvet.failures import Failures
 
         if as_json and form not in (Format.TEXT, Format.JSON):
             exits.fail(f"--json and --format {form} ask for two reports", exits.BAD_INPUT)
         if watch and key:
             exits.fail("--watch makes many jobs, which one key cannot name", exits.BAD_INPUT)
-        client, environment = running.client_for(python, warm=watch)
         fields = {
             "shapes": shape, "dtypes": dtype, "modes": mode, "suite": suite, "device": device,
             "cases": [{"capture": str(file.expanduser().absolute())} for file in tensors or []],
-            "card": card, "priority": priority, "python": environment, "seed": seed,
+            "card": card, "priority": priority, "seed": seed,
             "strict": strict or None, "fail_fast": fail_fast or None, "timeout_s": timeout,
         }  # fmt: skip
-        typed = project.Typed(None, op, reference, arg or [], config, dict(fields))
+        typed = project.Typed(None, op, reference, arg or [], config, dict(fields), python)
+        failures = Failures()
+        again = failures.again(typed, targets or []) if last_failed and not watch else []
+        if last_failed and not again:
+            print("Nothing failed last time, so everything runs.", file=sys.stderr)
+        if len(pythons := {each.python for each in again or [typed]}) > 1:
+            exits.fail("the last failures were in several Pythons; name one", exits.BAD_INPUT)
+        client, environment = running.client_for(pythons.pop(), warm=watch)
+        for each in (typed, *again):
+            each.fields["python"] = environment
         with client:
-            checking = running.Checking(client, Format.JSON if as_json else form, key)
+            checking = running.Checking(client, Format.JSON if as_json else form, key, failures)
             if watch:
                 watching.watch(checking, lambda: project.each_target(typed, targets or []))
-            chosen = checking.failures.again(typed, targets or []) if last_failed else []
-            if last_failed and not chosen:
-                print("Nothing failed last time, so everything runs.", file=sys.stderr)
-            results = checking.run(chosen or project.each_target(typed, targets or []))
+            results = checking.run(again or project.each_target(typed, targets or []))
         raise typer.Exit(checking.show(results))
 
 

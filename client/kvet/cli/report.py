@@ -235,5 +235,6 @@ def _verdict(job: Job) -> Iterator[Text]:
         return
     yield plain(f"Job {job.id}, seed {job.seed}{took}", "dim")
     if job.verdict == "fail":
-        ways = f"A script that shows it: kvet repro {job.id}. To keep its case: kvet pin {job.id}"
-        yield plain(ways, "dim")
+        loaded = any(finding.mode in MODES for finding in job.findings)
+        pin = f". To keep its case: kvet pin {job.id}" if loaded else ""
+        yield plain(f"A script that shows it: kvet repro {job.id}{pin}", "dim")

@@ -24,8 +24,8 @@ MOST_NAMES = 8
 class Checking:
     """`kvet check` at work on one lab."""
 
-    def __init__(self, client: Client, form: Format, key: str | None) -> None:
-        self.failures = Failures()
+    def __init__(self, client: Client, form: Format, key: str | None, failures: Failures) -> None:
+        self.failures = failures
         self._client, self._form, self._key = client, form, key
         self._unfinished: list[str] = []
 

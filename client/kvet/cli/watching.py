@@ -27,7 +27,8 @@ class _Saves:
         self._stamps: dict[Path, object] = {}
 
     def follow(self, files: Iterable[Path]) -> None:
-        self._stamps = {file: _stamp(file) for file in files} | self._stamps
+        paths = [path for file in files for path in (file, file.parent)]
+        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
 
     def happened(self) -> bool:
         return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
@@ -64,7 +65,8 @@ def watch(checking: Checking, chosen: Callable[[], list[Typed]]) -> None:
 
 def _failures_first(checking: Checking, targets: Sequence[Typed], saves: _Saves) -> list[Result]:
     known = [(typed, checking.failures.of(typed)) for typed in targets]
-    again = checking.run([failure.narrowed(t) for t, failure in known if failure and failure.cases])
+    narrowed = (failure.narrowed(typed) for typed, failure in known if failure and failure.cases)
+    again = checking.run(list(filter(None, narrowed)))
     errors = [f for result in again for f in result.job.findings if f.severity == "error"]
     if saves.happened() or any(finding.kind not in _LIMITS for finding in errors):
         return again
@@ -80,6 +82,8 @@ def _cancel_on_save(checking: Checking, saves: _Saves) -> None:
 
 def _stamp(file: Path) -> object:
     with suppress(OSError):
+        if file.is_dir():  # a new file may be the one that an import was missing
+            return set(file.glob("[!.]*.py"))
         status = file.stat()
         return status.st_mtime_ns, status.st_size, status.st_ino
     return None

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import JsonValue
 
 from kvet import project
@@ -37,13 +38,15 @@ def assert_ok(
     tensors: File | Sequence[File] = (),
     **fields: Any,
 ) -> Job:
-    """Checks a function, `autograd.Function` or module as `kvet check` would, but in this process.
+    """Checks a function, `autograd.Function` or module class as `kvet check` would, but here.
 
     Raises AssertionError, with the report, unless the verdict is `pass`. `fields` are those of a
     job's request, such as `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`, `cases` or
     `tensors`, the suite is `quick`.
     """
     __tracebackhide__ = True
+    if isinstance(candidate, torch.nn.Module):
+        raise ValueError("pass the module's class: each case builds it with its own width and eps")
     entry = _entry_of(candidate, "candidate")
     given = {entry: candidate}
     if callable(reference):
@@ -90,7 +93,7 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
     if request.device == "cuda" and checking.device_here() != "cuda":
         raise ValueError("there is no GPU here, or TRITON_INTERPRET is set")
     assert request.candidate
-    request.candidate.files = source
+    request.candidate.files |= source
     venue = OwnProcess(request.device or checking.device_here(), root, given)
     findings, ending = venue.run(request)
     ended = [verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason) for c in venue.checks]

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from kvet_schemas.captures import METADATA_KEY
+from kvet_schemas.ops import GRAD
 
 # A kernel can tell no more of an address than how it is aligned.
 _ALIGNMENT_BYTES = 256
@@ -20,6 +21,8 @@ def capture(path: str | os.PathLike[str], /, **values: Tensor | float | bool | N
     """
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
     plain = {name: value for name, value in values.items() if name not in tensors}
+    if plain.get(GRAD, 0) is None:  # as before any backward; it is then generated
+        del plain[GRAD]
     for name, value in plain.items():
         if not isinstance(value, int | float | None):
             raise TypeError(f"`{name}` is a {type(value).__name__}, not a tensor, number or None")

@@ -27,8 +27,8 @@ def bounds() -> Iterator[None]:
     __tracebackhide__ = True
     device, checker = checking.device_here(), Checker()
     with ExitStack() as stack:
-        stack.enter_context(places.in_authors_process())
         stack.enter_context(checking.prepared(device))
+        stack.enter_context(places.in_authors_process())
         stack.enter_context(Tuning().brief(device, cold=False))
         try:
             with checker.checking():

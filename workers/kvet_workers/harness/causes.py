@@ -36,7 +36,7 @@ def explain(
             )
         elif trial.device == "cuda" and _disagree(repeats, miss, watcher):
             fault.kind, fault.hint = "race", "Calls with the same inputs disagree beyond rounding."
-        elif observer and not _blame_allocation(fault, miss, watcher, again):
+        elif observer and not _blame_allocation(fault, miss, watcher, again, when):
             _mention_fixed_scalars(trial, fault)
         if observer is None:
             observer, run = watcher, watched
@@ -64,7 +64,7 @@ def _disagree(repeats: list[Results], miss: Miss, observer: Observer) -> bool:
 
 
 def _blame_allocation(
-    fault: Fault, miss: Miss, observer: Observer, again: Callable[[Observer], Results]
+    fault: Fault, miss: Miss, observer: Observer, again: Callable[[Observer], Results], when: str
 ) -> bool:
     if not bool(miss.got.isnan().any()):
         return False
@@ -82,7 +82,7 @@ def _blame_allocation(
     if not bool((miss.wrong & ~unwritten).any()):
         fault.kind, fault.location = "uninitialized", site
         fault.message = (
-            f"{miss.key} depends on uninitialised memory in {int(unwritten.sum()):,} of "
+            f"{miss.key} depends on uninitialised memory{when} in {int(unwritten.sum()):,} of "
             f"{unwritten.numel():,} elements ({(fault.mismatch or {})['where']})"
         )
         fault.hint = "Part of this buffer is read, or returned, before anything is written to it."

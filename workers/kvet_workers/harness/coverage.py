@@ -46,8 +46,9 @@ class Launches:
         """`judged` says whether the results of the configurations that it used were compared."""
         for function in self._kernels | self._helpers:
             if place := places.definition(function):
-                used = [label for owner, label in tuning.used if owner is function]
-                tried = [choice.label for choice in tuning.choices if choice.function is function]
+                code = function.__code__
+                used = [label for owner, label in tuning.used if owner.__code__ is code]
+                tried = [c.label for c in tuning.choices if c.function.__code__ is code]
                 yield {
                     "name": function.__name__,
                     "location": vars(place),

@@ -98,14 +98,18 @@ class Expectation:
 
     def _ask_reference(self) -> tuple[Any, ...]:
         # Tensors without data are enough for most references, and cost nothing on huge cases.
-        for device in ("meta", self._device):
-            inputs = tensors.make_inputs(self._op, self._case, device, 0)
+        # Captured values may be ones that it rejects, which on a GPU would ruin the process.
+        captured = self._subject.captured(self._case.capture) if self._case.capture else None
+        for device in ("cpu" if captured else "meta", self._device):
+            inputs = tensors.make_inputs(self._op, self._case, device, 0, captured)
             for name in self.trained:
                 inputs[name].requires_grad_()
             try:
                 return self._subject.reference.for_case(self._case, device)(*inputs.values())
             except Exception as error:
                 cause = errors.summary(error)
+                if captured and isinstance(error, IndexError):
+                    break
         raise Skip(f"the reference does not take this case: {cause}")
 
     def _wrong(self, message: str, key: Key | None = None) -> Fault:

@@ -97,5 +97,7 @@ def definition(function: object) -> Place | None:
     code = getattr(function, "__code__", None)
     if code is None:
         return None
+    if code.co_name == "<lambda>":
+        return place(code.co_filename, code.co_firstlineno)
     lines = (place(code.co_filename, code.co_firstlineno + below) for below in range(200))
     return next((line for line in lines if line and line.source.startswith("def ")), None)

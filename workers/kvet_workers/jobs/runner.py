@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
-from kvet_schemas.cases import Case
+from kvet_schemas.cases import Case, complete
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Timing
 from kvet_schemas.modes import MODES
@@ -57,6 +57,7 @@ class JobRunner:
             if not out_of_time:
                 with self._stage("shrink"):
                     findings = self._shrunk(findings)
+            findings = [self._self_contained(finding) for finding in findings]
         finally:
             for crew in filter(None, (self._crew, self._baseline)):
                 crew.trim(0)
@@ -181,6 +182,15 @@ class JobRunner:
         chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
         self._in_parallel(shrink, chosen[:MOST_SHRUNK])
         return merging.absorb(findings)
+
+    def _self_contained(self, finding: Finding) -> Finding:
+        """Its case must show it again when it is pinned or rerun outside `deep`."""
+        forced = any(len(kernel.judged) > 1 for kernel in self._coverage.total())
+        if not (forced and self._request.suite == "deep" and finding.mode == "eager"):
+            return finding
+        assert finding.case
+        case = finding.case.model_copy(update={"id": "", "every_configuration": True})
+        return finding.model_copy(update={"case": complete(self._op, case)})
 
     def _in_parallel(self, work: Callable[[Item], None], items: list[Item]) -> None:
         if self._venue.processes == 1:  # on this thread, where an author's debugger is

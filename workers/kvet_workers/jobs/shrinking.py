@@ -75,7 +75,7 @@ class _Search:
     def forget_values(self) -> bool:
         """Whether it fails on generated values, as it did on captured ones."""
         if self._passes(self._recipe):
-            self.needed.append("fails on the captured values; standard normal values pass")
+            self.needed.append("fails on the captured tensors; generated ones pass")
         return self._adopt(self._recipe)
 
     def simplify_traits(self) -> None:

@@ -40,7 +40,9 @@ class Tuning:
         timer = _time_on_gpu if device == "cuda" else _run_once
 
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-            cache = self._caches.setdefault(tuner, {} if cold else dict(tuner.cache))
+            # Not by the tuner itself, which a launcher may build anew for each call.
+            same = (tuner.base_fn.__code__, *tuner.keys, *map(_label, tuner.configs))
+            cache = self._caches.setdefault(same, {} if cold else dict(tuner.cache))
             known = len(cache)
             with patched(tuner, cache=cache, cache_results=False, do_bench=timer):
                 result = _plain_run(tuner, *args, **kwargs)

@@ -16,6 +16,7 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton import knobs
 from triton.runtime import interpreter, jit
@@ -46,13 +47,14 @@ class Launched:
 @contextmanager
 def mended() -> Iterator[None]:
     rewriter = interpreter.FunctionRewriter
+    run = torch.compiler.disable(_run)  # a candidate's own `torch.compile` must not trace us
     with (
         interpreter_numbers.mended(),
         interpreter_speed.hastened(),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
-        patched(InterpretedFunction, run=_run, __call__=_call),
+        patched(InterpretedFunction, run=run, __call__=_call),
         # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
-        patched(jit.JITFunction, run=_run, __call__=_call, __get__=_as_method),
+        patched(jit.JITFunction, run=run, __call__=_call, __get__=_as_method),
         knobs.runtime.scope(),
         patched(Interpreting, on=True),
     ):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
+import torch
 from triton.runtime.cache import triton_key
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
@@ -109,7 +110,7 @@ def intercepting(
             note(launch := Launch(kernel, args, kwargs, grid, caller, original))
             return handle(launch)
 
-        return run
+        return torch.compiler.disable(run) if Interpreting.on else run
 
     with ExitStack() as stack:
         for kind in (JITFunction, InterpretedFunction):

@@ -20,7 +20,7 @@ def run(trial: Trial) -> None:
     if misses := trial.misses(first):
         raise explain(trial, first, misses, observer)
     if not trial.heavy:
-        if trial.assignment.every_configuration:
+        if trial.assignment.every_configuration or trial.case.every_configuration:
             _check_other_configurations(trial, first)
         _check_later_calls(trial, first, intact=not changed)
 
