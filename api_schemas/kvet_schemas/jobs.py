@@ -8,6 +8,7 @@ from pydantic import Field
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding, Location
+from kvet_schemas.modes import MODES
 from kvet_schemas.names import DeviceName, PriorityName
 from kvet_schemas.requests import JobRequest, Origin
 
@@ -108,6 +109,12 @@ class Job(JobSummary):
     time_spent: dict[str, float] = Field({}, description="Seconds in each stage of the job.")
     log: str = Field("", description="What the job's processes printed.")
     request: JobRequest
+
+    @property
+    def failing_cases(self) -> list[Case]:
+        """The smallest of each error. A candidate that does not load has none."""
+        errors = [f for f in self.findings if f.severity == "error" and f.mode in MODES]
+        return list({finding.case.id: finding.case for finding in errors if finding.case}.values())
 
 
 class JobPage(Model):

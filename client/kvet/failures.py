@@ -75,10 +75,8 @@ class Failures:
 
 
 def _failure(typed: Typed, job: Job) -> Failure:
-    errors = [f for f in job.findings if f.severity == "error" and f.mode in MODES]
-    cases = {finding.case.id: finding.case for finding in errors if finding.case}
-    modes = list(dict.fromkeys(finding.mode for finding in errors))
-    return Failure(typed=replace(typed, only={}), modes=modes, cases=list(cases.values()))
+    modes = dict.fromkeys(f.mode for f in job.findings if f.severity == "error" and f.mode in MODES)
+    return Failure(typed=replace(typed, only={}), modes=list(modes), cases=job.failing_cases)
 
 
 def _retried(failure: Failure, job: Job) -> bool:

@@ -12,7 +12,6 @@ from kvet import project
 from kvet.sources import DISK
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.jobs import Job
-from kvet_schemas.modes import MODES
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import FILE_NAME, Project, read_project
 from kvet_schemas.requests import JobRequest
@@ -21,8 +20,7 @@ from kvet_schemas.trees import SourceError, read_text
 
 def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
     """The file, and the cases that it did not hold yet."""
-    errors = [f for f in job.findings if f.severity == "error" and f.mode in MODES]
-    if not (cases := {f.case.id: f.case for f in errors if f.case}):
+    if not job.failing_cases:
         raise SourceError(f"job {job.id} has no failing case to pin")
     if not (path := config or project.project_file(job.entry)):
         raise SourceError(f"there is no {FILE_NAME}; `kvet init {job.entry}` writes one")
@@ -30,7 +28,7 @@ def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
     name = _kernel_of(job, found, path)
     _require_same_call(job, name, path)
     held = [_whole(op, case) for case in found.kernels[name].pinned]
-    new = [case for case in cases.values() if _whole(op, case) not in held]
+    new = [case for case in job.failing_cases if _whole(op, case) not in held]
     if new:
         _append(path, name, [_shortest(op, case) for case in new])
     return path, new

@@ -100,7 +100,8 @@ def check(
         }  # fmt: skip
         typed = project.Typed(None, op, reference, arg or [], config, dict(fields), python)
         failures = Failures()
-        again = failures.again(typed, targets or []) if last_failed and not watch else []
+        last_failed &= not watch  # which begins with the last failures in any case
+        again = failures.again(typed, targets or []) if last_failed else []
         if last_failed and not again:
             print("Nothing failed last time, so everything runs.", file=sys.stderr)
         if len(pythons := {each.python for each in again or [typed]}) > 1:

@@ -235,6 +235,5 @@ def _verdict(job: Job) -> Iterator[Text]:
         return
     yield plain(f"Job {job.id}, seed {job.seed}{took}", "dim")
     if job.verdict == "fail":
-        loaded = any(finding.mode in MODES for finding in job.findings)
-        pin = f". To keep its case: kvet pin {job.id}" if loaded else ""
+        pin = f". To keep its case: kvet pin {job.id}" if job.failing_cases else ""
         yield plain(f"A script that shows it: kvet repro {job.id}{pin}", "dim")
