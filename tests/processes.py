@@ -33,8 +33,7 @@ def wait_for(condition, limit_s=120):
 
 
 @contextmanager
-def running(command, **env):
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | env)
+def stopped_after(process):
     try:
         yield process
     finally:
@@ -43,6 +42,10 @@ def running(command, **env):
             process.wait(30)
         finally:
             process.kill()
+
+
+def running(command, **env):
+    return stopped_after(subprocess.Popen(list(map(str, command)), env=os.environ | env))
 
 
 @contextmanager

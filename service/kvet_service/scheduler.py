@@ -84,10 +84,10 @@ class Scheduler:
 
     def _wanted_workers(self) -> set[str]:
         """A job that no slot can take must not keep them all asking."""
-        if not self._queue.anything_waits():
+        if not (wanted := self._queue.wanted()):
             return set()
         online = self._workers.online()
-        return {name for needs in self._leases.wanted() for name in takers(needs, online)}
+        return {name for needs in wanted for name in takers(needs, online)}
 
     def _call(self, workers: set[str]) -> None:
         try:

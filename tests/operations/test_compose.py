@@ -16,7 +16,7 @@ import pytest
 from kvet import Client
 from kvet_workers import sandbox
 from tests.helpers import ROOT, told
-from tests.processes import free_port, wait_for
+from tests.processes import free_port, stopped_after, wait_for
 
 SECRETS = {
     "KVET_ADMIN_TOKEN": "for-admin",
@@ -120,8 +120,7 @@ class Host:
     @contextmanager
     def running(self, name, *args, **options):
         assert not self.is_healthy(name)
-        process = self.start(name, *args, **options)
-        try:
+        with stopped_after(self.start(name, *args, **options)) as process:
 
             def has_started():
                 time.sleep(0.4)  # a check may start Python, which would slow the service's start
@@ -130,12 +129,6 @@ class Host:
 
             wait_for(has_started)
             yield process
-        finally:
-            process.terminate()
-            try:
-                process.wait(30)
-            finally:
-                process.kill()
 
     @contextmanager
     def postgres(self):

@@ -76,7 +76,7 @@ def test_only_workers_that_would_get_a_job_are_called(http):
     submit(http)
     lab = http.app.state.lab
 
-    called = [takers(needs, lab.workers.online()) for needs in lab.leases.wanted()]
+    called = [takers(needs, lab.workers.online()) for needs in lab.queue.wanted()]
 
     assert sorted(called) == [[], ["gpu"]]
 

@@ -1,6 +1,5 @@
 """Runs a job in the caller's own process, on functions that it has already imported."""
 
-import pickle
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,8 +22,8 @@ from kvet_workers.harness.internals.patching import patched
 from kvet_workers.jobs.crew import NotLoaded
 from kvet_workers.jobs.runner import JobRunner
 from kvet_workers.jobs.venue import Hands, Stop
-from kvet_workers.preparation import preparation
-from kvet_workers.protocol import Load, Loaded, Prepare, Result, RunCheck
+from kvet_workers.preparation import first_command
+from kvet_workers.protocol import Load, Loaded, Result, RunCheck
 
 
 class OwnProcess:
@@ -34,7 +33,7 @@ class OwnProcess:
 
     def __init__(self, device: DeviceName, root: Path, given: Mapping[str, Any]) -> None:
         """`given` holds what entries stand for. Others are imported from `root`."""
-        self._prepare: Prepare = pickle.loads(preparation(device, sanitized=False, warm=False))
+        self._prepare = first_command(device, sanitized=False, warm=False)
         self._root, self._given = root, given
         self.environment = Environment.model_validate(readiness.environment(self._prepare))
         self.unusable: Mapping[str, str] = {

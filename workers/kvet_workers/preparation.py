@@ -13,12 +13,16 @@ from kvet_workers.protocol import Assignment, Prepare, WarmUp, encode
 
 @cache
 def preparation(device: DeviceName, sanitized: bool, warm: bool) -> bytes:
+    return encode(first_command(device, sanitized, warm))
+
+
+def first_command(device: DeviceName, sanitized: bool, warm: bool) -> Prepare:
     warm_ups = []
     if warm and device == "cuda":
         dtypes = ("bfloat16",) if sanitized else FLOAT_DTYPES
         warm_ups = [_warm_up("memcheck" if sanitized else "eager", dtype) for dtype in dtypes]
     modules = {name: mode.module for name, mode in MODES.items()}
-    return encode(Prepare(device=device, modules=modules, warm_ups=warm_ups, kernelvet=_version()))
+    return Prepare(device=device, modules=modules, warm_ups=warm_ups, kernelvet=_version())
 
 
 def _warm_up(mode: str, dtype: FloatDType) -> WarmUp:

@@ -13,7 +13,7 @@ from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Coverage
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
-from kvet_service.placement import Needs, may_take
+from kvet_service.placement import may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
 from kvet_service.store.jobs import find, whole_request
@@ -33,13 +33,6 @@ class LeaseLost(Exception):
 class Leases:
     def __init__(self, database: Database, settings: ServiceSettings, queue: Queue) -> None:
         self._database, self._settings, self._queue = database, settings, queue
-
-    def wanted(self) -> list[Needs]:
-        """Each kind of job that waits to be claimed."""
-        waits = (JobRow.status == "queued") & (JobRow.only_worker == self._settings.only_worker)
-        with self._database.reading() as session:
-            kinds = session.scalars(select(JobRow.needs).where(waits).distinct())
-            return [Needs.model_validate_json(kind) for kind in kinds]
 
     def claim(self, worker: str, holder: str, slot: Slot, online: Sequence[Worker]) -> Lease | None:
         """The next job that `slot` may take. Only the token named `holder` may report on it."""

@@ -21,9 +21,10 @@ class Queue:
         self._waits = (JobRow.status == "queued") & (JobRow.only_worker == only_worker)
         self._lines = _Lines(self._waits)
 
-    def anything_waits(self) -> bool:
+    def wanted(self) -> list[Needs]:
+        """Each kind of job that waits to be claimed."""
         with self._database.reading() as session:
-            return session.scalar(select(JobRow.number).where(self._waits).limit(1)) is not None
+            return [Needs.model_validate_json(kind) for kind in self._kinds(session)]
 
     def explain(self, job: JobSummary, online: Sequence[Worker]) -> None:
         """Fills in the place and the reason of a job that waits."""
@@ -61,7 +62,7 @@ class Queue:
         return jobs, lengths
 
     def lock_next(self, session: Session, suits: Callable[[Needs], bool]) -> JobRow | None:
-        kinds = session.scalars(select(JobRow.needs).where(self._waits).distinct())
+        kinds = self._kinds(session)
         if not (suited := [kind for kind in kinds if suits(Needs.model_validate_json(kind))]):
             return None
         query = select(JobRow).where(JobRow.needs.in_(suited)).order_by(JobRow.number).limit(1)
@@ -70,6 +71,9 @@ class Queue:
             if row := session.scalar(query.where(self._line(line.owner, line.priority))):
                 return row
         return None
+
+    def _kinds(self, session: Session) -> Sequence[str]:
+        return session.scalars(select(JobRow.needs).where(self._waits).distinct()).all()
 
     def _line(self, owner: str, priority: int) -> ColumnElement[bool]:
         return self._waits & (JobRow.owner == owner) & (JobRow.priority == priority)

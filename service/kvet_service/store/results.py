@@ -111,7 +111,7 @@ def sources(database: Database, job_id: str) -> dict[str, str]:
         return BriefRequest.model_validate_json(find(session, job_id).request).files
 
 
-def whole_request(database: Database, job_id: str) -> JobRequest:
+def unpruned_request(database: Database, job_id: str) -> JobRequest:
     with database.reading() as session:
         if (row := find(session, job_id)).pruned:
             raise Pruned(job_id)

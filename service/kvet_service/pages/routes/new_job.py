@@ -65,7 +65,7 @@ def _request(lab: Lab, draft: Draft) -> JobRequest:
     earlier = None
     if draft.kernel == "earlier":
         with suppress(NoSuchJob, Pruned):
-            earlier = results.whole_request(lab.database, draft.job)
+            earlier = results.unpruned_request(lab.database, draft.job)
     return request_of(draft, earlier)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -58,21 +59,18 @@ class Tuning:
 def _choices(tuner: Any, cache: dict[Any, Any]) -> Iterator[Choice]:
     key, winner = next(reversed(cache.items()))
 
-    def forcing(config: Any) -> Callable[[], AbstractContextManager[None]]:
-        @contextmanager
-        def forced() -> Iterator[None]:
-            cache[key] = config
-            try:
-                yield
-            finally:
-                cache[key] = winner
-
-        return forced
+    @contextmanager
+    def forced(config: Any) -> Iterator[None]:
+        cache[key] = config
+        try:
+            yield
+        finally:
+            cache[key] = winner
 
     # One that is pruned, or that does not compile for this card, can never be picked.
     for config, times in tuner.configs_timings.items():
         if math.isfinite(times[0]):
-            yield Choice(tuner.base_fn, _label(config), config is winner, forcing(config))
+            yield Choice(tuner.base_fn, _label(config), config is winner, partial(forced, config))
 
 
 def _label(config: Any) -> str:
