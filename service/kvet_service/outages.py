@@ -1,7 +1,9 @@
 """While the database is away, requests get 503, which tells clients and workers to try again."""
 
 import logging
+from collections.abc import Callable
 
+from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -10,11 +12,17 @@ from kvet_service.store.database import is_outage
 log = logging.getLogger(__name__)
 
 
+def _as_json(_: Request, status: int, cause: str) -> Response:
+    return JSONResponse({"detail": cause}, status)
+
+
 class Outages:
     """Middleware, because looking up a token needs the database too."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(
+        self, app: ASGIApp, refuse: Callable[[Request, int, str], Response] = _as_json
+    ) -> None:
+        self._app, self._refuse = app, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         begun = False
@@ -33,5 +41,7 @@ class Outages:
             if begun:  # a stream of events, which its client takes up again
                 await send({"type": "http.response.body"})
             else:
-                detail = {"detail": "the lab's database does not answer; try again"}
-                await JSONResponse(detail, 503, {"Retry-After": "1"})(scope, receive, send)
+                cause = "the lab's database does not answer; try again"
+                response = self._refuse(Request(scope), 503, cause)
+                response.headers["Retry-After"] = "1"
+                await response(scope, receive, send)

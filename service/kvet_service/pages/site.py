@@ -39,7 +39,7 @@ def create_site(api: FastAPI) -> ASGIApp:
     for kind in api.exception_handlers:
         site.add_exception_handler(kind, _problem)
     site.add_exception_handler(SignedOut, _signed_out)
-    site.add_middleware(Outages)
+    site.add_middleware(Outages, refuse=_refusal)
     return _Headers(site)
 
 
@@ -70,12 +70,22 @@ async def _problem(request: Request, error: Exception) -> Response:
     return render(request, "problem.html", answer.status_code, causes=causes)
 
 
+def _is_browser(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def _refusal(request: Request, status: int, cause: str) -> Response:
+    if _is_browser(request):
+        return render(request, "problem.html", status, causes=[cause])
+    return JSONResponse({"detail": cause}, status)
+
+
 async def _signed_out(request: Request, _: Exception) -> Response:
-    if "text/html" not in request.headers.get("accept", ""):
+    if not _is_browser(request):
         cause = "sign in at /login, or send `Authorization: Bearer TOKEN`"
         return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
     if request.method != "GET":
         cause = "you are signed out. Sign in from another tab, then go back and send the form again"
-        return render(request, "problem.html", 401, causes=[cause])
+        return _refusal(request, 401, cause)
     wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
     return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
