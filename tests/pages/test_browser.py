@@ -108,6 +108,27 @@ def test_the_lab_changes_without_a_reload(page, http):
     assert page.evaluate("window.sameDocument")
 
 
+def test_a_page_says_when_it_is_not_up_to_date_and_still_fits_a_phone(page, http):
+    page.set_viewport_size({"width": 360, "height": 800})
+    # The browser would log a request that really fails.
+    page.evaluate("() => { window.real = fetch; fetch = () => Promise.reject(); }")
+
+    expect(page.locator("#connection")).to_contain_text("Not up to date")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.evaluate("() => { fetch = window.real; }")
+    expect(page.locator("#connection")).to_be_empty()
+
+
+def test_a_file_may_be_opened_again_after_a_change(page, http, tmp_path):
+    visit(page, http, "/new")
+    file = tmp_path / "kernel.py"
+
+    for source in ("def softmax(x): return 1", "def softmax(x): return 2"):
+        file.write_text(source)
+        page.get_by_label("Open a file", exact=True).set_input_files(file)
+        expect(page.get_by_label("Source")).to_have_value(source)
+
+
 def test_the_grid_fills_in_live_and_works_by_keyboard(page, http):
     job_id, lease = submit(http, candidate=CANDIDATE), claim(http)
     report(http, lease, planned_checks=3, checks=[check()])

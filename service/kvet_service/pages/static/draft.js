@@ -36,6 +36,7 @@ export function enableDraft(form) {
     if (!file) return;
     form.elements.source.value = await file.text();
     form.elements.file.value = file.name;
+    target.value = ""; // or opening the same file again would be no change
     previewSoon();
   });
   form.querySelector("[aria-invalid]")?.focus();
