@@ -132,3 +132,10 @@ def test_the_lab_s_own_kernel_ignores_the_hidden_fields(http, admin):
     request = request_made(http, post(admin, "/new", kernel="own", op="softmax", source="("))
 
     assert request == JobRequest()
+
+
+def test_the_command_asks_for_a_file_only_if_the_kernel_has_one(http, admin):
+    own, sent = submit(http), submit(http, candidate=CANDIDATE)
+
+    assert "beside the kernel" not in admin.get(f"/new?job={own}").text
+    assert "beside the kernel's file" in words(admin.get(f"/new?job={sent}"))

@@ -5,6 +5,7 @@ import pytest
 
 from kvet_schemas.findings import Location
 from kvet_service.pages.sources import excerpt
+from kvet_service.pages.wording import sentence
 from kvet_service.store import lineages
 from kvet_service.store.pruning import prune
 from tests.pages.visiting import (
@@ -111,6 +112,15 @@ def test_timings_stand_beside_baselines_and_the_limit(http, admin):
     assert "<rect" not in uncompared.text
 
 
+def test_a_low_rate_is_not_shown_as_none(http, admin):
+    timings = timing(50, gb_per_s=0.17), timing(60, "baseline", gb_per_s=2345.6)
+
+    text = words(admin.get(f"/jobs/{finished(http, [bench(*timings)])}"))
+
+    assert "50.0 µs 0.17 " in text
+    assert "60.0 µs 2,346 " in text
+
+
 def test_a_job_says_which_kernels_never_ran(http, admin):
     place = {"file": "kernel.py", "line": 3}
     tuned = {"use": "launched", "judged": ["BLOCK=64"], "unjudged": ["BLOCK=128"]}
@@ -121,6 +131,9 @@ def test_a_job_says_which_kernels_never_ran(http, admin):
 
     assert "never ran spare kernel.py:3" in text
     assert "Judged BLOCK=64 Not judged BLOCK=128" in text
+    untuned = finished(http, [check()], ending={"coverage": coverage[1:]})
+    assert "Autotune" in text
+    assert "Autotune" not in admin.get(f"/jobs/{untuned}").text
 
 
 def test_a_job_is_cancelled_and_run_again(http, admin):
@@ -131,6 +144,48 @@ def test_a_job_is_cancelled_and_run_again(http, admin):
     again = http.get(f"/v1{post(admin, f'/jobs/{job_id}/rerun').url.path}").json()
     assert (again["rerun_of"], again["status"]) == (job_id, "queued")
     assert http.get(f"/v1/jobs/{job_id}").json()["status"] == "cancelled"
+
+
+def test_a_job_that_was_cut_short_says_how_few_of_its_checks_ended(http, admin):
+    whole, job_id = finished(http, [check()]), submit(http)
+    report(http, claim(http), planned_checks=40, checks=[check()])
+
+    assert "Cut short" not in admin.get(f"/jobs/{job_id}").text
+    assert "Only 1 of 40 checks ended." in words(post(admin, f"/jobs/{job_id}/cancel"))
+    assert "Cut short" not in admin.get(f"/jobs/{whole}").text
+
+
+def test_a_job_that_is_queued_again_says_that_its_checks_do_not_count(http, admin):
+    job_id = submit(http)
+    assert "was lost" not in admin.get(f"/jobs/{job_id}").text
+    report(http, claim(http), planned_checks=40, checks=[check()])
+
+    http.delete("/v1/workers/w")
+    http.app.state.lab.leases.expire()
+
+    assert "from an attempt that was lost" in words(admin.get(f"/jobs/{job_id}"))
+
+
+def test_a_worker_whose_cards_are_out_of_use_is_not_taking_jobs(http, admin):
+    broken = slot("cuda", "A100") | {"fault": "it fell off the bus"}
+
+    http.put("/v1/workers/host", json={"slots": [broken]})
+    assert "host out of use" in words(admin.get("/admin"))
+    http.put("/v1/workers/host", json={"slots": [broken, slot("cuda") | {"index": 1}]})
+    assert "host taking jobs · 1 slot out of use" in words(admin.get("/admin"))
+
+
+def test_a_list_that_is_cut_says_so(http, admin):
+    finding = FINDING | {"symptoms": [f"symptom {n}" for n in range(13)]}
+    spare = {"name": "spare", "location": FINDING["location"]}
+    checks = [check("failed") | {"findings": [FINDING] * 12}]
+    job_id = finished(http, checks, [finding], ending={"coverage": [spare] * 104})
+
+    text = words(admin.get(f"/jobs/{job_id}"))
+
+    assert "And 3 more." in text
+    assert "And 4 more." in text
+    assert "And 2 more findings" in words(admin.get(f"/jobs/{job_id}/checks/1"))
 
 
 def test_a_pruned_job_keeps_the_line_that_it_quotes(http, admin):
@@ -165,8 +220,22 @@ def test_an_excerpt_may_start_inside_a_docstring(line):
     assert dict(lines)[6] == '    <i class="k">return</i> <i class="n">1</i>'
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_an_excerpt_ends_lines_where_python_does(end):
+    source, place = "# one\nx = 2  # two\ny = 3\n", Location(file="a.py", line=2)
+
+    lines = excerpt({"a.py": source.replace("\n", end)}, place, 4)
+
+    assert lines == excerpt({"a.py": source}, place, 4)
+
+
+@pytest.mark.parametrize("name", ["aot_eager", "norms.py", "gpu-2"])
+def test_a_name_keeps_its_letter_case_at_the_start_of_a_sentence(name):
+    assert sentence(f"{name} ran on no case") == f"{name} ran on no case."
+
+
 @on_both_databases
-def test_history_follows_a_kernel_for_each_shape_and_card(http, admin, monkeypatch):
+def test_history_follows_a_kernel_for_each_case_and_card(http, admin, monkeypatch):
     def timed(commit, *checks, repository="lab/kernels", **fields):
         origin = {"kernel": "norm", "repository": repository, "commit": commit * 7}
         return finished(http, checks, origin=origin, **fields)
@@ -192,6 +261,8 @@ def test_history_follows_a_kernel_for_each_shape_and_card(http, admin, monkeypat
     monkeypatch.setattr(lineages, "JOBS_ON_A_PAGE", 2)
     older = re.search(r'rel="next" href="(.*?)"', admin.get(path).text)[1].replace("&amp;", "&")
     assert linked_jobs(admin.get(older)) == [first]
+    assert "latest" in words(admin.get(path))
+    assert "latest" not in words(admin.get(older))
 
 
 def test_history_draws_no_line_through_the_interpreter_s_times(http, admin):

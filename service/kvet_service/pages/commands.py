@@ -14,6 +14,7 @@ LINE = 52
 class Commands(NamedTuple):
     kvet: str
     curl: str
+    needs_file: bool
     needs_project: bool  # `kvet` finds the op, the intent or long `args` in the kernel's kvet.toml
     needs_download: bool  # `curl` reads request.json
 
@@ -35,7 +36,7 @@ def commands(request: JobRequest, lab_url: str) -> Commands:
         f'  -H "Authorization: Bearer $KVET_TOKEN" \\\n  --data-binary {data}'
     )
     kvet = f"KVET_URL={shlex.quote(lab_url)} \\\n{_wrapped(_arguments(request))}"
-    return Commands(kvet, curl, _in_project(request), long)
+    return Commands(kvet, curl, bool(request.subject.files), _in_project(request), long)
 
 
 def _in_project(request: JobRequest) -> bool:

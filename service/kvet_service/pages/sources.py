@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 def excerpt(files: Mapping[str, str], place: Location, around: int) -> list[Line]:
     """Without the file, only the line that the finding quotes."""
-    text = files.get(place.file, "")
+    text = re.sub(r"\r\n?", "\n", files.get(place.file, ""))
     lines = text.removesuffix("\n").split("\n") if text else []
     if not 1 <= place.line <= len(lines):
         quoted = _highlighted(place.file, [" ".join(place.source.splitlines())])

@@ -45,6 +45,10 @@ def micros(us: float) -> str:
     return f"{us / 1e3:.2f} ms" if us >= 1e3 else f"{us:.1f} \N{MICRO SIGN}s"
 
 
+def rate(gb_per_s: float) -> str:
+    return f"{gb_per_s:,.0f}" if gb_per_s >= 10 else f"{gb_per_s:.2g}"
+
+
 def gib(size: int) -> str:
     return f"{size / 2**30:.1f}"
 
@@ -54,7 +58,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
+    # A name such as `aot_eager` or `norms.py` would be another name with a capital.
+    start = text[:1].upper() if re.match(r"[a-z']+[,:;]?( |$)", text) else text[:1]
+    return start + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
 
 
 def clipped(text: str, most: int = MOST_CHARACTERS) -> str:
@@ -71,7 +77,5 @@ def prose(text: str) -> Markup:
     return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each
-    for each in (span, age, ago, clock, micros, gib, counted, sentence, clipped, prose, shlex.quote)
-}
+_FILTERS = (span, age, ago, clock, micros, rate, gib, counted, sentence, clipped, prose)
+FILTERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_FILTERS, shlex.quote)}
