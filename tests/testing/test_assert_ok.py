@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 import triton
+import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime import Autotuner, JITFunction
 
@@ -88,6 +89,32 @@ def test_deep_reaches_a_tuner_that_is_built_for_each_call(here):
 
     with pytest.raises(AssertionError, match="when `kernel` runs with BLOCK=16"):
         assert_ok(rms_norm, cases=[case], modes="eager", intent={"backward": False})
+
+
+@triton.jit
+def add_to(X, Y, N, BLOCK: tl.constexpr):
+    cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(Y + cols, tl.load(X + cols, cols < N), cols < N)
+
+
+def test_each_tuner_of_one_kernel_is_tuned(here):
+    configs = [triton.Config({"BLOCK": 16}), triton.Config({"BLOCK": 32})]
+    careful = triton.autotune(configs, ["N"], reset_to_zero=["Y"])(add_to)
+    careless = triton.autotune(configs, ["N"])(add_to)
+
+    def check(*tuners):
+        def twice(x):
+            parts = [torch.zeros_like(x) for _ in tuners]
+            for tuner, part in zip(tuners, parts, strict=True):
+                tuner[(1,)](x, part, len(x))
+            return sum(parts)
+
+        op = {"inputs": {"x": "N"}}
+        assert_ok(twice, op, reference=lambda x: 2 * x, **SMALL | {"shapes": "9"})
+
+    check(careful, careful)
+    with pytest.raises(AssertionError, match="wrong_output"):
+        check(careful, careless)
 
 
 def test_a_candidate_that_compiles_itself_passes(here):

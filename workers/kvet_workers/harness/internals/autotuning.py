@@ -14,6 +14,7 @@ from kvet_workers.harness.internals.interpreter import StaticAssertion
 from kvet_workers.harness.internals.patching import patched
 
 _plain_run = Autotuner.run
+Cache = dict[Any, Any]  # a key's winning configuration
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Tuning:
     def __init__(self) -> None:
         self.choices: list[Choice] = []
         self.used: list[tuple[Callable[..., Any], str]] = []  # whose results the caller got
-        self._caches: dict[Any, dict[Any, Any]] = {}
+        self._caches: dict[Any, Cache] = {}
+        self._forced: dict[Any, Cache] = {}  # what a tuner that is built anew starts with
 
     @contextmanager
     def brief(self, device: str, cold: bool = True) -> Iterator[None]:
@@ -41,36 +43,46 @@ class Tuning:
         timer = _time_on_gpu if device == "cuda" else _run_once
 
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-            # Not by the tuner itself, which a launcher may build anew for each call.
-            same = (tuner.base_fn.__code__, *tuner.keys, *map(_label, tuner.configs))
-            cache = self._caches.setdefault(same, {} if cold else dict(tuner.cache))
+            # Triton's cache on disk serves every tuner of a kind.
+            owner = _kind(tuner) if tuner.cache_results else tuner
+            if owner not in self._caches:
+                self._caches[owner] = {
+                    **({} if cold else tuner.cache),
+                    **self._forced.get(_kind(tuner), {}),
+                }
+            cache = self._caches[owner]
             known = len(cache)
             with patched(tuner, cache=cache, cache_results=False, do_bench=timer):
                 result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
-                self.choices += _choices(tuner, cache)
+                self.choices += self._choices(tuner, cache)
             self.used.append((tuner.base_fn, _label(tuner.best_config)))
             return result
 
         with patched(Autotuner, run=run):
             yield
 
+    def _choices(self, tuner: Any, cache: Cache) -> Iterator[Choice]:
+        key, winner = next(reversed(cache.items()))
 
-def _choices(tuner: Any, cache: dict[Any, Any]) -> Iterator[Choice]:
-    key, winner = next(reversed(cache.items()))
+        @contextmanager
+        def forced(config: Any) -> Iterator[None]:
+            cache[key], self._forced = config, {_kind(tuner): {key: config}}
+            try:
+                yield
+            finally:
+                cache[key], self._forced = winner, {}
 
-    @contextmanager
-    def forced(config: Any) -> Iterator[None]:
-        cache[key] = config
-        try:
-            yield
-        finally:
-            cache[key] = winner
+        # One that is pruned, or that does not compile for this card, can never be picked.
+        for config, times in tuner.configs_timings.items():
+            if math.isfinite(times[0]):
+                won = config is winner
+                yield Choice(tuner.base_fn, _label(config), won, partial(forced, config))
 
-    # One that is pruned, or that does not compile for this card, can never be picked.
-    for config, times in tuner.configs_timings.items():
-        if math.isfinite(times[0]):
-            yield Choice(tuner.base_fn, _label(config), config is winner, partial(forced, config))
+
+def _kind(tuner: Any) -> tuple[Any, ...]:
+    """What stays the same when a launcher builds its tuner anew for each call."""
+    return (tuner.base_fn.__code__, *tuner.keys, *map(_label, tuner.configs))
 
 
 def _label(config: Any) -> str:
