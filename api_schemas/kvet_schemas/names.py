@@ -103,7 +103,7 @@ DType = Annotated[_AnyName, one_of("dtype", _AnyName, _DTYPE_SPELLINGS)]
 LayoutName = Annotated[Layout, one_of("layout", Layout)]
 
 ValuesName = Literal[
-    "normal", "shifted", "large", "tiny", "negative", "distant", "zeros", "identical"
+    "normal", "shifted", "large", "tiny", "negative", "distant", "masked", "zeros", "identical"
 ]
 Values = Annotated[ValuesName, one_of("kind of values", ValuesName)]
 

@@ -98,6 +98,30 @@ def test_hard_values_show_a_fault_and_stay_in_its_smallest_case(cpu_lab, op, sou
     assert finding.mismatch.allowances >= 20
 
 
+@pytest.mark.parametrize(
+    ("op", "body", "values"),
+    [
+        (
+            "softmax",
+            "torch.nn.functional.pad(x, (0, 3), value=-1e4).softmax(-1)[..., :-3]",
+            "masked",
+        ),
+        (
+            "layernorm",
+            "(x - (m := x.mean(-1, True))) * ((x * x).mean(-1, True) - m * m + eps).rsqrt() * w",
+            "distant",
+        ),
+    ],
+)
+def test_deep_s_far_values_show_a_fault(cpu_lab, op, body, values):
+    source = f"def f(x, w=None, eps=None): return {body}"
+
+    job = cpu_lab.check(written(source, "f"), op=op, suite="deep", dtypes=["fp32"], modes=["eager"])
+
+    failed = [check.case for check in job.checks if check.outcome == "failed"]
+    assert values in {case.inputs["x"].values for case in failed}, told(job)
+
+
 def test_only_a_real_cuda_fault_is_a_crash():
     advice = "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
 

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -26,11 +28,11 @@ def built_in(x, weight):
     return F.rms_norm(x, weight.shape, weight, 1e-6)
 
 
-def called(function, reference, shapes, dtype, seed, scale=1.0):
+def called(function, reference, shapes, dtype, seed, scale=1.0, mean=0.0):
     """The oracle for one call, and that call's results."""
     generator = torch.Generator().manual_seed(seed)
     inputs = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
-    next(iter(inputs.values())).mul_(scale)
+    next(iter(inputs.values())).mul_(scale).add_(mean)
     inputs = {name: tensor.to(dtype).requires_grad_() for name, tensor in inputs.items()}
     y = function(*inputs.values())
     dy = torch.randn(y.shape, generator=generator).to(dtype)
@@ -87,6 +89,42 @@ def test_no_false_alarm_on_other_ops(function, reference, shapes, dtype):
     for seed in range(20):
         judge, results = called(function, reference, shapes, dtype, seed)
         assert not judge.misses(results), seed
+
+
+def softmax_in_base_two(x):
+    scaled = x * math.log2(math.e)
+    powers = torch.exp2(scaled - scaled.amax(-1, keepdim=True).detach())
+    return powers / powers.sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (softmax_in_base_two, references.softmax),
+        (lambda x: (x - x.logsumexp(-1, keepdim=True)).exp(), references.softmax),
+        (lambda x: x - x.logsumexp(-1, keepdim=True), lambda x: x.log_softmax(-1)),
+        (lambda x: 60 * torch.sigmoid(x / 15) - 30, lambda x: 30 * torch.tanh(x / 30)),
+        (lambda x: torch.where(x > 0, x, x.clamp(max=0).exp() - 1), F.elu),
+    ],
+    ids=["exp2", "logsumexp", "log_softmax", "tanh", "elu"],
+)
+@pytest.mark.parametrize(("mean", "scale"), [(0, 1), (0, 1e-3), (-300, 30), (1000, 1), (-3e4, 3e3)])
+def test_the_usual_fast_forms_pass_and_a_little_more_fails(function, reference, mean, scale):
+    for seed in range(5):
+        judge, results = called(
+            function, reference, {"x": (5, 257)}, torch.float32, seed, scale, mean
+        )
+        assert not judge.misses({OUTPUT: results[OUTPUT]}), seed
+        assert judge.misses({OUTPUT: results[OUTPUT] * (1.01 if mean > -3e4 else 1.05)}), seed
+
+
+def test_a_mask_s_huge_values_excuse_nothing():
+    judge, results = called(
+        lambda x: x.softmax(-1), references.softmax, {"x": (2, 8)}, torch.float32, 0, 0, -1e9
+    )
+
+    assert not judge.misses(results)
+    assert judge.misses({OUTPUT: results[OUTPUT] * 1.1})
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2])

@@ -26,6 +26,7 @@ _VALUES = {
     "tiny": "has values near 0.001",
     "negative": "has values near -300",
     "distant": "has a mean of 1,000",
+    "masked": "has values near -30,000",
     "zeros": "holds zeros",
     "identical": "has identical rows",
 }

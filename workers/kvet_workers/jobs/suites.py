@@ -51,7 +51,7 @@ def generate(
         parts += [writer.sizes(), writer.layouts(), writer.values(), writer.options()]
         parts.append(writer.extremes() if environment.device == "cuda" else writer.tall())
     if suite == "deep":
-        parts.append(writer.mixtures())
+        parts += [writer.far_values(), writer.mixtures()]
     unique: dict[str, Planned] = {}
     for planned in (planned for part in parts for planned in part if planned):
         unique.setdefault(planned.case.id, planned)
@@ -143,10 +143,13 @@ class _Writer:
             for width in (4096, ALIGNED):
                 yield self._plan("every", [PAST_INT32 // width + 64], width, self._half, heavy=True)
 
+    def far_values(self) -> Iterator[Planned | None]:
+        for kind in ("distant", "masked"):
+            values = dict.fromkeys(self._floats[:1], kind)
+            yield self._plan("every", [5], RAGGED, self._full, values=values)
+
     def mixtures(self) -> Iterator[Planned | None]:
         """Seeded combinations of what the other parts try one at a time."""
-        distant = dict.fromkeys(self._floats[:1], "distant")
-        yield self._plan("every", [5], RAGGED, self._full, values=distant)
         choose = random.Random(self._seed)
         for index in range(48):
             rows = [choose.choice([1, 2, 3, 5]) for _ in range(choose.randint(1, 3))]

@@ -27,12 +27,16 @@ _FUSED = (
     "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
     "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward native_group_norm "
     "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
-    "addmm baddbmm addcmul lerp"
+    "addmm baddbmm addcmul lerp _safe_softmax elu softplus"
 ).split()
 _SUMS = {"sum", "mean", "cumsum"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot"}
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
+# Kernels often make these from exp or log, as in 2 * sigmoid(2 * x) - 1, and round next to 1.
+_THROUGH_ONE = {"tanh", "expm1", "log1p"}
+# Greater values are a mask's. Noise of their size would let any result pass.
+_GREATEST_LOGIT = 2.0**15
 
 
 class Float64(TorchDispatchMode):
@@ -59,7 +63,12 @@ class Rounding(Float64):
             return func(*args, **kwargs)
         if name in _FUSED and func in decomposition_table and not func._schema.is_mutable:
             with self:
-                return decomposition_table[func](*args, **kwargs)
+                results = decomposition_table[func](*args, **kwargs)
+            if name in ("_softmax", "_log_softmax"):
+                # Many kernels keep only each row's logsumexp, which rounds it.
+                error = self._logit_error(args[0].logsumexp(args[1], keepdim=True))
+                return results * error.exp() if name == "_softmax" else results + error
+            return results
         if name in _SCALED and not func._schema.is_mutable:
             error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
@@ -83,9 +92,18 @@ class Rounding(Float64):
         elif name in _SUMS and first.is_floating_point():
             terms = first.shape[args[1]] if name == "cumsum" else terms
             size = size.maximum(func(first.square(), *args[1:], **kwargs).sqrt())
+        elif name == "sub" and not func._schema.is_mutable:
+            # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
+            error += self._logit_error(abs(args[0]) + abs(args[1]))
+        elif name in _THROUGH_ONE:
+            error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
         if terms > 1:
             error += size * self._noise(result, FLOAT32_ROUNDOFF * math.sqrt(terms))
         result += error.nan_to_num_(0, 0, 0)
+
+    def _logit_error(self, logits: Tensor) -> Tensor:
+        size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
+        return size * self._noise(logits, FLOAT32_ROUNDOFF)
 
     def _noise(self, like: Tensor, size: float) -> Tensor:
         noise = torch.empty(like.shape, dtype=torch.float32, device=self._generator.device)
