@@ -57,6 +57,28 @@ def test_a_greedy_case_fails_alone(tight_lab, deed, words):
     assert lab.check(**ONE).verdict == "pass"
 
 
+def test_a_large_case_whose_reference_passes_the_limit_blames_nobody(tight_lab):
+    lab, _, device = tight_lab
+    source = f"""
+    import time
+
+    def greedy(x):
+        if x.dtype == torch.float64:
+            held = b"x" * {(MEMORY_MIB[device] + 256) * MIB}
+            time.sleep(10)
+        return x + x
+
+    def twice(x):
+        return 2 * x
+    """
+    op = {"inputs": {"x": "N"}, "reference": "kernel.py:greedy"}
+
+    job = lab.check(written(source, "twice"), op=op, **ONE | {"shapes": [[2**22 + 1]]})
+
+    assert (job.verdict, job.findings) == ("incomplete", []), told(job)
+    assert "bytes of memory" in job.checks[0].reason
+
+
 @pytest.mark.parametrize("folder", ["cache", "Path.home()"])
 def test_a_job_that_fills_the_disk_fails_and_leaves_nothing(tight_lab, folder):
     lab, compiled, _ = tight_lab

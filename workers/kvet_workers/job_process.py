@@ -30,6 +30,10 @@ class Died(Exception):
     """The process ended, or broke a limit and was ended. The message says how."""
 
 
+class OverMemory(Died):
+    pass
+
+
 class Interrupted(Exception):
     """The job was cancelled or ran out of time while the process was at work."""
 
@@ -49,7 +53,7 @@ class JobProcess:
         self.scratch = None if isinstance(home, Sandbox) else Path(home.name)  # if on a disk
         self._channel, self._output, self._lifeline = channel, output, lifeline
         self._output_limit, self._home = output_limit, home
-        self._broken_limit: str | None = None
+        self._broken_limit: Died | None = None
         self._head, self._tail, self._printed = b"", b"", 0
         self.launches: dict[str, Launching] = {}
         self._reply = b""
@@ -100,7 +104,7 @@ class JobProcess:
         self._head, self._tail, self._printed = b"", b"", 0
         return text
 
-    def end(self, broken_limit: str) -> None:
+    def end(self, broken_limit: Died) -> None:
         """Kills it from any thread. Whoever asks it something, now or later, learns why."""
         self._broken_limit, self.roots = broken_limit, []
         with self._ending:
@@ -131,7 +135,7 @@ class JobProcess:
             ready = [key.fileobj for key, _ in self._selector.select(_POLL_S)]
             self._drain_output()
             if self._broken_limit:
-                raise Died(self._broken_limit)
+                raise self._broken_limit
             if self._printed > self._output_limit:
                 raise Died(f"printed more than the limit of {self._output_limit:,} bytes")
             if self._channel in ready:

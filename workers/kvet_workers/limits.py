@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from kvet_workers import caches
-from kvet_workers.job_process import JobProcess
+from kvet_workers.job_process import Died, JobProcess, OverMemory
 from kvet_workers.process_table import ProcessTable, proportional_bytes, resident_bytes, threads
 from kvet_workers.settings import LEAST_DISK_BYTES, WorkerSettings
 
@@ -64,11 +64,11 @@ class Watch:
         pids = {process: self._table.descendants(process.roots) for process in running}
         most, memory = self._settings.job_processes, self._settings.job_memory_bytes
         if greediest := _over(most, {process: threads(pids[process]) for process in running}):
-            greediest.end(f"took the job past its limit of {most:,} processes and threads")
+            greediest.end(Died(f"took the job past its limit of {most:,} processes and threads"))
         elif sum(map(resident_bytes, pids.values())) > memory and (
             greediest := _over(memory, {p: proportional_bytes(pids[p]) for p in running})
         ):
-            greediest.end(f"took the job past its limit of {memory:,} bytes of memory")
+            greediest.end(OverMemory(f"took the job past its limit of {memory:,} bytes of memory"))
 
     def _limit_disk(self, running: list[JobProcess]) -> None:
         """Counts files only once the disks as a whole have grown by enough."""
@@ -82,7 +82,9 @@ class Watch:
             self.disk_is_spent = self._added_at_most > self._disk_limit
         if self.disk_is_spent:  # files stay when their writer ends, so no process may go on
             for process in running:
-                process.end(f"took the job past its limit of {self._disk_limit:,} bytes on disk")
+                process.end(
+                    Died(f"took the job past its limit of {self._disk_limit:,} bytes on disk")
+                )
 
     def _used(self) -> list[int]:
         return [shutil.disk_usage(folder).used for folder in self._disks]

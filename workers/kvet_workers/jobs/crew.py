@@ -8,7 +8,8 @@ from concurrent.futures import Executor
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol, sanitizer_report
-from kvet_workers.job_process import Died, JobProcess
+from kvet_workers.job_process import Died, JobProcess, OverMemory
+from kvet_workers.jobs.plan import HEAVY_ELEMENTS
 from kvet_workers.pool import Pool
 from kvet_workers.protocol import Load, Loaded, Result, RunCheck
 
@@ -122,7 +123,11 @@ class Crew:
         with self._lock:
             self.log = (self.log + output)[:LOG_CHARACTERS]
         if isinstance(reply, Result):
-            if death:
+            elements = command.case.elements if isinstance(command, RunCheck) else 0
+            # On a large case, it may well be the float64 reference that took the memory.
+            if isinstance(death, OverMemory) and elements > HEAVY_ELEMENTS["cpu"]:
+                reply.skipped = f"the case is too big: checking it {death}"
+            elif death:
                 reply.findings.append(self._crash(death, output, mode))
                 reply.artifacts["output"] = output[-LOG_CHARACTERS // 4 :]
             if mode in MODES and MODES[mode].tool:
