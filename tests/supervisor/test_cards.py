@@ -15,6 +15,7 @@ from kvet_workers import gauge, pythons
 from kvet_workers.caches import Cache
 from kvet_workers.cards import Card, visible_cards
 from kvet_workers.health import Health
+from kvet_workers.job_process import Died
 from kvet_workers.launcher import Launcher
 from kvet_workers.settings import WorkerSettings
 from tests.helpers import errors, told, written
@@ -128,6 +129,30 @@ def test_a_card_that_stops_answering_nvml_is_checked_with_no_job(frail, monkeypa
         processor.write_text("well")
 
     assert (load.busy, load.memory_bytes, health.gauge.load) == (0.25, 7, None)
+
+
+def test_a_card_that_is_dead_at_the_start_leaves_the_others_at_work(
+    own_folders, tmp_path, monkeypatch, caplog
+):
+    start, started = Launcher.start, []
+
+    def start_one_dead(*args, **options):
+        started.append(process := start(*args, **options))
+        if len(started) == 1:
+            process.end(Died("found no card"))
+        return process
+
+    monkeypatch.setattr(Launcher, "start", start_one_dead)
+    monkeypatch.setattr("kvet_workers.worker._cards", lambda *_: [None, None])
+    settings = ServiceSettings(token=TOKEN, only_worker="two-cards", data_dir=tmp_path)
+
+    with EmbeddedLab(settings) as lab:
+        lab.work("cpu", worker_name=settings.only_worker, sandbox="off", spares=0)
+        with Client(*lab.serve()) as client:
+            assert client.check(written(SUMMING), **SMALL).verdict == "pass"
+            assert [slot.index for slot in client.workers()[0].slots] == [1]
+
+    assert "left out until the worker is restarted" in caplog.text
 
 
 def test_heartbeats_tell_the_load(lab):
