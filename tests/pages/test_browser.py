@@ -152,6 +152,16 @@ def test_the_grid_fills_in_live_and_works_by_keyboard(page, http):
     expect(page.locator("#verdict")).to_have_text("cancelled")
 
 
+def test_a_link_to_a_model_opens_it_with_its_name_in_view(page, http):
+    visit(page, http, "/docs")
+    page.locator("summary").first.click()
+
+    page.get_by_role("link", name="Job", exact=True).first.click()
+
+    expect(page.locator("#Job")).to_be_in_viewport()
+    expect(page.locator("summary:has(+ #Job)")).to_be_in_viewport(ratio=1)
+
+
 def test_filters_live_in_the_url_and_the_theme_is_remembered(page, http):
     failed(http), finished(http, [check()])
     visit(page, http, "/jobs")
