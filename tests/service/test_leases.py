@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -37,6 +39,15 @@ def test_a_lost_worker_s_job_runs_again_and_its_late_result_is_refused(brief_lea
     assert report(http, lost, checks=[check("failed")], ending={}).status_code == 409
     assert report(http, again, checks=[check()], ending={}).status_code == 204
     assert http.get(f"/v1/jobs/{job_id}").json()["verdict"] == "pass"
+
+
+def test_a_job_that_waits_again_says_why(brief_leases, http):
+    url = f"/v1/jobs/{submit(http)}"
+    claim(http)
+
+    wait_for(lambda: http.get(url).json()["status"] == "queued", 10)
+
+    assert re.search("it runs again, as its worker, .*, was lost$", http.get(url).json()["reason"])
 
 
 def test_a_stopped_worker_s_job_does_not_wait_for_its_lease(http):
@@ -95,7 +106,10 @@ def test_a_job_on_a_faulty_card_loses_its_findings_and_runs_elsewhere(http):
 
     job = http.get(f"/v1/jobs/{job_id}").json()
     assert (job["status"], job["checks"]) == ("queued", [])
-    assert job["reason"] == "every slot that can run it is out of use; on bad, it is on fire"
+    assert job["reason"] == (
+        "every slot that can run it is out of use; on bad, it is on fire; "
+        "it runs again, as its card on bad went out of use"
+    )
     assert 'kvet_slots{card="card",state="faulty"} 1' in http.get("/metrics").text
     assert http.post("/v1/workers/bad/claim", json={"slot": faulty}).json() is None
     assert report(http, lease, "bad", checks=[check("failed")], ending={}).status_code == 409

@@ -36,7 +36,7 @@ class Queue:
             older = select(func.count()).where(self._line(job.owner, priority))
             count = session.scalar(older.where(JobRow.number < number)) or 0
             job.place = turns.place(job.owner, priority, count, self._lines.read(session))
-        job.reason = why_it_waits(Needs.model_validate_json(needs), online)
+        job.reason = _reason(job.reason, needs, online)
 
     def head(self, limit: int, online: Sequence[Worker]) -> tuple[list[JobSummary], Counter[str]]:
         """The jobs that go next, each explained, and how many jobs each owner has waiting."""
@@ -56,7 +56,7 @@ class Queue:
             rows = session.scalars(select(JobRow).where(JobRow.number.in_(first))).all()
         jobs = []
         for row in sorted(rows, key=lambda row: places[row.number]):
-            reason = why_it_waits(Needs.model_validate_json(row.needs), online)
+            reason = _reason(row.reason, row.needs, online)
             explained = {"place": places[row.number], "reason": reason}
             jobs.append(summary_of(row).model_copy(update=explained))
         return jobs, lengths
@@ -77,6 +77,11 @@ class Queue:
 
     def _line(self, owner: str, priority: int) -> ColumnElement[bool]:
         return self._waits & (JobRow.owner == owner) & (JobRow.priority == priority)
+
+
+def _reason(why_requeued: str | None, needs: str, online: Sequence[Worker]) -> str:
+    now = why_it_waits(Needs.model_validate_json(needs), online)
+    return f"{now}; it runs again, as {why_requeued}" if why_requeued else now
 
 
 class _Lines:
