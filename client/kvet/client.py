@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from kvet import login, sources
 from kvet_schemas.access import NewToken, Principal, Token
+from kvet_schemas.assembly import guess_op
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
@@ -80,8 +81,12 @@ class Client:
         self._connection = self._embedded = None
 
     def check(self, candidate: str | dict[str, Any] | None = None, **fields: Any) -> Job:
-        """Submits a job and waits for it. `candidate` may be a local FILE.py:NAME."""
+        """Submits a job and waits for it.
+
+        `candidate` may be a local FILE.py:NAME, whose names then suggest the op.
+        """
         if isinstance(candidate, str):
+            fields.setdefault("op", guess_op(candidate) or "rmsnorm")
             bundle = sources.collect([candidate])
             candidate = {"files": bundle.files, "entry": bundle.entries[0]}
         return self.wait(self.submit(candidate=candidate, **fields).id)

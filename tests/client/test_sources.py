@@ -137,3 +137,12 @@ def test_patterns_add_files(write, pattern, sent):
     write({"kvet.toml": f'[kernels.k]\nentry = "k.py:f"\nfiles = ["{pattern}"]'})
 
     assert list(request_for(Typed()).candidate.files) == [*sent, "k.py"]
+
+
+def test_the_client_guesses_the_op_of_a_local_entry(cpu_lab, tmp_path, monkeypatch):
+    (tmp_path / "k.py").write_text("def softmax(x): return x.softmax(-1)")
+    monkeypatch.chdir(tmp_path)
+
+    job = cpu_lab.check("k.py:softmax", shapes="2x3", dtypes="fp32", modes="eager")
+
+    assert (job.op, job.verdict) == ("softmax", "pass")

@@ -149,7 +149,7 @@ def _timings(checks: list[Check]) -> Table:
                 f"{timing.subject} {timing.phase}{clock}",
                 f"{timing.median_us:.1f}",
                 f"{timing.low_us:.1f}-{timing.high_us:.1f}",
-                f"{timing.gb_per_s:.0f}" if timing.gb_per_s else "-",
+                f"{timing.gb_per_s:.4g}" if timing.gb_per_s else "-",
                 f"{timing.share_of_limit:.0%}" if timing.share_of_limit else "-",
                 f"{timing.host_us:.0f}" if timing.host_us else "-",
             )
