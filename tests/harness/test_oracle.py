@@ -162,3 +162,77 @@ def test_it_says_where_zeros_would_pass():
 
     assert not judge.misses(results)
     assert judge.weak == {Key("gradient", "x")}
+
+
+def judged(function, reference, x):
+    """The misses of a function that has no backward."""
+    question = Question(lambda x: (reference(x),), {"x": x}, {0: OUTPUT}, {}, [], x.dtype)
+    return Oracle(question).misses({OUTPUT: function(x.float())})
+
+
+def values(shape, dtype):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+def step(x, levels=127):
+    return x.abs().amax(-1, keepdim=True) / levels
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("reference", "right", "wrong"),
+    [
+        (
+            lambda x: ((x / step(x)).round() + 128).to(torch.uint8),
+            lambda x: ((x * (1 / step(x))).round() + 128).to(torch.uint8),
+            lambda x: (x / step(x) + 128).to(torch.uint8),
+        ),
+        (
+            lambda x: (x / step(x, 448)).to(torch.float8_e4m3fn),
+            lambda x: (x * (1 / step(x, 448))).to(torch.float8_e4m3fn),
+            lambda x: (x / step(x, 440)).to(torch.float8_e4m3fn),
+        ),
+        (
+            lambda x: x.topk(2).indices,
+            lambda x: x.argsort(dim=-1, descending=True, stable=True)[:, :2],
+            lambda x: x.topk(3).indices[:, ::2],
+        ),
+        (
+            lambda x: x.topk(2).indices,
+            lambda x: x.argsort(dim=-1, stable=True).flip(-1)[:, :2],
+            lambda x: x.topk(2).indices.flip(-1),
+        ),
+    ],
+    ids=["uint8", "float8", "first of ties", "last of ties"],
+)
+def test_a_close_call_may_fall_either_way_but_no_other(reference, right, wrong, dtype):
+    x = values((64, 1024), dtype)
+
+    assert not judged(right, reference, x)
+    assert judged(wrong, reference, x)
+
+
+def test_argmax_must_give_the_first_of_a_tie():
+    assert judged(lambda x: 7 - x.argmax(-1), lambda x: x.argmax(-1), torch.zeros(2, 8))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_table_that_the_reference_makes_is_rounded_as_float32(dtype):
+    def turned(x, base=10_000):
+        rates = base ** -((torch.arange(64) / 2).floor() / 32)
+        return x * (torch.arange(300)[:, None] * rates).cos()
+
+    x = values((300, 64), dtype)
+
+    assert not judged(lambda x: turned(x).to(dtype), turned, x)
+    assert judged(lambda x: turned(x, 10_100).to(dtype), turned, x)
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_a_reference_may_use_float32_tensors_of_its_own():
+    made_at_import = torch.eye(4)
+
+    def reference(x):
+        return torch.zeros(1, 4).index_add_(0, torch.tensor([0, 0]), x) @ made_at_import
+
+    assert not judged(lambda x: x.sum(0, keepdim=True), reference, values((2, 4), torch.float32))

@@ -11,6 +11,7 @@ from torch import Tensor
 from kvet_workers.harness import tensors
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.internals import errors
+from kvet_workers.harness.internals.float64 import is_discrete
 from kvet_workers.harness.oracle import Key, Question
 from kvet_workers.harness.subject import Subject
 
@@ -60,7 +61,9 @@ class Expectation:
             if got.device.type != self._device:
                 raise self._wrong(f"{key} is on {got.device}, not on its inputs' device", key)
             # With mixed dtypes, right kernels differ on which of them the output takes.
-            mixed = self._floats if len(self._floats) > 1 and wanted.is_floating_point() else set()
+            mixed = (
+                self._floats if len(self._floats) > 1 and not is_discrete(wanted.dtype) else set()
+            )
             if got.dtype not in {wanted.dtype, *mixed}:
                 raise self._wrong(f"{key} has dtype {got.dtype}, not {wanted.dtype}", key)
         return {index: returned[index] for index in self.keys}
@@ -72,7 +75,7 @@ class Expectation:
         dtypes = {
             torch.float32,
             *self._floats,
-            *(t.dtype for t in outputs if t.is_floating_point()),
+            *(t.dtype for t in outputs if not is_discrete(t.dtype)),
         }
         coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         reference = self._subject.reference.for_case(self._case, self._device)

@@ -7,6 +7,8 @@ An element may be off by
 where u is the unit roundoff of the case's coarsest dtype, rms is that of the element's row, and
 sigma is how far it moves when the reference is rerun with rounding noise: at least as far as its
 row does. Sigma costs several runs, so it is measured only for tensors that need it to pass.
+
+An integer or a float8 must be the reference's, unless it moves in those runs.
 """
 
 import math
@@ -20,7 +22,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kvet_workers.harness.internals.rounding import Float64, Rounding
+from kvet_workers.harness.internals.float64 import Float64, is_discrete
+from kvet_workers.harness.internals.rounding import Rounding
 
 CHUNK_ELEMENTS = 2**25
 NOISY_RUNS = 8
@@ -148,17 +151,21 @@ class Oracle:
         self, got: Results, exact: Results, answer: Callable[[Arithmetic], Results]
     ) -> list[Miss]:
         misses = self._beyond(got, exact, {})
-        squares = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
+        discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
+        # Of each element's squared moves: their sum, or for a discrete value the greatest.
+        moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
         done = 0
         for runs in (NOISY_RUNS, CONFIRMING_RUNS):
-            if not misses or (done and any(miss.excess.max() > NARROW_MISS for miss in misses)):
+            excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
+            if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
                 break
-            for _ in range(runs - done):
-                noisy = answer(Rounding(self._roundoff, self._generator))
-                for key, total in squares.items():
-                    total += (noisy[key] - exact[key]).nan_to_num(0, 0, 0).square()
+            for run in range(done, runs):
+                noisy = answer(Rounding(self._roundoff, self._generator, lean=(-1) ** run))
+                for key, known in moves.items():
+                    move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
+                    moves[key] = known.maximum(move) if key in discrete else known + move
             done = runs
-            variances = {key: total / runs for key, total in squares.items()}
+            variances = {key: m if key in discrete else m / runs for key, m in moves.items()}
             misses = self._beyond({miss.key: got[miss.key] for miss in misses}, exact, variances)
         return misses
 
@@ -168,7 +175,12 @@ class Oracle:
             if not tensor.numel():
                 continue
             value, truth = tensor.detach().double(), exact[key].double()
-            if tensor.is_floating_point():
+            if is_discrete(tensor.dtype):
+                allowance = 2 * variances.get(key, torch.zeros_like(truth)).sqrt()
+                # Great integers differ by less than float64 can tell.
+                right = value == truth if tensor.is_floating_point() else tensor == exact[key]
+                right |= truth.isnan() | ((value - truth).abs() < allowance)
+            else:
                 allowance = self._allowance(truth, variances.get(key))
                 # The dtype may overflow where float64 does not.
                 overflows = truth.abs() + allowance >= torch.finfo(tensor.dtype).max
@@ -176,8 +188,6 @@ class Oracle:
                 right |= (value - truth).abs() <= allowance
                 if bool((truth.abs() <= allowance).all()):
                     self.weak.add(key)
-            else:
-                allowance, right = torch.zeros_like(truth), tensor == exact[key]
             if not bool(right.all()):
                 misses.append(Miss(key, value, truth, allowance, ~right))
         return misses

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
+
+from kvet_workers.harness.internals.float64 import Float64
 
 FLOAT32_ROUNDOFF = 2.0**-24
 # Triton's default for a float32 `dot` is tf32, which cuts each operand to ten bits.
@@ -29,6 +30,7 @@ _FUSED = (
     "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
     "addmm baddbmm addcmul lerp _safe_softmax elu softplus"
 ).split()
+_STEPS = {"round", "floor", "ceil", "trunc"}
 _SUMS = {"sum", "mean", "cumsum"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot"}
 # Fast versions of these scale their argument first, which rounds it.
@@ -39,26 +41,28 @@ _THROUGH_ONE = {"tanh", "expm1", "log1p"}
 _GREATEST_LOGIT = 2.0**15
 
 
-class Float64(TorchDispatchMode):
-    """Keeps a reference that casts to float32, as most do, in float64."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.dtype, _widened, (args, kwargs or {}))
-        return self.compute(func, args, kwargs)
-
-    def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
-        return func(*args, **kwargs)
-
-
 class Rounding(Float64):
-    """Multiplies each computed result by 1 + roundoff * U(-1, 1)."""
+    """Multiplies each computed result by 1 + roundoff * U(-1, 1).
 
-    def __init__(self, roundoff: float, generator: torch.Generator) -> None:
+    Chance would seldom move a close call, so those all fall to one side: `lean` is 1 or -1.
+    """
+
+    def __init__(self, roundoff: float, generator: torch.Generator, lean: int) -> None:
         super().__init__()
-        self._roundoff, self._generator = roundoff, generator
+        self._roundoff, self._generator, self._lean = roundoff, generator, lean
+        self._tables: set[int] = set()  # the addresses of tensors that no input has a part in
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
+        # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
+        is_table = _addresses((args, kwargs)) <= self._tables
+        results = self._noisy(func, args, kwargs, FLOAT32_ROUNDOFF if is_table else self._roundoff)
+        (self._tables.update if is_table else self._tables.difference_update)(_addresses(results))
+        return results
+
+    def _noisy(self, func: Any, args: Any, kwargs: Any, roundoff: float) -> Any:
         name = func.overloadpacket.__name__.removesuffix("_")
+        if not (func.is_view or func._schema.is_mutable):
+            args = self._leaning(name, args, kwargs, roundoff)
         if func.is_view or name in _EXACT:
             return func(*args, **kwargs)
         if name in _FUSED and func in decomposition_table and not func._schema.is_mutable:
@@ -75,13 +79,35 @@ class Rounding(Float64):
         results = func(*args, **kwargs)
         for result in tree_leaves(results):
             if isinstance(result, Tensor) and result.dtype == torch.float64 and result.numel():
-                self._perturb(result, name, func, args, kwargs)
+                self._perturb(result, name, func, args, kwargs, roundoff)
         return results
 
-    def _perturb(self, result: Tensor, name: str, func: Any, args: Any, kwargs: Any) -> None:
+    def _leaning(self, name: str, args: Any, kwargs: Any, roundoff: float) -> Any:
+        first = args[0] if args else None
+        if not isinstance(first, Tensor) or first.dtype != torch.float64:
+            return args
+        target = kwargs.get("dtype") if name == "_to_copy" else None
+        if name in _STEPS or (target and target.itemsize == 1):
+            moved = first * (1 + self._lean * max(2 * roundoff, 16 * FLOAT32_ROUNDOFF))
+            first = first.where(first == first.round(), moved)
+        elif name == "topk" or (name == "sort" and not kwargs.get("stable")):
+            # The order of ties is open. This ramp is far below float32's steps, in any dimension.
+            steps = [first.new_ones(size).cumsum(0) / size for size in first.shape or [1]]
+            ramp = torch.stack(torch.meshgrid(steps, indexing="ij")).sum(0).reshape(first.shape)
+            first = first + self._lean * ramp * 2.0**-30 * first.abs().clamp(1e-30, 1e300)
+        return (first, *args[1:])
+
+    def _perturb(
+        self, result: Tensor, name: str, func: Any, args: Any, kwargs: Any, roundoff: float
+    ) -> None:
         if 0 in result.stride() and not result.is_contiguous():
             return  # an expanded view, which cannot be written
-        error = result * self._noise(result, self._roundoff)
+        error = result * self._noise(result, roundoff)
+        if name == "sub" and not func._schema.is_mutable:
+            # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
+            error += self._logit_error(abs(args[0]) + abs(args[1]))
+        # Small whole numbers are exact in any dtype, and may be on their way to an integer.
+        error.masked_fill_((result == result.round()) & (result.abs() <= 1 / roundoff), 0)
         first = args[0] if args and isinstance(args[0], Tensor) else result
         terms = first.numel() // result.numel()
         size = result.abs()
@@ -92,9 +118,6 @@ class Rounding(Float64):
         elif name in _SUMS and first.is_floating_point():
             terms = first.shape[args[1]] if name == "cumsum" else terms
             size = size.maximum(func(first.square(), *args[1:], **kwargs).sqrt())
-        elif name == "sub" and not func._schema.is_mutable:
-            # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
-            error += self._logit_error(abs(args[0]) + abs(args[1]))
         elif name in _THROUGH_ONE:
             error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
         if terms > 1:
@@ -110,5 +133,6 @@ class Rounding(Float64):
         return noise.uniform_(-size, size, generator=self._generator).to(like.device)
 
 
-def _widened(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype.is_floating_point else dtype
+def _addresses(tree: Any) -> set[int]:
+    tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
