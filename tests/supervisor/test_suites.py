@@ -69,3 +69,36 @@ def test_generated_sizes_keep_to_the_op_s_bounds():
 
 def test_shapes_without_a_suite_run_alone():
     assert [case.id for case in cases(shapes=["2x3"], dtypes=["bf16"])] == ["2x3 bf16"]
+
+
+def own(inputs, device="cpu", **fields):
+    op = {"inputs": inputs, "reference": "a:b"}
+    return cases(device, op=op, candidate={"entry": "a:b"}, **fields)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"a": "M K", "b": "K N"},
+        dict.fromkeys("qkv", "Z H S D"),
+        {"ids": {"shape": "B T", "dtype": "int64", "high": "V"}, "table": "V D"},
+    ],
+    ids=["matmul", "attention", "embedding"],
+)
+def test_every_dimension_spans_several_tiles_in_a_case_that_stays_small(inputs):
+    standard = own(inputs)
+
+    for dim in standard[0].dims:
+        assert max(case.dims[dim] for case in standard) > 256, dim
+    assert max(math.prod(case.shape) for case in standard) < 2**19
+
+
+def test_an_op_of_any_shape_gets_wide_cases():
+    assert 65537 in {case.shape[-1] for case in own({"x": "..."})}
+
+
+def test_hard_values_reach_each_input_but_a_parameter():
+    standard = own({"gate": "... N", "up": "... N", "bias": "N"})
+
+    large = {name for case in standard for name, t in case.inputs.items() if t.values == "large"}
+    assert large == {"gate", "up"}

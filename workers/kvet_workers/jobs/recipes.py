@@ -9,6 +9,8 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.names import FLOAT_DTYPES, FloatName, Scalar, ValuesName
 from kvet_schemas.ops import GRAD, LEADING, OpSpec
 
+_LARGE = 2**14
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -71,17 +73,37 @@ def recipe_of(op: OpSpec, case: Case) -> Recipe | None:
 
 def sized(op: OpSpec, rows: list[int], width: int, others: int = OPEN_SIZE) -> Dims:
     """Dims for an op of any form: `rows` for its first input's first dimension, `width` for its
-    last, and sizes near `others` for the rest."""
-    axes = op.inputs[op.first].axes
+    first float input's last, and sizes near `others` for the rest."""
+    axes, across = op.inputs[op.first].axes, _width_dim(op)
+    # Such as heads and positions. They multiply the rows, so they stay small.
+    inner = [dim for dim in other_dims(op) if dim in axes]
+    large = math.prod(rows) * width >= _LARGE
     dims: Dims = {}
     for position, dim in enumerate(op.dim_names):
         if dim == LEADING:
-            dims[dim] = rows
-        else:
-            size = width if dim == axes[-1] else math.prod(rows) if dim == axes[0] else None
-            # Unequal, so that one dimension's size cannot pass for another's.
-            dims[dim] = op.nearest_size(dim, others + 16 * position if size is None else size)
+            dims[dim] = [*rows, width] if dim == across else rows
+            continue
+        if dim == across:
+            size = width
+        elif dim == axes[0]:
+            size = math.prod(rows)
+        elif dim in inner:
+            size = 1 if large else 19 if dim == inner[-1] else 2 + position
+        else:  # unequal, so that one dimension's size cannot pass for another's
+            size = others + 16 * position
+        dims[dim] = op.nearest_size(dim, size)
     return dims
+
+
+def other_dims(op: OpSpec) -> list[str]:
+    """Those that are neither the rows nor the width."""
+    taken = (LEADING, op.inputs[op.first].axes[0], _width_dim(op))
+    return [dim for dim in op.dim_names if dim not in taken]
+
+
+def _width_dim(op: OpSpec) -> str:
+    floats = (spec for spec in op.inputs.values() if spec.is_float and spec.axes)
+    return next(floats, op.inputs[op.first]).axes[-1]
 
 
 def changes_memory(layout: Layout, shape: list[int]) -> bool:

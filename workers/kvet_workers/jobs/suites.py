@@ -17,10 +17,11 @@ from kvet_schemas.modes import Reach
 from kvet_schemas.names import FloatName, SuiteName, ValuesName
 from kvet_schemas.ops import GRAD, LEADING
 from kvet_schemas.requests import JobRequest
-from kvet_workers.jobs.recipes import Recipe, changes_memory, sized
+from kvet_workers.jobs.recipes import Recipe, changes_memory, other_dims, sized
 from kvet_workers.protocol import Loaded
 
 RAGGED, ALIGNED = 257, 256
+PAST_A_TILE = 259
 BATCH = [2, 3]
 PAST_INT32 = 2**31
 
@@ -77,6 +78,14 @@ class _Writer:
         yield self._plan("varied", [5], RAGGED, self._full, layouts={first: "transposed"})
         yield self._plan("light", [5], RAGGED, self._full, layouts={GRAD: "sliced"})
         yield self._plan("varied", [0], RAGGED, self._full)
+        yield from self.tiles(PAST_A_TILE)
+
+    def tiles(self, size: int) -> Iterator[Planned | None]:
+        """Each further dimension in turn spans several tiles, and a matrix's rows do too."""
+        axes = self._op.inputs[self._op.first].axes
+        for dim in other_dims(self._op):
+            rows = PAST_A_TILE + 2 if len(axes) <= 2 and dim not in axes else 1
+            yield self._plan("every", [rows], 31, self._full, grown={dim: size})
 
     def sizes(self) -> Iterator[Planned | None]:
         many = self._environment.multiprocessors
@@ -100,11 +109,10 @@ class _Writer:
     def values(self) -> Iterator[Planned | None]:
         first = self._floats[:1]
         squares_overflow = self._prefer("float16")
-        for kind in ("shifted", "negative"):
-            yield self._plan("every", [5], RAGGED, self._full, values=dict.fromkeys(first, kind))
-        yield self._plan(
-            "every", [5], RAGGED, squares_overflow, values=dict.fromkeys(first, "large")
-        )
+        yield self._plan("every", [5], RAGGED, self._full, values=dict.fromkeys(first, "shifted"))
+        for name in [*first, *filter(self._is_data, self._floats[1:])]:
+            yield self._plan("every", [5], RAGGED, self._full, values={name: "negative"})
+            yield self._plan("every", [5], RAGGED, squares_overflow, values={name: "large"})
         tiny: dict[str, ValuesName] = dict.fromkeys(first, "tiny")
         yield self._plan("every", [5], RAGGED, self._full, values=tiny)
         for scalars in self._other_scalars():
@@ -138,6 +146,7 @@ class _Writer:
 
     def extremes(self) -> Iterator[Planned | None]:
         yield from self.tall()
+        yield from self.tiles(4099)
         yield self._plan("every", [65537], 31, self._full)
         if self._op.inputs[self._op.first].axes[0] in self._op.independent:
             for width in (4096, ALIGNED):
@@ -147,6 +156,8 @@ class _Writer:
         for kind in ("distant", "masked"):
             values = dict.fromkeys(self._floats[:1], kind)
             yield self._plan("every", [5], RAGGED, self._full, values=values)
+        ties = dict.fromkeys(self._floats[:1], "zeros")  # which span blocks, as in an argmax
+        yield self._plan("every", [2], 8193, self._full, values=ties)
 
     def mixtures(self) -> Iterator[Planned | None]:
         """Seeded combinations of what the other parts try one at a time."""
@@ -178,10 +189,13 @@ class _Writer:
         dtype: FloatName,
         others: int = 32,
         heavy: bool = False,
+        grown: dict[str, int] | None = None,
         **traits: Any,
     ) -> Planned | None:
         """None where the case makes no sense for this op, or breaks the candidate's intent."""
         recipe = Recipe(sized(self._op, rows, width, others), dtype, **traits)
+        for dim, size in (grown or {}).items():
+            recipe = recipe.resized(dim, self._op.nearest_size(dim, size))
         recipe = replace(recipe, absent=recipe.absent | frozenset(self._loaded.absent_inputs))
         for name, layout in recipe.layouts.items():
             shape = shape_of(self._op.inputs[self._op.first if name == GRAD else name], recipe.dims)
@@ -194,6 +208,11 @@ class _Writer:
 
     def _prefer(self, *dtypes: FloatName) -> FloatName:
         return next(dtype for dtype in (*dtypes, *self._dtypes) if dtype in self._dtypes)
+
+    def _is_data(self, name: str) -> bool:
+        """A vector beside a batch is a parameter, whose values are mild."""
+        axes = self._op.inputs[name].axes
+        return len(axes) > 1 or axes == self._op.inputs[self._op.first].axes
 
     def _layouts_of(self, name: str) -> list[Layout]:
         layouts: list[Layout] = list(get_args(Layout)[1:])
