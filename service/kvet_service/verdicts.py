@@ -13,6 +13,7 @@ class Ended(NamedTuple):
     case: str
     outcome: str
     reason: str | None
+    shape: list[int]
 
 
 def decide(
@@ -29,12 +30,15 @@ def decide(
     passed = [check for check in checks if check.outcome == "passed"]
     if not passed:
         return "incomplete", _with_cause("no check passed", checks)
-    ran_modes, ran_cases = {check.mode for check in passed}, {check.case for check in passed}
+    # An empty batch launches nothing, so it cannot stand for a mode's other cases.
+    telling = [check for check in checks if 0 not in check.shape] or checks
     # A suite's own choice of modes may go unused, but not the one that judges its numbers.
     for mode in request.asked_modes or ["eager"]:
-        if mode not in ran_modes:
-            own = [check for check in checks if check.mode == mode]
-            return "incomplete", _with_cause(f"{mode} ran on no case", own)
+        own = [check for check in telling if check.mode == mode]
+        if not any(check.outcome == "passed" for check in own):
+            but = " but empty ones" if any(check.mode == mode for check in passed) else ""
+            return "incomplete", _with_cause(f"{mode} ran on no case{but}", own)
+    ran_cases = {check.case for check in passed}
     for case in request.named_cases():
         if case.id not in ran_cases:
             own = [check for check in checks if check.case == case.id]

@@ -30,7 +30,25 @@ A, B = "1 fp32", "2 fp32"
 def test_what_did_not_run_never_counts_as_passed(modes, checks, ending, verdict):
     request = JobRequest(shapes=[[1], [2]], dtypes=["fp32"], modes=modes)
 
-    decided, reason = decide(request, [Ended(*check, "why") for check in checks], Ending(**ending))
+    decided, reason = decide(
+        request, [Ended(*check, "why", [1]) for check in checks], Ending(**ending)
+    )
 
     assert decided == verdict
     assert (reason is None) == (verdict in ("pass", "fail"))
+
+
+def test_an_empty_batch_stands_only_for_itself():
+    empty, skipped = (
+        Ended("eager", "0 fp32", "passed", None, [0]),
+        Ended("eager", A, "skipped", "why", [1]),
+    )
+
+    assert (
+        decide(JobRequest(shapes=[[0]], dtypes=["fp32"], modes=["eager"]), [empty], Ending())[0]
+        == "pass"
+    )
+    assert decide(JobRequest(), [empty, skipped], Ending()) == (
+        "incomplete",
+        "eager ran on no case but empty ones: why",
+    )

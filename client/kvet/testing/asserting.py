@@ -96,7 +96,9 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
     request.candidate.files |= source
     venue = OwnProcess(request.device or checking.device_here(), root, given)
     findings, ending = venue.run(request)
-    ended = [verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason) for c in venue.checks]
+    ended = [
+        verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason, c.case.shape) for c in venue.checks
+    ]
     verdict, reason = verdicts.decide(request, ended, ending)
     return Job(
         id="", status="finished", verdict=verdict, reason=reason, op=request.spec.name,

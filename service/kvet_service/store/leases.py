@@ -138,14 +138,9 @@ def _add_checks(session: Session, row: JobRow, report: Report) -> None:
 
 def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     query = select(CheckRow).where(CheckRow.job_number == row.number).order_by(CheckRow.number)
+    bodies = ((c, json.loads(c.body)) for c in session.scalars(query))
     checks = [
-        Ended(
-            c.mode,
-            c.case_id,
-            c.outcome,
-            None if c.outcome == "passed" else json.loads(c.body)["reason"],
-        )
-        for c in session.scalars(query)
+        Ended(c.mode, c.case_id, c.outcome, b["reason"], b["case"]["shape"]) for c, b in bodies
     ]
     request = JobRequest.model_validate_json(row.request)
     row.verdict, row.reason = decide(request, checks, ending)
