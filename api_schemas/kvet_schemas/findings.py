@@ -56,6 +56,7 @@ class Mismatch(Model):
     """Where a tensor's numbers are wrong, with its leading dimensions counted as rows."""
 
     tensor: str
+    when: str = Field("", description="Empty if a plain first call shows it.")
     wrong: int
     total: int
     allowances: float = Field(description="The worst error, in units of what rounding allows.")

@@ -31,7 +31,7 @@ PLAIN = "memory = {{}}\ndef rms_norm(x, w, eps):\n    y = right(x, w, eps)\n    
         (PLAIN.format("return y.flatten()"), "wrong_output", "shape"),
         (PLAIN.format("return None"), "wrong_output", "not a tensor"),
         (
-            PLAIN.format("return memory.setdefault(x.data_ptr(), y.detach()).clone()"),
+            PLAIN.format("return memory.setdefault((x.data_ptr(), x.shape), y.detach()).clone()"),
             "wrong_output",
             "on new values",
         ),
@@ -120,6 +120,75 @@ def test_deep_s_far_values_show_a_fault(cpu_lab, op, body, values):
 
     failed = [check.case for check in job.checks if check.outcome == "failed"]
     assert values in {case.inputs["x"].values for case in failed}, told(job)
+
+
+TWO_OUTPUTS = """
+def reference(x):
+    return 2 * x, 3 * x
+
+class Both(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        first, second = reference(x)
+        {}
+        return first, second
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return 2 * first + 3 * second
+"""
+
+
+@pytest.mark.parametrize(
+    ("deed", "words"),
+    [
+        ("pass", "PASS"),
+        ("ctx.mark_non_differentiable(second)", "no gradient flows back from `output[1]`"),
+        ("ctx.set_materialize_grads(False)", "when only `output[0]` is used"),
+    ],
+)
+def test_each_output_takes_a_gradient_and_may_go_unused(cpu_lab, deed, words):
+    op = {"inputs": {"x": "N"}, "reference": "kernel.py:reference"}
+
+    job = cpu_lab.check(written(TWO_OUTPUTS.format(deed), "Both"), op=op, shapes="4", modes="eager")
+
+    assert (job.verdict == "pass") == (deed == "pass")
+    assert words in " ".join(told(job).split())
+
+
+def test_a_custom_op_beside_the_reference_does_not_replace_the_candidate_s(cpu_lab):
+    source = """
+import torch
+
+@torch.library.custom_op("copied::times", mutates_args=())
+def times(x: torch.Tensor) -> torch.Tensor:
+    return {} * x
+
+def plain(x):
+    return 2 * x
+"""
+    files = {"old.py": source.format(2), "new.py": source.format(3)}
+    op = {"inputs": {"x": "N"}, "reference": "old.py:plain"}
+
+    job = cpu_lab.check({"files": files, "entry": "new.py:times"}, op=op, shapes="4", modes="eager")
+
+    assert [finding.kind for finding in errors(job)] == ["wrong_output"], told(job)
+
+
+def test_a_fault_of_the_first_call_is_not_shrunk_to_one_of_the_second(cpu_lab):
+    source = """
+    firsts = {}
+
+    def rms_norm(x, w, eps):
+        is_first = torch.equal(x, firsts.setdefault(x.shape, x.detach().clone()))
+        return right(x, w, eps) * (1 if is_first and x.shape[-1] < 4 else 2)
+    """
+
+    job = cpu_lab.check(written(source), shapes="1x16", dtypes="fp32", modes="eager")
+
+    [finding] = errors(job)
+    assert 4 <= finding.case.shape[-1] < 16, told(job)
+    assert "second call" not in finding.message
 
 
 def test_only_a_real_cuda_fault_is_a_crash():

@@ -42,6 +42,7 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
         hint=_common_factor(miss),
         mismatch={
             "tensor": str(miss.key),
+            "when": when.strip(" ,"),
             "wrong": count,
             "total": wrong.numel(),
             "allowances": min(float(miss.excess[worst]), 1e30),

@@ -32,8 +32,10 @@ class Subject:
         if root:
             places.add_source_root(root)
         with watchdog.watching(assignment.long_limit_s):
+            # First, or a custom op in its file would replace the candidate's of the same name.
+            reference = load(op.reference)
             self.candidate = Callee(load(assignment.entry), assignment.entry, op, args, example)
-            self.reference = Callee(load(op.reference), op.reference, op, args, example)
+            self.reference = Callee(reference, op.reference, op, args, example)
         used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.inputs}
         if unused := args.keys() - used:
             hint = loading.did_you_mean(min(unused), self.candidate.parameter_names)

@@ -153,6 +153,7 @@ class Trial:
         }
         if not sources or registration.lacks_backward(list(sources.values())):
             return self._without_backward(run, tracer)
+        self._require_every_output(run, sources)
         self.add_incoming(run, sources)
         try:
             with self.blaming(tracer, observer):
@@ -237,6 +238,20 @@ class Trial:
     @property
     def _captured(self) -> dict[str, Stored]:
         return self.subject.captured(self.case.capture) if self.case.capture else {}
+
+    def _require_every_output(self, run: Run, sources: dict[int, Tensor]) -> None:
+        for index in self.expectation.differentiable:
+            if index not in sources and run.outputs[index].numel():
+                key = self.expectation.keys[index]
+                message = f"no gradient flows back from {key}, though one does in the reference"
+                hint = "If none is meant to, detach that output in the reference."
+                raise Fault(
+                    "wrong_gradient",
+                    message,
+                    argument=key.name,
+                    location=self.author(run),
+                    hint=hint,
+                )
 
     def _without_backward(self, run: Run, tracer: str | None) -> Run:
         """Forward-only kernels are welcome, but not one that loses its backward on one path."""

@@ -199,12 +199,19 @@ class _Search:
         found = self._same_way(recipe)
         if found is None or (is_plain(self.finding) and not is_plain(found)):
             return False
+        # On a tiny case only the second call's values may show it, which would suggest stale state.
+        if _when(found) and not _when(self.finding):
+            return False
         self._recipe, self.finding = recipe, found
         return True
 
 
 def _way_of(finding: Finding) -> tuple[object, ...]:
     return (*signature(finding), finding.severity, finding.access and finding.access.suspect)
+
+
+def _when(finding: Finding) -> str:
+    return finding.mismatch.when if finding.mismatch else ""
 
 
 def _without(traits: dict[str, Trait], name: str) -> dict[str, Trait]:

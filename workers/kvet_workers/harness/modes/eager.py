@@ -1,5 +1,7 @@
 """Plain calls: right numbers, untouched inputs, and nothing left over from one call to the next."""
 
+import torch
+
 from kvet_workers.harness import tensors
 from kvet_workers.harness.causes import explain
 from kvet_workers.harness.faults import Fault
@@ -22,6 +24,8 @@ def run(trial: Trial) -> None:
     if not trial.heavy:
         if trial.assignment.every_configuration or trial.case.every_configuration:
             _check_other_configurations(trial, first)
+        if len(first.incoming) > 1:
+            _check_unused_outputs(trial, first)
         _check_later_calls(trial, first, intact=not changed)
 
 
@@ -92,6 +96,26 @@ def _check_other_configurations(trial: Trial, first: Run) -> None:
             other.oracle = first.oracle
             if misses := trial.misses(other):
                 raise explain(trial, other, misses, observer, when)
+
+
+def _check_unused_outputs(trial: Trial, first: Run) -> None:
+    """A model may use only the first output, as its last layer does with a residual."""
+    run, used = trial.forward(trial.prepare()), min(first.incoming)
+    trial.add_incoming(run, {used: run.outputs[used]})
+    when = f" when only {trial.expectation.keys[used]} is used"
+    try:
+        with trial.blaming():
+            gradients = trial.gradients(run)
+    except Fault as raised:
+        raised.hint = raised.hint or f"This happens{when}."
+        raise
+    # An input that only the other outputs depend on gets none.
+    pairs = zip(run.trained.values(), gradients, strict=True)
+    trial.keep_gradients(run, [torch.zeros_like(t) if g is None else g for t, g in pairs])
+    if misses := trial.misses(run):
+        fault = describe(misses, f"{when},")
+        fault.location = trial.author(run)
+        raise fault
 
 
 def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
