@@ -25,7 +25,12 @@ from triton.runtime.interpreter import interpreter_builder as builder
 from triton.runtime.interpreter import interpreter_semantic as semantic
 
 from kvet_workers.harness import watchdog
-from kvet_workers.harness.internals import interpreter_numbers, interpreter_speed
+from kvet_workers.harness.internals import (
+    interpreter_fp8,
+    interpreter_libdevice,
+    interpreter_numbers,
+    interpreter_speed,
+)
 from kvet_workers.harness.internals.launches import Interpreting, bound_arguments
 from kvet_workers.harness.internals.patching import patched
 
@@ -50,6 +55,8 @@ def mended() -> Iterator[None]:
     run = torch.compiler.disable(_run)  # a candidate's own `torch.compile` must not trace us
     with (
         interpreter_numbers.mended(),
+        interpreter_fp8.mended(),
+        interpreter_libdevice.mended(),
         interpreter_speed.hastened(),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
         patched(InterpretedFunction, run=run, __call__=_call),
@@ -98,7 +105,8 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Non
         raise NotImplementedError("the interpreter cannot compile a kernel ahead of its launch")
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
-    execute(kernel, bound_arguments(kernel, args, kwargs), grid, {})
+    arguments = bound_arguments(kernel, args, kwargs)
+    execute(kernel, arguments, grid, {})
 
 
 def _call(helper: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,8 +144,9 @@ def _prepared(plain: Any) -> Callable[..., Any]:
     meanings = {"range": _range, "min": _extreme("min"), "max": _extreme("max"), "_logic": _logic}
     names = {**meanings, **function.__globals__, **closure}
     for name, value in names.items():
-        if inspect.isfunction(value) and tl.core.is_builtin(value):  # imported by its bare name
-            names[name] = _looked_up_late(value)
+        if inspect.isfunction(value):  # perhaps Triton's, imported by its bare name
+            value = interpreter_libdevice.replaced(value)
+            names[name] = _looked_up_late(value) if tl.core.is_builtin(value) else value
     prepared = types.FunctionType(function.__code__, names, None, function.__defaults__)
     prepared.__kwdefaults__ = function.__kwdefaults__
     return prepared

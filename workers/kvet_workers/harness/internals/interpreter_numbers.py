@@ -1,38 +1,15 @@
-"""Mends the interpreter's arithmetic: bfloat16, comparisons and libdevice."""
+"""Mends the interpreter's arithmetic: bfloat16 and comparisons."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.language.extra import libdevice
-from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from kvet_workers.harness.internals.patching import patched
-
-_LIBDEVICE: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in (
-            "abs ceil cos cosh exp exp2 expm1 floor fmod isinf isnan log log10 log1p log2 pow "
-            "rint sin sinh sqrt tan tanh trunc"
-        ).split()
-    },
-    "erf": np.vectorize(math.erf),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "rcp_rn": np.reciprocal,
-    "sqrt_rn": np.sqrt,
-    "div_rn": np.divide,
-    "fast_dividef": np.divide,
-    "fast_expf": np.exp,
-    "fast_logf": np.log,
-    "fast_tanhf": np.tanh,
-    "fma": lambda x, y, z: x * y + z,
-}
 
 
 def widen(value: Any) -> Any:
@@ -54,11 +31,6 @@ def narrow(handle: Any) -> Any:
 def mended() -> Iterator[None]:
     builder = interpreter.interpreter_builder
     arithmetic = ("binary_op", "ternary_op", "unary_op", "create_fma", "create_dot")
-    functions = {
-        name: _in_numpy(name)
-        for name, value in vars(libdevice).items()
-        if callable(value) and not name.startswith("_")
-    }
     with ExitStack() as stack:
         for patch in (
             patched(builder, **{name: _in_float32(getattr(builder, name)) for name in arithmetic}),
@@ -71,8 +43,6 @@ def mended() -> Iterator[None]:
             ),
             patched(interpreter.ReduceOps, apply_impl=_reduce(interpreter.ReduceOps.apply_impl)),
             patched(interpreter.ScanOps, apply_impl=_reduce(interpreter.ScanOps.apply_impl)),
-            patched(libdevice, **functions),
-            patched(cuda_libdevice, **functions),
         ):
             stack.enter_context(patch)
         yield
@@ -136,23 +106,3 @@ def _reduce(original: Callable[..., Any]) -> Callable[..., Any]:
         return [semantic.cast(r, v.dtype) for r, v in zip(results, inputs, strict=True)]
 
     return reduce
-
-
-def _in_numpy(name: str) -> Callable[..., Any]:
-    def function(*args: Any, **_: Any) -> Any:
-        if name not in _LIBDEVICE:
-            raise NotImplementedError(f"the interpreter has no libdevice.{name}")
-        tensors = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
-        like = max(tensors, key=lambda tensor: tensor.handle.data.size)
-        data = np.asarray(_LIBDEVICE[name](*(widen(t.handle).data for t in tensors)))
-        dtype = tl.int1 if data.dtype == np.bool_ else tensors[0].dtype
-        handle = (
-            narrow(TensorHandle(data.astype(np.float32), tl.float32))
-            if dtype == tl.bfloat16
-            else TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
-        )
-        return tl.tensor(
-            handle, like.type.with_element_ty(dtype) if like.type.is_block() else dtype
-        )
-
-    return function
