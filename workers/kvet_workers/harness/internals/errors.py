@@ -11,6 +11,7 @@ from types import TracebackType
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from kvet_workers.harness import places
+from kvet_workers.harness.internals.front_end import lost_method
 from kvet_workers.harness.internals.interpreter import LaunchError
 from kvet_workers.harness.places import Place
 
@@ -113,13 +114,15 @@ def is_the_guard_s_own(error: BaseException) -> bool:
 def is_interpreter_limit(error: BaseException) -> bool:
     """Whether the interpreter gave up on a kernel that the compiler might well take."""
     files = [step.tb_frame.f_code.co_filename for step in _steps(error)]
-    if isinstance(error, LaunchError) or not any("internals/interpreter" in f for f in files):
+    if isinstance(error, LaunchError | CompilationError):
+        return False
+    if not any("internals/interpreter" in file for file in files):
         return False
     if isinstance(error, TypeError) and "/inspect.py" in files[-1]:
         return False  # the launch's arguments do not fit the kernel
     in_interpreter = "interpreter" in files[-1] or "/numpy/" in files[-1]
     python_number = isinstance(error, AttributeError) and type(error.obj) in (int, float, bool)
-    return in_interpreter or python_number or "_semantic" in str(error)
+    return in_interpreter or python_number or lost_method(error) or "_semantic" in str(error)
 
 
 def _steps(error: BaseException) -> list[TracebackType]:

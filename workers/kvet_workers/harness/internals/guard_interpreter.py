@@ -21,7 +21,7 @@ from kvet_workers.harness.bounds.model import (
     Site,
     Violation,
 )
-from kvet_workers.harness.internals import interpreter
+from kvet_workers.harness.internals import front_end, interpreter
 from kvet_workers.harness.internals.launches import Launch
 from kvet_workers.harness.internals.patching import patched
 
@@ -31,6 +31,7 @@ Array = np.ndarray[Any, Any]
 def run(
     launch: Launch, extents: list[Extent], experiment: Experiment, sightings: Sightings
 ) -> Violation | None:
+    front_end.check(launch.kernel, {**launch.kwargs, **launch.arguments})
     guard = _Guard(extents, experiment, sightings)
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
     plain_load = TritonSemantic.load

@@ -26,6 +26,7 @@ from triton.runtime.interpreter import interpreter_semantic as semantic
 
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.internals import (
+    front_end,
     interpreter_fp8,
     interpreter_libdevice,
     interpreter_numbers,
@@ -70,6 +71,7 @@ def mended() -> Iterator[None]:
             yield
         finally:
             _prepared.cache_clear()  # they hold copies of their globals, which may change
+            front_end.forget()
 
 
 def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]) -> None:
@@ -106,6 +108,7 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Non
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     arguments = bound_arguments(kernel, args, kwargs)
+    front_end.check(kernel, {**kwargs, **arguments})
     execute(kernel, arguments, grid, {})
 
 
