@@ -236,3 +236,29 @@ def test_a_reference_may_use_float32_tensors_of_its_own():
         return torch.zeros(1, 4).index_add_(0, torch.tensor([0, 0]), x) @ made_at_import
 
     assert not judged(lambda x: x.sum(0, keepdim=True), reference, values((2, 4), torch.float32))
+
+
+IDS = torch.arange(95) % 7
+
+
+def summed_rows(x):
+    return x.new_zeros(7, 1).index_add_(0, IDS, x)
+
+
+@pytest.mark.parametrize(
+    ("reference", "shapes"),
+    [
+        (lambda x: F.embedding(IDS, x), {"x": (7, 1)}),
+        (lambda x: x[IDS], {"x": (7, 1)}),
+        (lambda x: x.gather(0, IDS[:, None]), {"x": (7, 1)}),
+        (summed_rows, {"x": (95, 1)}),
+        (lambda x, w: F.conv1d(x, w, groups=9), {"x": (2, 9, 40), "w": (9, 1, 40)}),
+        (lambda x, w: F.conv1d(x, w, groups=9), {"x": (2, 9, 40), "w": (9, 1, 1)}),
+    ],
+    ids=["embedding", "index", "gather", "index_add", "convolution", "its backward"],
+)
+def test_a_sum_inside_an_op_may_cancel(reference, shapes):
+    for seed in range(20):
+        judge, results = called(reference, reference, shapes, torch.float32, seed)
+        assert not judge.misses(results), seed
+    assert len(judge.misses({key: 1.02 * got for key, got in results.items()})) == len(results)

@@ -1,7 +1,7 @@
 """Runs PyTorch code in float64, with noise of the size that rounding would add."""
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -32,7 +32,8 @@ _FUSED = (
 ).split()
 _STEPS = {"round", "floor", "ceil", "trunc"}
 _SUMS = {"sum", "mean", "cumsum"}
-_PRODUCTS = {"mm", "bmm", "mv", "dot"}
+_SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
 # Kernels often make these from exp or log, as in 2 * sigmoid(2 * x) - 1, and round next to 1.
@@ -77,14 +78,24 @@ class Rounding(Float64):
             error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
         results = func(*args, **kwargs)
-        for result in tree_leaves(results):
-            if isinstance(result, Tensor) and result.dtype == torch.float64 and result.numel():
-                self._perturb(result, name, func, args, kwargs, roundoff)
+        # A sum's terms may cancel, so its error goes by their size.
+        sums = name in _SUMS | _SCATTERS | _PRODUCTS
+        squares = func(*map(_squared, args), **kwargs) if sums else results
+        for result, square in zip(tree_leaves(results), tree_leaves(squares), strict=True):
+            if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
+                continue  # an expanded view cannot be written
+            error = self._own_error(result, name, func, args, roundoff)
+            size = result.abs().maximum(square.abs().sqrt()) if sums else result.abs()
+            if name in _PRODUCTS:
+                error += size * self._noise(result, TF32_ROUNDOFF)
+            if (terms := _terms(name, args, result)) > 1:
+                error += size * self._noise(result, FLOAT32_ROUNDOFF * math.sqrt(terms))
+            result += error.nan_to_num_(0, 0, 0)
         return results
 
     def _leaning(self, name: str, args: Any, kwargs: Any, roundoff: float) -> Any:
         first = args[0] if args else None
-        if not isinstance(first, Tensor) or first.dtype != torch.float64:
+        if not _is_float64(first):
             return args
         target = kwargs.get("dtype") if name == "_to_copy" else None
         if name in _STEPS or (target and target.itemsize == 1):
@@ -97,32 +108,18 @@ class Rounding(Float64):
             first = first + self._lean * ramp * 2.0**-30 * first.abs().clamp(1e-30, 1e300)
         return (first, *args[1:])
 
-    def _perturb(
-        self, result: Tensor, name: str, func: Any, args: Any, kwargs: Any, roundoff: float
-    ) -> None:
-        if 0 in result.stride() and not result.is_contiguous():
-            return  # an expanded view, which cannot be written
+    def _own_error(
+        self, result: Tensor, name: str, func: Any, args: Any, roundoff: float
+    ) -> Tensor:
         error = result * self._noise(result, roundoff)
         if name == "sub" and not func._schema.is_mutable:
             # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
             error += self._logit_error(abs(args[0]) + abs(args[1]))
         # Small whole numbers are exact in any dtype, and may be on their way to an integer.
         error.masked_fill_((result == result.round()) & (result.abs() <= 1 / roundoff), 0)
-        first = args[0] if args and isinstance(args[0], Tensor) else result
-        terms = first.numel() // result.numel()
-        size = result.abs()
-        if name in _PRODUCTS:
-            terms = first.shape[-1]
-            size = size.maximum(func(first.square(), args[1].square()).sqrt())
-            error += size * self._noise(result, TF32_ROUNDOFF)
-        elif name in _SUMS and first.is_floating_point():
-            terms = first.shape[args[1]] if name == "cumsum" else terms
-            size = size.maximum(func(first.square(), *args[1:], **kwargs).sqrt())
-        elif name in _THROUGH_ONE:
+        if name in _THROUGH_ONE:
             error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
-        if terms > 1:
-            error += size * self._noise(result, FLOAT32_ROUNDOFF * math.sqrt(terms))
-        result += error.nan_to_num_(0, 0, 0)
+        return error
 
     def _logit_error(self, logits: Tensor) -> Tensor:
         size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
@@ -131,6 +128,27 @@ class Rounding(Float64):
     def _noise(self, like: Tensor, size: float) -> Tensor:
         noise = torch.empty(like.shape, dtype=torch.float32, device=self._generator.device)
         return noise.uniform_(-size, size, generator=self._generator).to(like.device)
+
+
+def _is_float64(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.dtype == torch.float64 and value.numel() > 0
+
+
+def _squared(value: Any) -> Any:
+    """A new tensor in any case, as the op may write to it."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.square() if value.is_floating_point() else value.clone()
+
+
+def _terms(name: str, args: Any, result: Tensor) -> int:
+    """About how many numbers add up to each element of the result."""
+    first = args[0] if args and isinstance(args[0], Tensor) else result
+    if name in _SCATTERS:
+        return max(2, *(arg.numel() // result.numel() for arg in args if isinstance(arg, Tensor)))
+    if name == "cumsum":
+        return int(first.shape[args[1]])
+    return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
 
 
 def _addresses(tree: Any) -> set[int]:
