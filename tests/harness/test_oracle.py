@@ -262,3 +262,12 @@ def test_a_sum_inside_an_op_may_cancel(reference, shapes):
         judge, results = called(reference, reference, shapes, torch.float32, seed)
         assert not judge.misses(results), seed
     assert len(judge.misses({key: 1.02 * got for key, got in results.items()})) == len(results)
+
+
+@pytest.mark.parametrize(
+    "reference", [lambda x: F.batch_norm(x, None, None, training=True), lambda x: F.glu(x, 0)]
+)
+def test_pytorch_s_fused_ops_pass_on_shifted_values(reference):
+    judge, results = called(reference, reference, {"x": (6, 257)}, torch.float32, 0, mean=3)
+
+    assert not judge.misses(results)

@@ -28,7 +28,8 @@ _FUSED = (
     "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
     "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward native_group_norm "
     "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
-    "addmm baddbmm addcmul lerp _safe_softmax elu softplus"
+    "addmm baddbmm addcmul lerp _safe_softmax elu softplus glu glu_backward mish_backward "
+    "hardswish_backward native_batch_norm native_batch_norm_backward"
 ).split()
 _STEPS = {"round", "floor", "ceil", "trunc"}
 _SUMS = {"sum", "mean", "cumsum"}
