@@ -271,3 +271,12 @@ def test_pytorch_s_fused_ops_pass_on_shifted_values(reference):
     judge, results = called(reference, reference, {"x": (6, 257)}, torch.float32, 0, mean=3)
 
     assert not judge.misses(results)
+
+
+def test_the_same_results_get_the_same_answer():
+    judge, results = norm(built_in, (4, 64), torch.float16, 0)
+    near = {OUTPUT: results[OUTPUT] * 1.01}
+
+    [first], [second] = judge.misses(near), judge.misses(near)
+
+    assert torch.equal(first.allowance, second.allowance)

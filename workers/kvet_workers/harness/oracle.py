@@ -111,7 +111,6 @@ class Oracle:
         self._question = question
         self._first = next(iter(question.inputs.values()))
         self._roundoff = torch.finfo(question.dtype).eps / 2
-        self._generator = torch.Generator(self._first.device).manual_seed(0)
         self._exact: Results | None = None
         self.weak: set[Key] = set()  # tensors for which zeros would have passed
 
@@ -154,13 +153,15 @@ class Oracle:
         discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
         # Of each element's squared moves: their sum, or for a discrete value the greatest.
         moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
+        # Anew, so that the same results always get the same answer.
+        generator = torch.Generator(self._first.device).manual_seed(0)
         done = 0
         for runs in (NOISY_RUNS, CONFIRMING_RUNS):
             excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
             if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
                 break
             for run in range(done, runs):
-                noisy = answer(Rounding(self._roundoff, self._generator, lean=(-1) ** run))
+                noisy = answer(Rounding(self._roundoff, generator, lean=(-1) ** run))
                 for key, known in moves.items():
                     move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
                     moves[key] = known.maximum(move) if key in discrete else known + move

@@ -86,11 +86,12 @@ class Rounding(Float64):
             if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
                 continue  # an expanded view cannot be written
             error = self._own_error(result, name, func, args, roundoff)
-            size = result.abs().maximum(square.abs().sqrt()) if sums else result.abs()
-            if name in _PRODUCTS:
-                error += size * self._noise(result, TF32_ROUNDOFF)
+            steps = [TF32_ROUNDOFF] if name in _PRODUCTS else []
             if (terms := _terms(name, args, result)) > 1:
-                error += size * self._noise(result, FLOAT32_ROUNDOFF * math.sqrt(terms))
+                steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
+            for step in steps:
+                size = result.abs().maximum(square.abs().sqrt()) if sums else result
+                error += size * self._noise(result, step)
             result += error.nan_to_num_(0, 0, 0)
         return results
 
@@ -117,7 +118,7 @@ class Rounding(Float64):
             # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
             error += self._logit_error(abs(args[0]) + abs(args[1]))
         # Small whole numbers are exact in any dtype, and may be on their way to an integer.
-        error.masked_fill_((result == result.round()) & (result.abs() <= 1 / roundoff), 0)
+        error.masked_fill_(result == result.round().clamp_(-1 / roundoff, 1 / roundoff), 0)
         if name in _THROUGH_ONE:
             error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
         return error
