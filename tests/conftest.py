@@ -7,6 +7,9 @@ from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
 from kvet_workers.cards import visible_cards
 
+# Tests run side by side, and torch's threads would spin while they wait for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 def pytest_collection_modifyitems(items):
     if not visible_cards():

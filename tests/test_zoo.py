@@ -20,8 +20,9 @@ def on_each_device(animals):
 
 
 @pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["faulty"])))
-def test_a_faulty_kernel_is_found(lab, animal):
-    job = kept(lab.check(stored(animal["entry"]), op=animal["op"]))
+def test_a_faulty_kernel_is_found(lab, device, animal):
+    # The interpreter is slow, so only a GPU shows that all later failures merge into the first.
+    job = kept(lab.check(stored(animal["entry"]), op=animal["op"], fail_fast=device == "cpu"))
 
     assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
     found = [

@@ -113,13 +113,14 @@ def test_hard_values_show_a_fault_and_stay_in_its_smallest_case(cpu_lab, op, sou
         ),
     ],
 )
-def test_deep_s_far_values_show_a_fault(cpu_lab, op, body, values):
+def test_far_values_show_a_fault(cpu_lab, op, body, values):
     source = f"def f(x, w=None, eps=None): return {body}"
+    cases = [{"shape": [5, 257], "inputs": {"x": {"values": kind}}} for kind in ("normal", values)]
 
-    job = cpu_lab.check(written(source, "f"), op=op, suite="deep", dtypes=["fp32"], modes=["eager"])
+    job = cpu_lab.check(written(source, "f"), op=op, cases=cases, modes=["eager"])
 
     failed = [check.case for check in job.checks if check.outcome == "failed"]
-    assert values in {case.inputs["x"].values for case in failed}, told(job)
+    assert [case.inputs["x"].values for case in failed] == [values], told(job)
 
 
 TWO_OUTPUTS = """

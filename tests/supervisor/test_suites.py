@@ -34,6 +34,10 @@ def test_standard_covers_each_hard_thing_in_a_few_dozen_cases():
     }
 
 
+def test_deep_adds_far_values():
+    assert {"distant", "masked"} <= {case.inputs["x"].values for case in cases(suite="deep")}
+
+
 def test_a_cpu_gets_no_huge_case():
     assert max(case.elements for case in cases("cpu")) < 2**18
 
