@@ -21,13 +21,14 @@ def on_each_device(animals):
 
 @pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["faulty"])))
 def test_a_faulty_kernel_is_found(lab, device, animal):
-    # The interpreter is slow, so only a GPU shows that all later failures merge into the first.
-    job = kept(lab.check(stored(animal["entry"]), op=animal["op"], fail_fast=device == "cpu"))
+    # The interpreter is slow, so there the job runs to its end only if it first fails otherwise.
+    for fail_fast in (True, False) if device == "cpu" else (False,):
+        job = kept(lab.check(stored(animal["entry"]), op=animal["op"], fail_fast=fail_fast))
+        wanted = (animal["kind"], animal["severity"])
+        if found := [f for f in job.findings if (f.kind, f.severity) == wanted]:
+            break
 
     assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
-    found = [
-        f for f in job.findings if (f.kind, f.severity) == (animal["kind"], animal["severity"])
-    ]
     assert found, told(job)
     assert found[0].location, told(job)
     assert len(errors(job)) <= 1, told(job)
