@@ -15,7 +15,7 @@ from lab import lab
 
 from kvet import Client
 from kvet_schemas.jobs import Job
-from kvet_workers import sanitizer
+from kvet_workers.sanitizer import tool as sanitizer
 
 HERE = Path(__file__).parent
 ONE_CASE = {"shapes": ["2x3x257"], "dtypes": ["bf16"]}

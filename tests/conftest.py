@@ -5,7 +5,7 @@ import pytest
 from kvet import Client
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
-from kvet_workers.cards import visible_cards
+from kvet_workers.isolation.cards import visible_cards
 
 # Tests run side by side, and torch's threads would spin while they wait for a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

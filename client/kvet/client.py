@@ -19,7 +19,7 @@ from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Worker
-from kvet_workers.connection import connect
+from kvet_workers.daemon.connection import connect
 
 # How long a job is followed through a lab that has stopped answering.
 PATIENCE_S = 60

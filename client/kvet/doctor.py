@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from kvet.client import Client, LabError
 from kvet_schemas.base import explain
-from kvet_workers import pythons, sandbox, sanitizer
+from kvet_workers.isolation import pythons, sandbox
+from kvet_workers.sanitizer import tool as sanitizer
 from kvet_workers.settings import WorkerSettings
 
 _TORCH = (

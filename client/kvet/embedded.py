@@ -14,7 +14,7 @@ from kvet_schemas.requests import JobRequest
 if TYPE_CHECKING:
     from kvet_service.server import Server
     from kvet_service.settings import ServiceSettings
-    from kvet_workers.worker import Worker
+    from kvet_workers.daemon.worker import Worker
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -69,9 +69,9 @@ class EmbeddedLab:
 
     def work(self, device: DeviceName | None = None, **options: Any) -> None:
         """Starts the worker. Call this before `serve`: torch's import takes the longest."""
+        from kvet_workers.daemon.slot import CannotStart
+        from kvet_workers.daemon.worker import Worker
         from kvet_workers.settings import WorkerSettings
-        from kvet_workers.slot import CannotStart
-        from kvet_workers.worker import Worker
 
         options |= {"device": device} if device else {}
         options |= {} if os.environ.get("KVET_SANDBOX") else {"sandbox": "preferred"}

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from kvet import Client
-from kvet_workers import sandbox
+from kvet_workers.isolation import sandbox
 from tests.helpers import ROOT, told
 from tests.processes import free_port, stopped_after, wait_for
 

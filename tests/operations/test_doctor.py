@@ -8,7 +8,8 @@ import pytest
 from kvet import doctor
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
-from kvet_workers import sandbox, sanitizer
+from kvet_workers.isolation import sandbox
+from kvet_workers.sanitizer import tool as sanitizer
 from tests.processes import kvet
 
 

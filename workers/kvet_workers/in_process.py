@@ -15,19 +15,18 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
-from kvet_workers import protocol
-from kvet_workers.harness import checking, places, readiness
-from kvet_workers.harness.answers import Answers
-from kvet_workers.harness.internals.patching import patched
-from kvet_workers.jobs.crew import NotLoaded
-from kvet_workers.jobs.runner import JobRunner
-from kvet_workers.jobs.venue import Hands, Stop
-from kvet_workers.preparation import first_command
+from kvet_workers import engine, protocol
+from kvet_workers.engine.executor import LoadedCandidate, NotLoaded, Stop
+from kvet_workers.harness import checking, places
+from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.process import readiness
+from kvet_workers.harness.process.answers import Answers
+from kvet_workers.isolation.preparation import first_command
 from kvet_workers.protocol import Load, Loaded, Result, RunCheck
 
 
-class OwnProcess:
-    """A venue, and the listener that keeps its checks."""
+class LocalExecutor:
+    """An executor, and the listener that keeps its checks."""
 
     processes = 1
 
@@ -51,11 +50,11 @@ class OwnProcess:
             checking.prepared(self.environment.device),
             _plain_torch(),
         ):
-            return JobRunner(request, self, self).run()
+            return engine.run(request, self, self)
 
-    def hire(self, load: Load, stop: Stop) -> Hands:
+    def open(self, load: Load, stop: Stop) -> LoadedCandidate:
         answers = Answers(self._prepare.device, self._prepare.modules)
-        return _OwnHands(answers, load, self._root, self._given)
+        return _LocalCandidate(answers, load, self._root, self._given)
 
     def expect(self, tool: str | None, count: int) -> None:
         pass
@@ -66,7 +65,7 @@ class OwnProcess:
     def settle(self, stop: Stop) -> None:
         pass
 
-    def disturbances(self, hired: Sequence[Hands]) -> list[str]:
+    def disturbances(self, candidates: Sequence[LoadedCandidate]) -> list[str]:
         return []
 
     def plan(self, checks: int) -> None:
@@ -76,7 +75,7 @@ class OwnProcess:
         self.checks.append(check)
 
 
-class _OwnHands:
+class _LocalCandidate:
     log, size = "", 1
 
     def __init__(self, answers: Answers, load: Load, root: Path, given: Mapping[str, Any]) -> None:

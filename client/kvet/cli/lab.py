@@ -48,10 +48,10 @@ def serve(port: int = 8000, host: Host = "127.0.0.1", data_dir: DataDir = None) 
 def worker(device: Device = None) -> None:
     """Run a worker for the lab at KVET_URL, with KVET_TOKEN and KVET_BROKER_URL."""
     with exits.reporting(logging.INFO), suppress(KeyboardInterrupt):
-        from kvet_workers.lab_client import Refused
+        from kvet_workers.daemon.lab_client import Refused
+        from kvet_workers.daemon.slot import CannotStart
+        from kvet_workers.daemon.worker import Worker
         from kvet_workers.settings import WorkerSettings
-        from kvet_workers.slot import CannotStart
-        from kvet_workers.worker import Worker
 
         _require("KVET_URL", "KVET_TOKEN", "KVET_BROKER_URL")
         try:

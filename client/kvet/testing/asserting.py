@@ -23,7 +23,7 @@ from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError
 from kvet_service import verdicts
 from kvet_workers.harness import checking, places
-from kvet_workers.in_process import OwnProcess
+from kvet_workers.in_process import LocalExecutor
 
 File = str | os.PathLike[str]
 
@@ -94,17 +94,19 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
         raise ValueError("there is no GPU here, or TRITON_INTERPRET is set")
     assert request.candidate
     request.candidate.files |= source
-    venue = OwnProcess(request.device or checking.device_here(), root, given)
-    findings, ending = venue.run(request)
+    executor = LocalExecutor(request.device or checking.device_here(), root, given)
+    findings, ending = executor.run(request)
     ended = [
-        verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason, c.case.shape) for c in venue.checks
+        verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason, c.case.shape)
+        for c in executor.checks
     ]
     verdict, reason = verdicts.decide(request, ended, ending)
     return Job(
         id="", status="finished", verdict=verdict, reason=reason, op=request.spec.name,
         entry=request.candidate.entry.partition(".")[2], owner="", seed=request.seed,
-        environment=venue.environment, planned_checks=len(ended), created_at=started,
-        started_at=started, finished_at=datetime.now(UTC), findings=findings, checks=venue.checks,
+        environment=executor.environment, planned_checks=len(ended), created_at=started,
+        started_at=started, finished_at=datetime.now(UTC), findings=findings,
+        checks=executor.checks,
         coverage=ending.coverage, time_spent=ending.time_spent, request=request,
     )  # fmt: skip
 

@@ -10,7 +10,7 @@ from kvet_schemas.findings import Finding
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.bounds.checker import Checker
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals.autotuning import Tuning
+from kvet_workers.harness.hooks.autotuning import Tuning
 
 
 class NotChecked(UserWarning):

@@ -12,8 +12,8 @@ import torch
 from triton import knobs
 
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals import interpreter
-from kvet_workers.harness.internals.stand_in_card import stand_in_card
+from kvet_workers.harness.interpreter import execution
+from kvet_workers.harness.interpreter.stand_in_card import stand_in_card
 from kvet_workers.harness.trial import Trial
 
 _in_use = threading.RLock()
@@ -34,7 +34,7 @@ def prepared(device: str) -> Iterator[None]:
         # Backward then runs on this thread, where the watchdog can see its stack.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         if device == "cpu":
-            stack.enter_context(interpreter.mended())
+            stack.enter_context(execution.mended())
             stack.enter_context(stand_in_card())
         yield
 

@@ -79,6 +79,12 @@ def innermost(frames: Iterable[tuple[str, int]]) -> Place | None:
     return next(filter(None, (place(*frame) for frame in reversed(list(frames)))), None)
 
 
+def runs_in(frame: FrameType, *modules: str) -> bool:
+    """Whether the frame's code is of one of these modules or packages, wherever its file lies."""
+    name = f"{frame.f_globals.get('__name__')}."
+    return name.startswith(tuple(f"{module}." for module in modules))
+
+
 def calling_frame(frame: FrameType | None = None) -> FrameType | None:
     """The innermost frame of the candidate's code on the stack."""
     frame = frame or sys._getframe(1)

@@ -13,21 +13,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from kvet_workers.harness import tensors, watchdog
-from kvet_workers.harness.blame import blame
-from kvet_workers.harness.callee import OpFunction
-from kvet_workers.harness.coverage import Launches
-from kvet_workers.harness.expectation import Expectation
+from kvet_workers.harness import watchdog
+from kvet_workers.harness.candidate.blame import blame
+from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.coverage import Launches
+from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals import errors, registration
-from kvet_workers.harness.internals.autotuning import Tuning
-from kvet_workers.harness.internals.launches import intercepting
-from kvet_workers.harness.internals.observer import Observer, SeenLaunch
-from kvet_workers.harness.mismatch import describe
-from kvet_workers.harness.oracle import Key, Miss, Oracle, Results
+from kvet_workers.harness.hooks import errors, registration
+from kvet_workers.harness.hooks.autotuning import Tuning
+from kvet_workers.harness.hooks.launches import intercepting
+from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
+from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.inputs.tensors import Tensors
+from kvet_workers.harness.numerics.expectation import Expectation
+from kvet_workers.harness.numerics.mismatch import describe
+from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.places import Place
-from kvet_workers.harness.subject import Subject
-from kvet_workers.harness.tensors import Tensors
 
 if TYPE_CHECKING:
     from kvet_schemas.captures import Stored

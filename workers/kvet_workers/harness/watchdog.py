@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from types import FrameType
 
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.places import Place, caller
+from kvet_workers.harness.places import Place, caller, runs_in
 
 _TICK_S = 0.2
 _COMPILERS = (
-    "/triton/compiler/",
-    "/triton/runtime/build.py",
-    "/torch/utils/cpp_extension.py",
-    "/torch/_dynamo/convert_frame.py",
-    "/torch/_inductor/compile_fx.py",
-    "/torch/export/",
-    "/torch/testing/",
+    "triton.compiler",
+    "triton.runtime.build",
+    "torch.utils.cpp_extension",
+    "torch._dynamo.convert_frame",
+    "torch._inductor.compile_fx",
+    "torch.export",
+    "torch.testing",
 )
 
 
@@ -75,5 +75,4 @@ def _tick(watched: int) -> Fault | None:
 
 
 def _compiling(frame: FrameType) -> bool:
-    files = (outer.f_code.co_filename for outer, _ in traceback.walk_stack(frame))
-    return any(part in file for file in files for part in _COMPILERS)
+    return any(runs_in(outer, *_COMPILERS) for outer, _ in traceback.walk_stack(frame))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kvet_workers.harness.bounds import guard_gpu, guard_interpreter
 from kvet_workers.harness.bounds.explanation import explain
 from kvet_workers.harness.bounds.model import Experiment, Sightings, extents_of
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals import guard_gpu, guard_interpreter
-from kvet_workers.harness.internals.launches import Launch, intercepting
+from kvet_workers.harness.hooks.launches import Launch, intercepting
 from kvet_workers.harness.places import Place
 
 

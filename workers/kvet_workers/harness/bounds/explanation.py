@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from kvet_workers.harness import kernel_source
 from kvet_workers.harness.bounds.model import ADDRESS_BITS, TAG_SHIFT, Extent, Violation
+from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals.launches import Launch
+from kvet_workers.harness.hooks.launches import Launch
 
 _VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
 

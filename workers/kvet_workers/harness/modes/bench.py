@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
-from kvet_workers.harness.callee import OpFunction
-from kvet_workers.harness.capture import Captured
+from kvet_workers.harness.candidate.callee import OpFunction
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.hooks.observer import Observer
+from kvet_workers.harness.modes.graphs import Graphs
 from kvet_workers.harness.trial import Run, Trial
 
 FULL_AUTOTUNING = True
@@ -94,15 +94,15 @@ def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> l
     phases = _phases(trial, function, first)
     sets = min(max(REPLAY_BYTES // max(phases["forward"][1], 1), 1), MOST_SETS)
     runs = [trial.prepare(variant) for variant in range(sets)]
-    captured = Captured(trial, function, runs)
+    graphs = Graphs(trial, function, runs)
     if subject == "candidate":
-        trial.verify(captured.replay(runs[0]), " when replayed in a CUDA graph")
+        trial.verify(graphs.replay(runs[0]), " when replayed in a CUDA graph")
     timers = []
     for phase, (work, size) in phases.items():
         about = {"subject": subject, "phase": phase, "clock": "graph", "bytes": size}
         with trial.blaming():
             about["host_us"] = _host_us(work)
-        timers.append(_Timer(getattr(captured, phase).replay, sets, about, (captured, runs)))
+        timers.append(_Timer(getattr(graphs, phase).replay, sets, about, (graphs, runs)))
     return timers
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from kvet_workers.harness import traceability
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.hooks.observer import Observer
+from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Trial
 
 _BACKENDS = {"dynamo": "eager", "aot_eager": "aot_eager", "inductor": "inductor"}

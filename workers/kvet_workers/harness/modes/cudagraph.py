@@ -1,15 +1,15 @@
 """Capture in a CUDA graph, then replay on new values."""
 
-from kvet_workers.harness import tensors
-from kvet_workers.harness.capture import TRACER, Captured
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.mismatch import describe
+from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.modes.graphs import TRACER, Graphs
+from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.trial import Trial
 
 
 def run(trial: Trial) -> None:
     static = trial.prepare()
-    captured = Captured(trial, trial.function, [static])
+    graphs = Graphs(trial, trial.function, [static])
     fresh = trial.prepare(variant=1)
     trial.add_incoming(fresh, static.given_incoming)
     static.inputs, static.incoming = fresh.inputs, fresh.incoming
@@ -18,7 +18,7 @@ def run(trial: Trial) -> None:
     for index, tensor in static.given_incoming.items():
         tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.incoming[index]))
     with trial.blaming(TRACER):
-        replayed = captured.replay(static)
+        replayed = graphs.replay(static)
     if misses := trial.misses(replayed):
         raise _escaped(describe(misses, " when the graph is replayed on new values"))
 

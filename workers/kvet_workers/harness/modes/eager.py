@@ -2,12 +2,12 @@
 
 import torch
 
-from kvet_workers.harness import tensors
-from kvet_workers.harness.causes import explain
 from kvet_workers.harness.faults import Fault
-from kvet_workers.harness.internals.observer import Observer
-from kvet_workers.harness.mismatch import describe
-from kvet_workers.harness.oracle import Key
+from kvet_workers.harness.hooks.observer import Observer
+from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.modes.causes import explain
+from kvet_workers.harness.numerics.mismatch import describe
+from kvet_workers.harness.numerics.oracle import Key
 from kvet_workers.harness.trial import Run, Trial
 
 

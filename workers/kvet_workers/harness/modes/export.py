@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kvet_workers.harness import traceability
-from kvet_workers.harness.callee import OpFunction
+from kvet_workers.harness.candidate.callee import OpFunction
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Trial
 
 _TRACER = "torch.export"

@@ -5,11 +5,11 @@ import math
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kvet_workers.harness import traceability
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.internals import errors, registration
-from kvet_workers.harness.internals.dry_run import without_data
-from kvet_workers.harness.internals.observer import Observer, OpCall
+from kvet_workers.harness.hooks import errors, registration
+from kvet_workers.harness.hooks.dry_run import without_data
+from kvet_workers.harness.hooks.observer import Observer, OpCall
+from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Trial
 
 _TESTS = {

@@ -1,6 +1,6 @@
 """A forward and a backward for compute-sanitizer to watch. The supervisor reads its report."""
 
-from kvet_workers.harness.internals.observer import Observer
+from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.trial import Trial
 
 

@@ -1,0 +1,108 @@
+import math
+
+import pytest
+
+from kvet_schemas.jobs import Environment
+from kvet_schemas.requests import JobRequest
+from kvet_workers.engine.plan import plan
+from kvet_workers.protocol import Loaded
+from tests.service.acting import slot
+
+LOADED = Loaded(fixed_scalars=[], absent_inputs=[], optional_inputs=[])
+
+
+def cases(device="cuda", **fields):
+    environment = Environment(**slot(device)["environment"] | {"multiprocessors": 132})
+    tasks = plan(JobRequest(**fields), LOADED, environment)
+    return [task.case for task in tasks if task.mode == "eager"]
+
+
+def test_standard_covers_each_hard_thing_in_a_few_dozen_cases():
+    standard = cases()
+
+    assert len(standard) <= 60
+    assert {len(case.shape) for case in standard} == {1, 2, 3, 4}
+    assert {1, 2, 257, 8193, 16385, 65537} <= {case.shape[-1] for case in standard}
+    assert {0, 1, 131, 133, 65537} <= {math.prod(case.shape[:-1]) for case in standard}
+    assert len([case for case in standard if case.elements > 2**31]) == 2
+    strided = {"transposed", "permuted", "sliced", "padded", "expanded", "offset"}
+    assert strided <= {case.inputs["x"].layout for case in standard}
+    assert strided | {"scalar"} <= {case.grad.layout for case in standard}
+    assert {"sliced", "offset"} <= {case.inputs["weight"].layout for case in standard}
+    assert ("float16", "float32") in {
+        (case.dtype, case.inputs["weight"].dtype) for case in standard
+    }
+
+
+def test_deep_adds_far_values():
+    assert {"distant", "masked"} <= {case.inputs["x"].values for case in cases(suite="deep")}
+
+
+def test_a_cpu_gets_no_huge_case():
+    assert max(case.elements for case in cases("cpu")) < 2**18
+
+
+def test_the_same_seed_gives_the_same_cases():
+    assert cases(suite="deep", seed=1) == cases(suite="deep", seed=1) != cases(suite="deep", seed=2)
+
+
+@pytest.mark.parametrize("suite", ["quick", "standard", "deep"])
+def test_generated_cases_keep_to_the_intent(suite):
+    intent = {"dtypes": ["bf16"], "mixed_dtypes": False, "layouts": {"*": [], "x": ["transposed"]}}
+
+    kept = cases(suite=suite, intent=intent)
+
+    assert {tensor.dtype for case in kept for tensor in case.inputs.values()} == {"bfloat16"}
+    assert {case.inputs["x"].layout for case in kept} == {"contiguous", "transposed"}
+    assert {(case.grad.layout, case.inputs["weight"].layout) for case in kept} == {
+        ("contiguous",) * 2
+    }
+
+
+def test_generated_sizes_keep_to_the_op_s_bounds():
+    op = {
+        "inputs": {"x": "M N"},
+        "dims": {"N": {"multiple_of": 16, "max": 1000}},
+        "reference": "a:b",
+    }
+
+    widths = {case.shape[1] for case in cases(op=op, candidate={"entry": "a:b"})}
+
+    assert widths == {16, 32, 256, 272, 992}
+
+
+def test_shapes_without_a_suite_run_alone():
+    assert [case.id for case in cases(shapes=["2x3"], dtypes=["bf16"])] == ["2x3 bf16"]
+
+
+def own(inputs, device="cpu", **fields):
+    op = {"inputs": inputs, "reference": "a:b"}
+    return cases(device, op=op, candidate={"entry": "a:b"}, **fields)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"a": "M K", "b": "K N"},
+        dict.fromkeys("qkv", "Z H S D"),
+        {"ids": {"shape": "B T", "dtype": "int64", "high": "V"}, "table": "V D"},
+    ],
+    ids=["matmul", "attention", "embedding"],
+)
+def test_every_dimension_spans_several_tiles_in_a_case_that_stays_small(inputs):
+    standard = own(inputs)
+
+    for dim in standard[0].dims:
+        assert max(case.dims[dim] for case in standard) > 256, dim
+    assert max(math.prod(case.shape) for case in standard) < 2**19
+
+
+def test_an_op_of_any_shape_gets_wide_cases():
+    assert 65537 in {case.shape[-1] for case in own({"x": "..."})}
+
+
+def test_hard_values_reach_each_input_but_a_parameter():
+    standard = own({"gate": "... N", "up": "... N", "bias": "N"})
+
+    large = {name for case in standard for name, t in case.inputs.items() if t.values == "large"}
+    assert large == {"gate", "up"}

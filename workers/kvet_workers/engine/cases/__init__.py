@@ -1,0 +1,1 @@
+"""Suites, as strategies over the choices of an op's inputs."""

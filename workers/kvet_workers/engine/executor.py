@@ -1,0 +1,63 @@
+"""What a job needs of the place where it runs: a worker's slot, or an author's own process."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Environment
+from kvet_workers.protocol import Load, Loaded, Result, RunCheck
+
+Stop = Callable[[], bool]
+
+
+class Interrupted(Exception):
+    """The job was cancelled or ran out of time while a process was at work."""
+
+
+class NotLoaded(Exception):
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+class LoadedCandidate(Protocol):
+    """Whatever holds one candidate, and runs its checks."""
+
+    log: str
+    size: int
+
+    def load(self, tool: str | None) -> Loaded: ...
+
+    def run(self, command: RunCheck) -> Result: ...
+
+    def trim(self, keep: int) -> None: ...
+
+
+class Executor(Protocol):
+    environment: Environment
+    unusable: Mapping[str, str]  # mode -> why it cannot run here
+    processes: int
+
+    def open(self, load: Load, stop: Stop) -> LoadedCandidate: ...
+
+    def expect(self, tool: str | None, count: int) -> None:
+        """The job will soon want this many processes."""
+
+    def alone(self, stop: Stop) -> AbstractContextManager[None]:
+        """The device, without other checks on it."""
+
+    def settle(self, stop: Stop) -> None:
+        """Waits until nothing is starting or ending on the device."""
+
+    def disturbances(self, candidates: Sequence[LoadedCandidate]) -> list[str]:
+        """What may have spoilt a timing."""
+
+
+class Listener(Protocol):
+    revoked: threading.Event
+    lock: threading.RLock
+
+    def plan(self, checks: int) -> None: ...
+
+    def add(self, check: Check, findings: list[Finding] | None) -> None: ...

@@ -1,0 +1,248 @@
+"""Runs one job: plans its checks, deals them out, and diagnoses what they find."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TypeVar
+
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Timing
+from kvet_schemas.modes import MODES
+from kvet_schemas.requests import Candidate, JobRequest
+from kvet_schemas.workers import Ending
+from kvet_workers.engine import bench, outcomes, plan
+from kvet_workers.engine.cases import recipes, suites
+from kvet_workers.engine.coverage import Tally
+from kvet_workers.engine.diagnosis import merging, repro, shrinking
+from kvet_workers.engine.executor import Executor, Interrupted, Listener, NotLoaded
+from kvet_workers.engine.gates import Gates
+from kvet_workers.engine.plan import Task
+from kvet_workers.protocol import Assignment, Load, Result, RunCheck
+
+Item = TypeVar("Item")
+
+HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
+MOST_SHRUNK = 4
+
+
+def run(
+    request: JobRequest, executor: Executor, listener: Listener
+) -> tuple[list[Finding], Ending]:
+    """`listener` gets each check as it ends."""
+    return _Job(request, executor, listener).run()
+
+
+class _Job:
+    def __init__(self, request: JobRequest, executor: Executor, listener: Listener) -> None:
+        self._request, self._executor, self._listener = request, executor, listener
+        self._op, self._environment = request.spec, executor.environment
+        self._deadline = time.monotonic() + request.timeout_s
+        self._load = self._load_command(request.subject)
+        self._candidate = executor.open(self._load, self._stop)
+        self._baseline = None
+        if request.baseline:
+            load = self._load_command(request.baseline, is_baseline=True)
+            self._baseline = executor.open(load, self._stop)
+        self._gates, self._coverage = Gates(request.fail_fast), Tally()
+        self._tasks: list[Task] = []
+        self._checks: dict[tuple[str, str], Check] = {}
+        self._time_spent: dict[str, float] = {}
+
+    def run(self) -> tuple[list[Finding], Ending]:
+        out_of_time = False
+        try:
+            try:
+                self._run_checks()
+            except Interrupted:
+                out_of_time = True
+                for task in self._tasks:
+                    if (task.mode, task.case.id) not in self._checks:
+                        self._record(task, Result(skipped="the job ran out of time"))
+            findings = self._findings()
+            if not out_of_time:
+                with self._stage("shrink"):
+                    findings = self._shrunk(findings)
+            findings = [self._self_contained(finding) for finding in findings]
+        finally:
+            for candidate in filter(None, (self._candidate, self._baseline)):
+                candidate.trim(0)
+        return findings, Ending(
+            out_of_time=out_of_time,
+            repro=repro.script(self._load.assignment, findings, self._environment),
+            log=self._candidate.log,
+            time_spent=self._time_spent,
+            coverage=self._coverage.total(),
+        )
+
+    def _run_checks(self) -> None:
+        with self._stage("load"):
+            if not self._plan():
+                return
+        light = [t for t in self._tasks if not self._needs_whole_device(t)]
+        first = [task for task in light if MODES[task.mode].reach == "every"]
+        with self._stage("first checks"):
+            self._in_parallel(self._run_all, _grouped(first, lambda task: task.case.id))
+        # A sanitizer is slow to start, so one process takes all of a tool's cases.
+        later = [task for task in light if MODES[task.mode].reach != "every"]
+        tools = _grouped([task for task in later if MODES[task.mode].tool], lambda task: task.mode)
+        tracers = [[task] for task in later if not MODES[task.mode].tool]
+        tracers.sort(key=lambda tasks: tasks[0].mode != "inductor")  # the slowest first
+        with self._stage("sanitizers and tracers"):
+            self._in_parallel(self._run_all, tools + tracers)
+        if alone := [task for task in self._tasks if self._needs_whole_device(task)]:
+            timed = [task for task in alone if MODES[task.mode].reach == "timed"]
+            self._candidate.trim(1)
+            with self._stage("large cases"):
+                self._run_all([task for task in alone if task not in timed])
+            with self._stage("bench"):
+                self._run_all(timed)
+
+    def _plan(self) -> bool:
+        request, unusable = self._request, self._executor.unusable
+        modes = request.modes_on(self._environment.device)
+        usable = [mode for mode in modes if mode not in unusable]
+        tools = [mode for mode in usable if MODES[mode].tool]
+        for tool in tools:
+            self._executor.expect(tool, 1)
+        if request.generated_suite and len(tools) < len(usable):
+            self._executor.expect(None, self._executor.processes)
+        try:
+            loaded = self._candidate.load(tools[0] if tools and tools == usable else None)
+        except NotLoaded as failure:
+            task = Task(modes[0], self._load.assignment.example, named=True, heavy=False)
+            self._listener.plan(1)
+            self._record(task, failure.result)
+            return False
+        self._coverage.add(loaded.coverage)
+        self._tasks = plan.plan(request, loaded, self._environment)
+        self._listener.plan(len(self._tasks))
+        return True
+
+    def _needs_whole_device(self, task: Task) -> bool:
+        large = task.case.elements > plan.HEAVY_ELEMENTS[self._environment.device]
+        return large or MODES[task.mode].reach == "timed"
+
+    def _run_all(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            started = time.monotonic()
+            reason = (
+                self._executor.unusable.get(task.mode)
+                or plan.too_big(task.case, self._environment)
+                or self._gates.reason(task)
+            )
+            timings: list[Timing] = []
+            if reason:
+                result = Result(skipped=reason)
+            elif MODES[task.mode].reach == "timed":
+                result, timings = self._bench(task)
+            else:
+                result = self._ask(task)
+            self._record(task, result, timings, time.monotonic() - started)
+
+    def _ask(self, task: Task) -> Result:
+        alone = self._needs_whole_device(task)
+        with self._executor.alone(self._stop) if alone else nullcontext():
+            return self._candidate.run(self._command(task))
+
+    def _bench(self, task: Task) -> tuple[Result, list[Timing]]:
+        self._executor.settle(self._stop)
+        command = self._command(task)
+        with self._executor.alone(self._stop):
+            result, timings = bench.measure(self._request, command, self._candidate, self._baseline)
+        result.notes += self._executor.disturbances(
+            list(filter(None, (self._candidate, self._baseline)))
+        )
+        return result, timings
+
+    def _command(self, task: Task) -> RunCheck:
+        neighbours = recipes.neighbours(self._op, task.case, task.mode)
+        return RunCheck(mode=task.mode, case=task.case, neighbours=neighbours, heavy=task.heavy)
+
+    def _record(
+        self, task: Task, result: Result, timings: Iterable[Timing] = (), duration_s: float = 0
+    ) -> None:
+        check = outcomes.check_of(self._request, task, result)
+        check.timings, check.duration_s = list(timings), round(duration_s, 3)
+        with self._listener.lock:
+            self._checks[task.mode, task.case.id] = check
+            self._gates.note(check)
+            self._coverage.add(result.coverage)
+            self._listener.add(check, self._findings() if check.findings else None)
+
+    def _findings(self) -> list[Finding]:
+        return merging.merge(f for check in self._checks.values() for f in check.findings)
+
+    def _shrunk(self, findings: list[Finding]) -> list[Finding]:
+        def probe(mode: str, case: Case) -> Check:
+            task = Task(mode, case, named=False, heavy=plan.is_heavy(case, self._environment))
+            known = self._checks.get((mode, case.id))
+            if known and known.outcome != "skipped":
+                return known
+            reason = plan.too_big(case, self._environment)
+            result = Result(skipped=reason) if reason else self._ask(task)
+            return outcomes.check_of(self._request, task, result)
+
+        def shrink(index: int) -> None:
+            with suppress(Interrupted):
+                findings[index] = shrinking.shrink(self._request, findings[index], probe)
+
+        chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
+        self._in_parallel(shrink, chosen[:MOST_SHRUNK])
+        return merging.absorb(findings)
+
+    def _self_contained(self, finding: Finding) -> Finding:
+        """Its case must show it again when it is pinned or rerun outside `deep`."""
+        forced = any(len(kernel.judged) > 1 for kernel in self._coverage.total())
+        if not (forced and self._request.suite == "deep" and finding.mode == "eager"):
+            return finding
+        assert finding.case
+        case = finding.case.model_copy(update={"id": "", "every_configuration": True})
+        return finding.model_copy(update={"case": complete(self._op, case)})
+
+    def _in_parallel(self, work: Callable[[Item], None], items: list[Item]) -> None:
+        if self._executor.processes == 1:  # on this thread, where an author's debugger is
+            for item in items:
+                work(item)
+            return
+        with ThreadPoolExecutor(self._executor.processes, "lane") as lanes:
+            list(lanes.map(work, items))
+
+    def _stop(self) -> bool:
+        return self._listener.revoked.is_set() or time.monotonic() > self._deadline
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._time_spent[name] = round(time.monotonic() - started, 3)
+
+    def _load_command(self, candidate: Candidate, is_baseline: bool = False) -> Load:
+        request, op = self._request, self._op
+        # A hang must show as one before the job as a whole runs out of time.
+        assignment = Assignment(
+            op=op,
+            entry=candidate.entry,
+            args=candidate.args,
+            intent=request.intent,
+            example=suites.example_case(request),
+            seed=request.seed,
+            device=self._environment.device,
+            hang_limit_s=min(HANG_LIMIT_S, request.timeout_s / 2),
+            long_limit_s=min(LONG_LIMIT_S, request.timeout_s / 2),
+            is_baseline=is_baseline,
+            every_configuration=request.suite == "deep",
+            captures=request.captures,
+        )
+        # A baseline may lack the file that holds the job's reference.
+        return Load(assignment=assignment, files=request.subject.files | candidate.files)
+
+
+def _grouped(tasks: list[Task], key: Callable[[Task], str]) -> list[list[Task]]:
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(key(task), []).append(task)
+    return list(groups.values())

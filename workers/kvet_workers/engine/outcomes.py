@@ -1,0 +1,54 @@
+"""Turns what a process reports into a check, by the job's rules on limits and waivers."""
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check, Outcome
+from kvet_schemas.modes import expand
+from kvet_schemas.requests import JobRequest, Waiver
+from kvet_workers.engine.plan import Task
+from kvet_workers.protocol import Result
+
+
+def check_of(request: JobRequest, task: Task, result: Result) -> Check:
+    findings = [_judged(request, task, finding) for finding in result.findings]
+    outcome: Outcome = "passed"
+    reason = None
+    if any(finding.severity == "error" for finding in findings):
+        outcome = "failed"
+    elif result.error:
+        outcome, reason = "error", result.error
+    elif result.skipped:
+        outcome, reason = "skipped", result.skipped
+    elif findings and not result.completed:  # a limit or a waived fault cut it short
+        label = "waived" if findings[-1].waiver else findings[-1].kind
+        outcome, reason = "skipped", f"{label}: {findings[-1].message}"
+    return Check(
+        mode=task.mode,
+        case=task.case,
+        outcome=outcome,
+        reason=reason,
+        engine=result.engine,
+        findings=findings,
+        notes=result.notes,
+        artifacts=result.artifacts,
+    )
+
+
+def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
+    finding = raw.model_copy(update={"case": task.case, "cases": [task.case.id]})
+    demanded = {"refused": task.named, "not_traceable": task.mode in request.modes}
+    if finding.kind in demanded and not (request.strict or demanded[finding.kind]):
+        finding.severity = "warning"
+    if waiver := next((w for w in request.intent.waivers if _covers(w, finding)), None):
+        finding.severity, finding.waiver = "warning", waiver.reason
+    return finding
+
+
+def _covers(waiver: Waiver, finding: Finding) -> bool:
+    place = finding.location
+    return (
+        waiver.kind == finding.kind != "bad_candidate"
+        and waiver.argument in (None, finding.argument)
+        and (waiver.mode is None or finding.mode in expand([waiver.mode]))
+        and waiver.file in (None, place and place.file)
+        and waiver.line in (None, place and place.line)
+    )

@@ -1,0 +1,198 @@
+"""Compiles a twin of a kernel with the guard around each of its accesses."""
+
+import copy
+import hashlib
+import inspect
+import re
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import triton.language as tl
+from triton.compiler.code_generator import CodeGenerator
+from triton.language.semantic import TritonSemantic
+from triton.runtime.jit import JITFunction
+
+from kvet_workers.harness import places
+from kvet_workers.harness.bounds import block_pointers, guard_device, model
+from kvet_workers.harness.bounds.block_pointers import BlockPointer
+from kvet_workers.harness.bounds.model import Site
+from kvet_workers.harness.hooks.patching import patched
+
+_TABLE = "kvet_table"
+_ATOMICS = [f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor", "xchg")]
+# What may handle a pointer. Anything else, such as inline assembly, would trip over its tag.
+_KNOWN_OPS = re.compile(
+    r"(scf|cf|ub)\.|arith\.select|tt\.(func|call|return|addptr|splat|broadcast|expand_dims|reshape"
+    r"|trans|bitcast|ptr_to_int|int_to_ptr|load|store|atomic_rmw|atomic_cas|make_tensor_descriptor)\b"
+)
+
+
+@cache
+def twin_of(kernel: Any, filename: str, tags: tuple[str, ...]) -> Any:
+    """The kernel with the table as its first parameter.
+
+    Its source ends in a comment that holds all that shapes the guard. That keeps its binaries
+    apart from the plain kernel's in Triton's cache.
+    """
+    original = kernel.fn
+    function = types.FunctionType(
+        original.__code__, original.__globals__, None, original.__defaults__, original.__closure__
+    )
+    table = inspect.Parameter(_TABLE, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = kernel.signature.replace(parameters=[table, *kernel.signature.parameters.values()])
+    vars(function)["__signature__"] = signature
+    twin = JITFunction(function, debug=kernel.debug, repr=lambda _: guard_device.KERNEL_NAME)
+    for position, parameter in enumerate(kernel.params, 1):
+        twin.params[position] = copy.copy(parameter)
+        twin.params[position].num = position
+    source = kernel.src.replace("(", f"({_TABLE}, ", 1)
+    twin._unsafe_update_src(f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n")
+    return twin
+
+
+def unknown_pointer_use(compiled: Any) -> str | None:
+    for line in compiled.asm["ttir"].splitlines():
+        op = re.match(r'\s*(?:%[^=]*= )?"?([a-z_]+\.[\w.]+)', line)
+        if op and "!tt.ptr" in line and not _KNOWN_OPS.match(op[1]):
+            return op[1]
+    return None
+
+
+@contextmanager
+def guarding(tags: tuple[str, ...]) -> Iterator[None]:
+    """While this is on, Triton's front end emits the guard."""
+    emitter = _Emitter(tags)
+    methods: dict[str, Callable[..., Any]] = {
+        "load": emitter.load,
+        "store": emitter.store,
+        "cast": emitter.cast,
+        "atomic_cas": emitter.atomic_cas,
+        "make_tensor_descriptor": emitter.descriptor,
+        **dict.fromkeys(_ATOMICS, emitter.atomic),
+    }
+    replacements = {name: emitter.replacing(name, method) for name, method in methods.items()}
+    if hasattr(TritonSemantic, "make_block_ptr"):
+        replacements |= {"make_block_ptr": block_pointers.make, "advance": block_pointers.advance}
+    visit_body = CodeGenerator.visit_compound_statement
+
+    make_range = tl.range.__init__
+
+    def unpipelined(loop: Any, *args: Any, **kwargs: Any) -> None:
+        # Pipelining changes no address, and would multiply the guard's code.
+        make_range(loop, *args, **kwargs)
+        loop.num_stages = 1
+
+    def visit(generator: Any, statements: Any) -> Any:
+        emitter.generators.append(generator)
+        try:
+            if len(emitter.generators) == 1:
+                emitter.tag_arguments()
+            return visit_body(generator, statements)
+        finally:
+            emitter.generators.pop()
+
+    with (
+        patched(TritonSemantic, **replacements),
+        patched(CodeGenerator, visit_compound_statement=visit),
+        patched(tl.range, __init__=unpipelined),
+    ):
+        yield
+
+
+@cache
+def _version() -> str:
+    modules = (model, guard_device, block_pointers, inspect.getmodule(_Emitter))
+    sources = "".join(inspect.getsource(module) for module in modules if module)
+    return hashlib.sha256(sources.encode()).hexdigest()
+
+
+class _Emitter:
+    """Each method gets Triton's own as `plain`, bound to the semantic at work."""
+
+    def __init__(self, tags: tuple[str, ...]) -> None:
+        self.generators: list[Any] = []
+        self._tags, self._busy = tags, False
+
+    def replacing(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        original = getattr(TritonSemantic, name)
+
+        def replacement(semantic: Any, *args: Any, **kwargs: Any) -> Any:
+            plain = types.MethodType(original, semantic)
+            if self._busy or not self.generators:
+                return plain(*args, **kwargs)
+            with patched(self, _busy=True):  # the guard's own accesses are not guarded
+                return method(plain, *args, **kwargs)
+
+        return replacement
+
+    def tag_arguments(self) -> None:
+        generator = self.generators[-1]
+        with patched(self, _busy=True):
+            for tag, name in enumerate(self._tags, 1):
+                pointer = generator.lscope[name]
+                generator.set_value(name, self._call(guard_device.tag, pointer, tl.constexpr(tag)))
+
+    def load(self, plain: Any, pointer: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        if isinstance(pointer, BlockPointer):
+            pointer, mask = pointer.lanes(self._semantic, rest[0])
+            fill = {"zero": 0, "nan": float("nan")}.get(rest[1])
+            other = None if fill is None else self._semantic.to_tensor(fill)
+            rest = ((), "", *rest[2:])
+        if other is None:
+            unpadded = mask is not None and pointer.dtype.element_ty.is_standard_floating()
+            site = self._site("load")
+            other = self._call(guard_device.padding, site) if unpadded else None
+        return plain(*self._admit(pointer, mask, "load"), other, *rest)
+
+    def store(self, plain: Any, pointer: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        if isinstance(pointer, BlockPointer):
+            pointer, mask = pointer.lanes(self._semantic, rest[0])
+            rest = ((), *rest[1:])
+        value = self._call(guard_device.untag, value) if value.dtype.is_ptr() else value
+        pointer, mask = self._admit(pointer, mask, "store")
+        return plain(pointer, value, mask, *rest)
+
+    def atomic(self, plain: Any, pointer: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        pointer, mask = self._admit(pointer, mask, "atomic")
+        return plain(pointer, value, mask, *rest)
+
+    def atomic_cas(self, plain: Any, pointer: Any, expected: Any, value: Any, *rest: Any) -> Any:
+        pointer, allowed = self._admit(pointer, None, "atomic")
+        old = plain(self._call(guard_device.or_scratch, pointer, allowed), expected, value, *rest)
+        # A bad lane looks like success, so that a spin lock lets the kernel end.
+        return self._semantic.where(allowed, old, expected)
+
+    def cast(self, plain: Any, value: Any, dtype: Any, *rest: Any, **options: Any) -> Any:
+        """An address that becomes an integer may go anywhere, so it must be the real one."""
+        if value.dtype.is_ptr() and dtype.scalar.is_int():
+            value = self._call(guard_device.untag, value)
+        return plain(value, dtype, *rest, **options)
+
+    def descriptor(self, plain: Any, base: Any, *rest: Any, **options: Any) -> Any:
+        return plain(
+            self._call(guard_device.unfollowed, base, self._site("load")), *rest, **options
+        )
+
+    @property
+    def _semantic(self) -> Any:
+        return self.generators[-1].semantic
+
+    def _call(self, helper: Any, *args: Any) -> Any:
+        return self.generators[-1].call_JitFunction(helper, list(args), {})
+
+    def _site(self, operation: str) -> Any:
+        generator = self.generators[-1]
+        line = generator.begin_line + generator.cur_node.lineno
+        site = Site.of(generator.file_name, line, operation)
+        return self._semantic.scalar_constant(int(site), tl.int64)
+
+    def _admit(self, pointer: Any, mask: Any, operation: str) -> tuple[Any, Any]:
+        mask = self._semantic.to_tensor(True) if mask is None else mask
+        pointer, mask = self._semantic.broadcast_impl_value(pointer, mask)
+        width = tl.constexpr(max(pointer.dtype.element_ty.primitive_bitwidth // 8, 1))
+        site = self._site(operation)
+        bare, allowed = self._call(guard_device.admit, pointer, mask, site, width)
+        return bare, allowed

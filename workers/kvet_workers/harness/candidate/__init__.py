@@ -1,0 +1,1 @@
+"""Loads the candidate and its reference, and calls them as the op."""

@@ -1,0 +1,69 @@
+"""Decides whose fault an exception is."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import torch
+
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks import errors
+
+if TYPE_CHECKING:
+    from kvet_schemas.findings import Kind
+
+_NAMES_THE_DEVICE = re.compile(r"cuda|gpu|\bcpu\b|is_cpu|device\.type", re.IGNORECASE)
+
+
+def blame(error: BaseException, device: str, small_case: bool, tracer: str | None) -> Fault | Skip:
+    """For an exception from the candidate, or from `tracer` at work on it."""
+    summary, location, launch = errors.summary(error), errors.location(error), None
+    if seen := getattr(error, "failed_launch", None):
+        location, launch = (seen.definition if location == seen.site else location), seen.site
+    if errors.is_cuda_fault(error):
+        message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"
+        kind: Kind = "misaligned" if "misaligned address" in summary else "crash"
+        return Fault(kind, f"{message}: {summary}", location=location, launch=launch)
+    if _out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
+        return Skip("the case is too big for this device's free memory")
+    if errors.is_refusal(error) and not tracer:
+        source = location.source if location else ""
+        if device == "cpu" and _refuses_cpu(f"{summary} {source}", error):
+            return Skip(f"the candidate refuses the CPU: {summary}")
+        message = f"the candidate turned this case down with {summary}"
+        return Fault("refused", message, location=location)
+    if device == "cpu" and errors.needs_cuda(error):
+        return Skip(f"the candidate needs a GPU: {summary}")
+    if device == "cpu" and errors.is_interpreter_limit(error):
+        return Skip(f"Triton's interpreter cannot run {location or 'this kernel'}: {summary}")
+    if "may not alias" in str(error):
+        return Fault("bad_registration", summary, location=location)
+    if tracer:
+        branches = errors.depends_on_data(error) or "data-dependent" in summary.lower()
+        hint = "Host code must not branch on a tensor's values; move the test into the kernel."
+        # Pipelining wraps the real error in a general one.
+        general = type(error) is RuntimeError and error.__cause__
+        message = f"{tracer} failed with {errors.summary(general) if general else summary}"
+        return Fault("trace_failure", message, location=location, hint=hint if branches else None)
+    fault = Fault("exception", summary, location=location, launch=launch)
+    if "[CUDA]: invalid argument" in summary:
+        fault.hint = "CUDA refused the launch. A grid's second and third axes end at 65,535."
+    return fault
+
+
+def _refuses_cpu(text: str, error: BaseException) -> bool:
+    return bool(_NAMES_THE_DEVICE.search(text)) or errors.guarded_by(error, _NAMES_THE_DEVICE)
+
+
+def _out_of_memory(error: BaseException) -> bool:
+    texts = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(text in str(error) for text in texts)
+
+
+def _memory_is_plentiful(device: str) -> bool:
+    """Whether the device had room, so that only the candidate's appetite can be at fault."""
+    if device != "cuda":
+        return True
+    free, total = torch.cuda.mem_get_info()
+    return free + torch.cuda.memory_reserved() > total / 2

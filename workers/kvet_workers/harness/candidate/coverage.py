@@ -1,0 +1,58 @@
+"""Which Triton kernels a candidate's files define, and which of them a check ran."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from kvet_workers.harness import places
+from kvet_workers.harness.hooks.autotuning import Tuning
+from kvet_workers.harness.hooks.launches import Launch, helpers_of
+from kvet_workers.harness.places import Place
+
+
+def defined(files: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """Read from the source, so that a kernel counts even if its file is never imported."""
+    for file, text in files.items():
+        if not file.endswith(".py") or "jit" not in text:
+            continue
+        try:
+            tree = ast.parse(text)
+        except (SyntaxError, RecursionError):
+            continue
+        lines = text.split("\n")
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef) and any(map(_is_jit, node.decorator_list)):
+                place = Place(file, node.lineno, lines[node.lineno - 1].strip()[:300])
+                yield {"name": node.name, "location": vars(place)}
+
+
+def _is_jit(decorator: ast.expr) -> bool:
+    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
+    return name in ("jit", "triton.jit", "gluon.jit")
+
+
+class Launches:
+    """The kernels that one check launched, and the helpers that those refer to."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[Callable[..., Any], None] = {}
+        self._helpers: dict[Callable[..., Any], None] = {}
+
+    def note(self, launch: Launch) -> None:
+        self._kernels[launch.kernel.fn] = None
+        self._helpers |= dict.fromkeys(helpers_of(launch))
+
+    def report(self, tuning: Tuning, judged: bool) -> Iterator[dict[str, Any]]:
+        """`judged` says whether the results of the configurations that it used were compared."""
+        for function in self._kernels | self._helpers:
+            if place := places.definition(function):
+                code = function.__code__
+                used = [label for owner, label in tuning.used if owner.__code__ is code]
+                tried = [c.label for c in tuning.choices if c.function.__code__ is code]
+                yield {
+                    "name": function.__name__,
+                    "location": vars(place),
+                    "use": "launched" if function in self._kernels else "called",
+                    "judged": list(dict.fromkeys(used if judged else [])),
+                    "unjudged": list(dict.fromkeys([*tried, *used])),
+                }

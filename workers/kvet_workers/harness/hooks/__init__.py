@@ -1,0 +1,1 @@
+"""What reaches into Triton and PyTorch to watch them."""

@@ -1,0 +1,123 @@
+"""Sees each launch of a Triton kernel, on a GPU or in the interpreter."""
+
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from triton.runtime.cache import triton_key
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction
+
+from kvet_workers.harness import places
+from kvet_workers.harness.hooks.patching import patched
+
+
+class Interpreting:
+    on = False
+
+
+@dataclass
+class Launch:
+    kernel: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    grid: Any
+    caller: tuple[str, int] | None
+    run: Callable[..., Any]
+
+    def proceed(self) -> Any:
+        return self.run(self.kernel, *self.args, grid=self.grid, warmup=False, **self.kwargs)
+
+    @property
+    def name(self) -> str:
+        return str(self.kernel.fn.__name__)
+
+    @property
+    def site(self) -> places.Place | None:
+        return places.place(*self.caller) if self.caller else None
+
+    @property
+    def definition(self) -> places.Place | None:
+        return places.definition(self.kernel.fn)
+
+    @property
+    def interpreted(self) -> bool:
+        return Interpreting.on
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        return bound_arguments(self.kernel, self.args, self.kwargs)
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """The `constexpr` arguments. Each new value is a new compilation."""
+        notes = self.kernel.fn.__annotations__
+        return {n: v for n, v in self.arguments.items() if "constexpr" in str(notes.get(n))}
+
+
+def bound_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By parameter, without options such as `num_warps`."""
+    named = {name: value for name, value in kwargs.items() if name in kernel.arg_names}
+    bound = inspect.signature(kernel.fn).bind(*args, **named)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def helpers_of(launch: Launch) -> list[Callable[..., Any]]:
+    """The Triton functions that a kernel names or is passed, and those that they name."""
+    passed = [value.fn for value in launch.arguments.values() if _is_triton(value)]
+    found, waiting = [*passed], [launch.kernel.fn, *passed]
+    while waiting:
+        new = [helper for helper in _named_by(waiting.pop()) if helper not in found]
+        found += new
+        waiting += new
+    return found
+
+
+def _is_triton(value: Any) -> bool:
+    return isinstance(value, JITFunction | InterpretedFunction)
+
+
+@cache
+def _named_by(function: Any) -> list[Callable[..., Any]]:
+    names = function.__code__.co_names
+    values = [function.__globals__.get(name) for name in names]
+    values += inspect.getclosurevars(function).nonlocals.values()
+    for value in values:  # grows, as in `package.module.helper`
+        if isinstance(value, types.ModuleType) and not value.__name__.startswith("triton"):
+            members = [vars(value).get(name) for name in names]
+            values += [m for m in members if not any(m is known for known in values)]
+    return list(dict.fromkeys(value.fn for value in values if _is_triton(value)))
+
+
+@contextmanager
+def intercepting(
+    handle: Callable[[Launch], Any], note: Callable[[Launch], None] = lambda _: None
+) -> Iterator[None]:
+    """Gives each launch to `note`, and then to `handle`, which may `proceed` with it."""
+
+    def replacement(original: Callable[..., Any]) -> Callable[..., Any]:
+        def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if warmup:
+                return original(kernel, *args, grid=grid, warmup=True, **kwargs)
+            frame = places.calling_frame()
+            caller = (frame.f_code.co_filename, frame.f_lineno) if frame else None
+            note(launch := Launch(kernel, args, kwargs, grid, caller, original))
+            return handle(launch)
+
+        return torch.compiler.disable(run) if Interpreting.on else run
+
+    with ExitStack() as stack:
+        for kind in (JITFunction, InterpretedFunction):
+            stack.enter_context(patched(kind, run=replacement(kind.run)))
+        yield
+
+
+def hash_triton() -> None:
+    """Triton hashes its whole installation before a process's first compilation."""
+    triton_key()

@@ -1,0 +1,1 @@
+"""Input sources: each turns a case into the arguments of a call."""

@@ -1,1 +1,0 @@
-"""Everything that reaches into the internals of Triton or PyTorch."""

@@ -1,0 +1,1 @@
+"""Triton's interpreter, made to behave as a GPU does."""

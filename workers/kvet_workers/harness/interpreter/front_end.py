@@ -1,0 +1,157 @@
+"""Gives a launch to the front end of Triton's compiler, which needs no GPU.
+
+The interpreter runs any Python: `break`, plain globals, a variable whose type changes in a loop.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import triton.language as tl
+from triton import knobs
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, code_generator, make_backend
+from triton.compiler.code_generator import CodeGenerator
+from triton.compiler.errors import CompilationError
+from triton.language.extra.cuda import libdevice
+from triton.runtime import jit
+from triton.runtime.interpreter import InterpretedFunction
+
+from kvet_workers.harness import interpreter, places
+from kvet_workers.harness.hooks.patching import patched
+
+# Newer than the stand-in card, so that fp8 and tensor descriptors exist.
+_TARGET = GPUTarget("cuda", 90, 32)
+# Neither decides what compiles. The first adds code, and Triton 3.9 warns without the second.
+_OPTIONS = {"sanitize_overflow": False, "enable_fp_fusion": True}
+_REAL_LIBDEVICE = {name: value for name, value in vars(libdevice).items() if callable(value)}
+INTERPRETER = (InterpretedFunction.__module__, interpreter.__name__)  # Triton's, and our part
+
+
+def check(kernel: Any, arguments: dict[str, Any]) -> None:
+    """Raises what a GPU's first launch would, unless the failure may be the interpreter's doing.
+
+    `arguments` may hold options such as `num_warps`.
+    """
+    is_built_in = str(kernel.fn.__module__).startswith("kvet_kernels.")
+    if is_built_in or not places.short_name(kernel.fn.__code__.co_filename):
+        return
+    # Triton's own interpreter leaves the language patched once it has called a helper.
+    if not tl.core.is_builtin(tl.core.load):
+        return
+    try:
+        _compile(kernel, arguments)
+    except Exception as error:
+        if _is_the_kernel_s(error):
+            raise
+
+
+def forget() -> None:
+    for remembered in (_twin, _binder, _tried):
+        remembered.cache_clear()
+
+
+def lost_method(error: BaseException) -> bool:
+    """An aggregate that is defined while Triton interprets is left without its jit methods."""
+    return isinstance(error, AttributeError) and hasattr(error.obj, "__triton_aggregate__")
+
+
+def _compile(kernel: Any, arguments: dict[str, Any]) -> None:
+    function, backend = _compilable(kernel), _backend()
+    kwargs = {name: _compilable(value) for name, value in arguments.items()}
+    kwargs |= _OPTIONS
+    with _as_on_a_gpu():
+        bound = _binder(function)(**kwargs)
+        parsed, signature, constants, _hints = function._pack_args(backend, kwargs, *bound)
+        specialisation = repr((signature, constants))
+        if specialisation in _tried(function):
+            return
+        context = ir.context()
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        codegen = backend.get_codegen_implementation(parsed)
+        source = ASTSource(function, signature, constants)
+        source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
+        _tried(function).add(specialisation)
+
+
+def _is_the_kernel_s(error: BaseException) -> bool:
+    if not isinstance(error, CompilationError):
+        return "error encountered during parsing" in str(error)  # from the IR's verifier
+    link: BaseException | None = error
+    while link := link and link.__context__:
+        frames = (frame for frame, _ in traceback.walk_tb(link.__traceback__))
+        if lost_method(link) or any(map(_interprets, frames)):
+            return False
+    return True
+
+
+def _interprets(frame: FrameType) -> bool:
+    return places.runs_in(frame, *INTERPRETER) and not places.runs_in(frame, __name__)
+
+
+@contextmanager
+def _as_on_a_gpu() -> Iterator[None]:
+    """Undoes what interpreting does to the language, and lets its functions pass for compilable."""
+    call = CodeGenerator.call_JitFunction
+
+    def call_compilable(generator: Any, helper: Any, *args: Any, **kwargs: Any) -> Any:
+        return call(generator, _compilable(helper), *args, **kwargs)
+
+    with (
+        knobs.runtime.scope(),
+        patched(libdevice, **_REAL_LIBDEVICE),
+        patched(tl.tensor, **_methods()),
+        patched(jit.JITFunction, __get__=lambda helper, *_: helper),
+        # The real key is slow, and would stay on the author's function with our patches in it.
+        patched(jit.JITCallable, cache_key=property(lambda helper: str(id(helper)))),
+        patched(InterpretedFunction, __getattr__=lambda own, name: getattr(_twin(own), name)),
+        patched(CodeGenerator, call_JitFunction=call_compilable),
+        patched(
+            code_generator,
+            JITFunction=(jit.JITFunction, InterpretedFunction),
+            JITCallable=(jit.JITCallable, InterpretedFunction),
+        ),
+    ):
+        knobs.runtime.interpret = False
+        yield
+
+
+def _compilable(value: Any) -> Any:
+    return _twin(value) if isinstance(value, InterpretedFunction) else value
+
+
+@cache
+def _twin(interpreted: Any) -> Any:
+    return jit.JITFunction(interpreted.fn, **interpreted.kwargs)
+
+
+@cache
+def _binder(function: Any) -> Callable[..., Any]:
+    binder: Callable[..., Any] = jit.create_function_from_signature(
+        function.signature, function.params, _backend()
+    )
+    return binder
+
+
+@cache
+def _tried(_function: Any) -> set[str]:
+    return set()
+
+
+@cache
+def _backend() -> Any:
+    return make_backend(_TARGET)
+
+
+@cache
+def _methods() -> dict[str, Any]:
+    """With TRITON_INTERPRET, `x.sum` and its kin are wrappers that hide their Triton function."""
+    wrappers = {n: f for n, f in vars(tl.tensor).items() if inspect.isfunction(f) and f.__closure__}
+    inner = {name: inspect.getclosurevars(f).nonlocals.get("fn") for name, f in wrappers.items()}
+    return {name: f for name, f in inner.items() if isinstance(f, InterpretedFunction)}

@@ -1,0 +1,60 @@
+"""Whether a tracer can take the candidate at all."""
+
+from torch import Tensor
+
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks import errors, registration
+from kvet_workers.harness.hooks.dry_run import without_data
+from kvet_workers.harness.hooks.observer import Observer
+from kvet_workers.harness.trial import Run, Trial
+
+HOW_TO_REGISTER = (
+    "Wrap each launcher in `torch.library.custom_op`, give it a `register_fake` function, "
+    "and attach the backward with `register_autograd`."
+)
+
+
+def require(trial: Trial, loses_backward: bool = False) -> None:
+    """Runs the candidate once, and raises unless it can be traced.
+
+    `loses_backward` is for tracers that drop the backward of a plain `autograd.Function`.
+    """
+    observer = Observer()
+    run = trial.run(observer=observer)
+    if fault := limit(run, observer, loses_backward and trial.differentiates):
+        if observer.reads_on_host:
+            _look_for_branches(trial)
+        raise fault
+    skip_triton_ops_on_cpu(trial, observer)
+
+
+def skip_triton_ops_on_cpu(trial: Trial, observer: Observer) -> None:
+    if trial.device == "cpu" and any(registration.is_triton_op(c.op) for c in observer.calls):
+        raise Skip("a `triton_op` cannot be traced in Triton's interpreter")
+
+
+def limit(run: Run, observer: Observer, loses_backward: bool = False) -> Fault | None:
+    if bare := [launch for launch in observer.launches if not launch.inside_op]:
+        message = f"`{bare[0].name}` is launched outside a registered op"
+        return Fault("not_traceable", message, location=bare[0].site, hint=HOW_TO_REGISTER)
+    functions = registration.plain_functions(list(run.outputs.values()))
+    if functions and loses_backward:
+        message = f"tracers drop the backward of `{functions[0].__name__}`, an autograd.Function"
+        place = registration.backward_of(functions)
+        return Fault("not_traceable", message, location=place, hint=HOW_TO_REGISTER)
+    return None
+
+
+def _look_for_branches(trial: Trial) -> None:
+    """A branch on values stops every tracer, and registering the launches would not cure it."""
+    given, function = trial.prepare().given, trial.function
+    try:
+        with trial.blaming("tracing"), without_data(list(given.values())) as fakes:
+            outputs = [t for t in function(*fakes) if isinstance(t, Tensor) and t.requires_grad]
+            for output in outputs[:1]:
+                output.backward(output.detach())
+    except Fault as fault:
+        if errors.depends_on_data(fault):
+            raise
+    except Skip:
+        pass  # it could not be tried, and the limit is reported all the same

@@ -1,0 +1,1 @@
+"""Judges numbers against the reference."""

@@ -1,0 +1,208 @@
+"""Judges numbers against a float64 reference.
+
+An element may be off by
+
+    max(10 sigma, 4 u rms) + 2 u |reference| + 8 subnormals
+
+where u is the unit roundoff of the case's coarsest dtype, rms is that of the element's row, and
+sigma is how far it moves when the reference is rerun with rounding noise: at least as far as its
+row does. Sigma costs several runs, so it is measured only for tensors that need it to pass.
+
+An integer or a float8 must be the reference's, unless it moves in those runs.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kvet_workers.harness.numerics.float64 import Float64, is_discrete
+from kvet_workers.harness.numerics.rounding import Rounding
+
+CHUNK_ELEMENTS = 2**25
+NOISY_RUNS = 8
+# Eight runs can underrate sigma by chance. A narrow miss is tried again with more.
+CONFIRMING_RUNS = 32
+NARROW_MISS = 4.0
+
+
+class Key(NamedTuple):
+    role: Literal["output", "gradient"]
+    name: str
+
+    def __str__(self) -> str:
+        if self.role == "gradient":
+            return f"the gradient of `{self.name}`"
+        return "the output" if self.name == "output" else f"`{self.name}`"
+
+
+Results = dict[Key, Tensor]
+Arithmetic = AbstractContextManager[Any]
+
+
+@dataclass
+class Miss:
+    """A tensor, or the chunk of one that starts at index `start`, with wrong elements."""
+
+    key: Key
+    got: Tensor
+    exact: Tensor
+    allowance: Tensor
+    wrong: Tensor
+    start: list[int] | None = None
+
+    @property
+    def excess(self) -> Tensor:
+        """Each wrong element's error in allowances."""
+        ratio = ((self.got - self.exact).abs() / self.allowance).nan_to_num(math.inf, math.inf)
+        return torch.where(self.wrong, ratio, 0)
+
+
+@dataclass
+class ReferenceCall:
+    """A call of the op. `reference` maps `inputs` to outputs, which `outputs` names."""
+
+    reference: Callable[..., tuple[Any, ...]]
+    inputs: dict[str, Tensor]
+    outputs: dict[int, Key]
+    incoming: dict[int, Tensor]
+    trained: list[str]
+    dtype: torch.dtype
+    # An axis along which the op is independent, and the inputs that have it.
+    axis: int | None = None
+    split: list[str] = field(default_factory=list)
+
+    def answer(self, arithmetic: Arithmetic, part: slice | None = None) -> Results:
+        def widened(tensor: Tensor, is_split: bool) -> Tensor:
+            if part and is_split:
+                tensor = tensor[(slice(None),) * (self.axis or 0) + (part,)]
+            dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+            return tensor.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+        inputs = {name: widened(t, name in self.split) for name, t in self.inputs.items()}
+        incoming = [widened(tensor, True) for tensor in self.incoming.values()]
+        trained = [inputs[name].requires_grad_() for name in self.trained if incoming]
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), arithmetic:
+            outputs = self.reference(*inputs.values())
+            results = {key: outputs[index].detach() for index, key in self.outputs.items()}
+            if trained:
+                sources = [outputs[index] for index in self.incoming]
+                gradients = torch.autograd.grad(sources, trained, incoming, materialize_grads=True)
+                results |= {
+                    Key("gradient", n): g for n, g in zip(self.trained, gradients, strict=True)
+                }
+        return results
+
+    def parts(self) -> Iterator[slice]:
+        first = next(iter(self.inputs.values()))
+        length = first.shape[self.axis or 0]
+        step = max(CHUNK_ELEMENTS * length // first.numel(), 1)
+        return (slice(start, start + step) for start in range(0, length, step))
+
+
+class Oracle:
+    def __init__(self, question: ReferenceCall) -> None:
+        self._question = question
+        self._first = next(iter(question.inputs.values()))
+        self._roundoff = torch.finfo(question.dtype).eps / 2
+        self._exact: Results | None = None
+        self.weak: set[Key] = set()  # tensors for which zeros would have passed
+
+    def misses(self, got: Results) -> list[Miss]:
+        question = self._question
+        if question.axis is not None and self._first.numel() > CHUNK_ELEMENTS:
+            return self._misses_in_chunks(got, question.axis)
+        self._exact = self._exact or question.answer(Float64())
+        return self._compare(got, self._exact, question.answer)
+
+    def _misses_in_chunks(self, got: Results, axis: int) -> list[Miss]:
+        question = self._question
+        summed = [key for key in got if key.role == "gradient" and key.name not in question.split]
+        totals = {key: torch.zeros_like(got[key], dtype=torch.float64) for key in summed}
+        for part in question.parts():
+            index = (slice(None),) * axis + (part,)
+            exact = question.answer(Float64(), part)
+            chunk = {key: tensor[index] for key, tensor in got.items() if key not in summed}
+            if misses := self._compare(chunk, exact, partial(question.answer, part=part)):
+                for miss in misses:
+                    miss.start = [part.start * (dim == axis) for dim in range(miss.got.dim())]
+                return misses
+            for key in summed:
+                totals[key] += exact[key]
+
+        def total(arithmetic: Arithmetic) -> Results:
+            sums = {key: torch.zeros_like(tensor) for key, tensor in totals.items()}
+            for part in question.parts():
+                answer = question.answer(arithmetic, part)
+                for key in sums:
+                    sums[key] += answer[key]
+            return sums
+
+        return self._compare({key: got[key] for key in summed}, totals, total)
+
+    def _compare(
+        self, got: Results, exact: Results, answer: Callable[[Arithmetic], Results]
+    ) -> list[Miss]:
+        misses = self._beyond(got, exact, {})
+        discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
+        # Of each element's squared moves: their sum, or for a discrete value the greatest.
+        moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
+        # Anew, so that the same results always get the same answer.
+        generator = torch.Generator(self._first.device).manual_seed(0)
+        done = 0
+        for runs in (NOISY_RUNS, CONFIRMING_RUNS):
+            excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
+            if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
+                break
+            for run in range(done, runs):
+                noisy = answer(Rounding(self._roundoff, generator, lean=(-1) ** run))
+                for key, known in moves.items():
+                    move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
+                    moves[key] = known.maximum(move) if key in discrete else known + move
+            done = runs
+            variances = {key: m if key in discrete else m / runs for key, m in moves.items()}
+            misses = self._beyond({miss.key: got[miss.key] for miss in misses}, exact, variances)
+        return misses
+
+    def _beyond(self, got: Results, exact: Results, variances: Results) -> list[Miss]:
+        misses = []
+        for key, tensor in got.items():
+            if not tensor.numel():
+                continue
+            value, truth = tensor.detach().double(), exact[key].double()
+            if is_discrete(tensor.dtype):
+                allowance = 2 * variances.get(key, torch.zeros_like(truth)).sqrt()
+                # Great integers differ by less than float64 can tell.
+                right = value == truth if tensor.is_floating_point() else tensor == exact[key]
+                right |= truth.isnan() | ((value - truth).abs() < allowance)
+            else:
+                allowance = self._allowance(truth, variances.get(key))
+                # The dtype may overflow where float64 does not.
+                overflows = truth.abs() + allowance >= torch.finfo(tensor.dtype).max
+                right = truth.isnan() | (overflows & (value == truth.sign() * math.inf))
+                right |= (value - truth).abs() <= allowance
+                if bool((truth.abs() <= allowance).all()):
+                    self.weak.add(key)
+            if not bool(right.all()):
+                misses.append(Miss(key, value, truth, allowance, ~right))
+        return misses
+
+    def _allowance(self, truth: Tensor, variance: Tensor | None) -> Tensor:
+        finite = truth.nan_to_num(0, 0, 0)
+        spread = 4 * self._roundoff * _row_mean(finite.square()).sqrt()
+        if variance is not None:
+            spread = spread.maximum(10 * variance.maximum(_row_mean(variance)).sqrt())
+        info = torch.finfo(self._question.dtype)
+        # GPUs may flush float32's subnormals to zero.
+        least = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
+        return spread + 2 * self._roundoff * finite.abs() + least
+
+
+def _row_mean(tensor: Tensor) -> Tensor:
+    return tensor.mean(-1, keepdim=True) if tensor.dim() else tensor

@@ -1,0 +1,158 @@
+"""Runs PyTorch code in float64, with noise of the size that rounding would add."""
+
+import math
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._pytree import tree_leaves
+
+from kvet_workers.harness.numerics.float64 import Float64
+
+FLOAT32_ROUNDOFF = 2.0**-24
+# Triton's default for a float32 `dot` is tf32, which cuts each operand to ten bits.
+TF32_ROUNDOFF = 2.0**-10
+
+# These move or choose values, and round nothing.
+_EXACT = (
+    "_to_copy clone copy cat stack index index_select gather embedding where masked_fill neg abs "
+    "amax amin max min maximum minimum clamp clamp_min clamp_max relu sort topk flip roll repeat "
+    "tril triu constant_pad_nd _unsafe_view sign floor ceil round trunc fill zero zeros ones full "
+    "zeros_like ones_like full_like new_zeros new_ones new_full empty empty_like new_empty arange "
+    "empty_strided new_empty_strided scalar_tensor slice_backward select_backward lift_fresh "
+    "convert_element_type threshold_backward"
+).split()
+# These hide steps that round, so they are taken apart.
+_FUSED = (
+    "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
+    "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward native_group_norm "
+    "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
+    "addmm baddbmm addcmul lerp _safe_softmax elu softplus glu glu_backward mish_backward "
+    "hardswish_backward native_batch_norm native_batch_norm_backward"
+).split()
+_STEPS = {"round", "floor", "ceil", "trunc"}
+_SUMS = {"sum", "mean", "cumsum"}
+_SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
+# Fast versions of these scale their argument first, which rounds it.
+_SCALED = ("exp sigmoid tanh sin cos erf").split()
+# Kernels often make these from exp or log, as in 2 * sigmoid(2 * x) - 1, and round next to 1.
+_THROUGH_ONE = {"tanh", "expm1", "log1p"}
+# Greater values are a mask's. Noise of their size would let any result pass.
+_GREATEST_LOGIT = 2.0**15
+
+
+class Rounding(Float64):
+    """Multiplies each computed result by 1 + roundoff * U(-1, 1).
+
+    Chance would seldom move a close call, so those all fall to one side: `lean` is 1 or -1.
+    """
+
+    def __init__(self, roundoff: float, generator: torch.Generator, lean: int) -> None:
+        super().__init__()
+        self._roundoff, self._generator, self._lean = roundoff, generator, lean
+        self._tables: set[int] = set()  # the addresses of tensors that no input has a part in
+
+    def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
+        # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
+        is_table = _addresses((args, kwargs)) <= self._tables
+        results = self._noisy(func, args, kwargs, FLOAT32_ROUNDOFF if is_table else self._roundoff)
+        (self._tables.update if is_table else self._tables.difference_update)(_addresses(results))
+        return results
+
+    def _noisy(self, func: Any, args: Any, kwargs: Any, roundoff: float) -> Any:
+        name = func.overloadpacket.__name__.removesuffix("_")
+        if not (func.is_view or func._schema.is_mutable):
+            args = self._leaning(name, args, kwargs, roundoff)
+        if func.is_view or name in _EXACT:
+            return func(*args, **kwargs)
+        if name in _FUSED and func in decomposition_table and not func._schema.is_mutable:
+            with self:
+                results = decomposition_table[func](*args, **kwargs)
+            if name in ("_softmax", "_log_softmax"):
+                # Many kernels keep only each row's logsumexp, which rounds it.
+                error = self._logit_error(args[0].logsumexp(args[1], keepdim=True))
+                return results * error.exp() if name == "_softmax" else results + error
+            return results
+        if name in _SCALED and not func._schema.is_mutable:
+            error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
+            args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
+        results = func(*args, **kwargs)
+        # A sum's terms may cancel, so its error goes by their size.
+        sums = name in _SUMS | _SCATTERS | _PRODUCTS
+        squares = func(*map(_squared, args), **kwargs) if sums else results
+        for result, square in zip(tree_leaves(results), tree_leaves(squares), strict=True):
+            if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
+                continue  # an expanded view cannot be written
+            error = self._own_error(result, name, func, args, roundoff)
+            steps = [TF32_ROUNDOFF] if name in _PRODUCTS else []
+            if (terms := _terms(name, args, result)) > 1:
+                steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
+            for step in steps:
+                size = result.abs().maximum(square.abs().sqrt()) if sums else result
+                error += size * self._noise(result, step)
+            result += error.nan_to_num_(0, 0, 0)
+        return results
+
+    def _leaning(self, name: str, args: Any, kwargs: Any, roundoff: float) -> Any:
+        first = args[0] if args else None
+        if not _is_float64(first):
+            return args
+        target = kwargs.get("dtype") if name == "_to_copy" else None
+        if name in _STEPS or (target and target.itemsize == 1):
+            moved = first * (1 + self._lean * max(2 * roundoff, 16 * FLOAT32_ROUNDOFF))
+            first = first.where(first == first.round(), moved)
+        elif name == "topk" or (name == "sort" and not kwargs.get("stable")):
+            # The order of ties is open. This ramp is far below float32's steps, in any dimension.
+            steps = [first.new_ones(size).cumsum(0) / size for size in first.shape or [1]]
+            ramp = torch.stack(torch.meshgrid(steps, indexing="ij")).sum(0).reshape(first.shape)
+            first = first + self._lean * ramp * 2.0**-30 * first.abs().clamp(1e-30, 1e300)
+        return (first, *args[1:])
+
+    def _own_error(
+        self, result: Tensor, name: str, func: Any, args: Any, roundoff: float
+    ) -> Tensor:
+        error = result * self._noise(result, roundoff)
+        if name == "sub" and not func._schema.is_mutable:
+            # As in exp2(x * log2(e) - max * log2(e)), which rounds before it subtracts.
+            error += self._logit_error(abs(args[0]) + abs(args[1]))
+        # Small whole numbers are exact in any dtype, and may be on their way to an integer.
+        error.masked_fill_(result == result.round().clamp_(-1 / roundoff, 1 / roundoff), 0)
+        if name in _THROUGH_ONE:
+            error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
+        return error
+
+    def _logit_error(self, logits: Tensor) -> Tensor:
+        size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
+        return size * self._noise(logits, FLOAT32_ROUNDOFF)
+
+    def _noise(self, like: Tensor, size: float) -> Tensor:
+        noise = torch.empty(like.shape, dtype=torch.float32, device=self._generator.device)
+        return noise.uniform_(-size, size, generator=self._generator).to(like.device)
+
+
+def _is_float64(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.dtype == torch.float64 and value.numel() > 0
+
+
+def _squared(value: Any) -> Any:
+    """A new tensor in any case, as the op may write to it."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.square() if value.is_floating_point() else value.clone()
+
+
+def _terms(name: str, args: Any, result: Tensor) -> int:
+    """About how many numbers add up to each element of the result."""
+    first = args[0] if args and isinstance(args[0], Tensor) else result
+    if name in _SCATTERS:
+        return max(2, *(arg.numel() // result.numel() for arg in args if isinstance(arg, Tensor)))
+    if name == "cumsum":
+        return int(first.shape[args[1]])
+    return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
+
+
+def _addresses(tree: Any) -> set[int]:
+    tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}

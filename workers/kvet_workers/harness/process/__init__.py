@@ -1,0 +1,1 @@
+"""A job's process, from its fork to its answers."""

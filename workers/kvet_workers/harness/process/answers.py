@@ -1,0 +1,117 @@
+"""Loads one candidate and runs its checks. Each answer is the plain fields of a protocol model."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from kvet_workers.harness import checking
+from kvet_workers.harness.candidate import coverage
+from kvet_workers.harness.candidate.subject import Subject
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.hooks.observer import SeenLaunch
+from kvet_workers.harness.interpreter.execution import Launched
+from kvet_workers.harness.trial import Trial
+
+if TYPE_CHECKING:
+    from kvet_schemas.jobs import Engine
+    from kvet_workers.protocol import Load, RunCheck
+
+Answer = dict[str, Any]
+
+ARTIFACT_CHARACTERS = 50_000
+MESSAGE_CHARACTERS = 2000
+_KEPT_BYTES = 2**29
+
+
+class Answers:
+    def __init__(
+        self,
+        device: str,
+        modules: Mapping[str, str],
+        announce: Callable[[SeenLaunch], None] | None = None,
+    ) -> None:
+        """`modules` gives each mode's file in the harness."""
+        self._device, self._modules, self._announce = device, modules, announce
+        self._mode = "load"
+        self._subject: Subject | None = None
+
+    def load(self, command: Load, root: Path, given: Mapping[str, Any] | None = None) -> Answer:
+        """`given` holds, by entry, what is already imported."""
+        try:
+            subject = self._subject = Subject(command.assignment, root, given)
+        except Fault as fault:
+            if self._device == "cpu" and errors.needs_cuda(fault):
+                reason = text(f"the candidate needs a GPU: {fault.message}")
+                return {"type": "result", "skipped": reason, "spent": True}
+            return self.ended_by(fault)
+        return {
+            "type": "loaded",
+            "fixed_scalars": subject.fixed_scalars,
+            "absent_inputs": subject.absent_inputs,
+            "optional_inputs": subject.optional_inputs,
+            "coverage": list(coverage.defined(command.files)),
+        }
+
+    def check(self, command: RunCheck) -> Answer:
+        assert self._subject, "a check came before the candidate"
+        self._mode, launches = command.mode, Launched.count
+        trial = Trial(self._subject, command.mode, command.case, command.neighbours, command.heavy)
+        trial.announce = self._announce
+        skipped = checking.check(trial, self._modules[command.mode])
+        record = trial.record
+        engine: Engine = "interpreter" if Launched.count > launches else "pytorch"
+        judged = command.mode == "eager" and not skipped
+        result = {
+            "type": "result",
+            "findings": [self._finding(fault) for fault in record.faults],
+            "completed": record.completed,
+            "skipped": skipped and text(skipped),
+            "engine": "gpu" if self._device == "cuda" else engine,
+            "notes": record.notes,
+            "artifacts": {k: text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()},
+            "samples": record.samples,
+            "coverage": list(record.launches.report(record.tuning, judged)),
+            "spent": self._spent(record.faults),
+        }
+        del trial, record
+        if self._device == "cuda" and not result["spent"]:
+            result["spent"] = not _tidy_gpu()
+        return result
+
+    def ended_by(self, fault: Fault) -> Answer:
+        return {"type": "result", "findings": [self._finding(fault)], "spent": True}
+
+    def _spent(self, faults: list[Fault]) -> bool:
+        kinds = {fault.kind for fault in faults if fault.severity == "error"}
+        if not kinds - {"refused", "not_traceable"}:
+            return False
+        # On a CPU, a wild store outside `bounds` may have hit anything in the process.
+        guarded = self._mode == "bounds" or (self._device == "cuda" and self._mode == "eager")
+        return bool(kinds & {"crash", "misaligned"}) or not guarded
+
+    def _finding(self, fault: Fault) -> dict[str, object]:
+        return dataclasses.asdict(fault) | {"message": text(fault.message), "mode": self._mode}
+
+
+def _tidy_gpu() -> bool:
+    """Gives memory back for the job's other processes. False if the context has died."""
+    try:
+        torch.cuda.synchronize()
+        if torch.cuda.memory_reserved() > _KEPT_BYTES:
+            gc.collect()
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True
+
+
+def text(words: str, most: int = MESSAGE_CHARACTERS) -> str:
+    """Fit for JSON and for any database, whatever the candidate put in it."""
+    return words[:most].encode(errors="replace").decode().replace("\0", "")

@@ -1,0 +1,78 @@
+"""The main loop of a job's process: warm up, load one candidate, then run its checks.
+
+Commands come as the plain fields of the protocol's models, and replies go as such.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import json
+import os
+import pickle
+import socket
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from kvet_workers.harness import checking, watchdog
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks.observer import SeenLaunch
+from kvet_workers.harness.process import readiness
+from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
+
+if TYPE_CHECKING:
+    from kvet_workers.protocol import Load, Prepare, RunCheck
+
+
+def main(descriptor: int) -> NoReturn:
+    faulthandler.enable()
+    os.set_inheritable(descriptor, False)
+    _Process(socket.socket(fileno=descriptor)).serve()
+    os._exit(0)  # the candidate's threads and exit hooks must not hold the process up
+
+
+class _Process:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._commands = channel, channel.makefile("rb")
+        self._prepare: Prepare = pickle.load(self._commands)
+        self._answers = Answers(self._prepare.device, self._prepare.modules, self._announce)
+
+    def serve(self) -> None:
+        with checking.prepared(self._prepare.device):
+            readiness.warm_up(self._prepare)
+            watchdog.start(self._hung)
+            self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
+            while self._commands.peek(1):
+                command: Load | RunCheck = pickle.load(self._commands)
+                try:
+                    self._send(self._answer(command))
+                except Exception as error:
+                    cause = text(f"the harness raised {type(error).__name__}: {error}")
+                    details = {"traceback": text(traceback.format_exc(), ARTIFACT_CHARACTERS)}
+                    self._send(
+                        {"type": "result", "error": cause, "artifacts": details, "spent": True}
+                    )
+
+    def _answer(self, command: Load | RunCheck) -> Answer:
+        if command.type == "check":
+            return self._answers.check(command)
+        root = Path("source").absolute()
+        root.mkdir()
+        for name, source in command.files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(source, encoding="utf-8")
+        os.chdir(root)
+        return self._answers.load(command, root)
+
+    def _announce(self, launch: SeenLaunch) -> None:
+        names = ("name", "definition", "site", "manages_shared_memory")
+        self._send({"type": "launching", **{name: getattr(launch, name) for name in names}})
+
+    def _hung(self, fault: Fault) -> None:
+        self._send(self._answers.ended_by(fault))
+        os._exit(1)
+
+    def _send(self, answer: Answer) -> None:
+        line = json.dumps(answer, ensure_ascii=False, default=dataclasses.asdict)
+        self._channel.sendall(line.encode(errors="replace") + b"\n")

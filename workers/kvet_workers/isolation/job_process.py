@@ -1,0 +1,188 @@
+"""The supervisor's end of one job process."""
+
+import os
+import select
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import ValidationError
+
+from kvet_schemas.base import explain
+from kvet_schemas.jobs import Environment
+from kvet_workers import protocol
+from kvet_workers.engine.executor import Interrupted
+from kvet_workers.isolation.sandbox import Sandbox
+from kvet_workers.protocol import Launching, Load, Loaded, Result, RunCheck
+
+REPLY_BYTES = 2**22
+KEPT_OUTPUT_BYTES = 2**18
+START_LIMIT_S = 300
+_POLL_S = 0.05
+
+
+class Died(Exception):
+    """The process ended, or broke a limit and was ended. The message says how."""
+
+
+class OverMemory(Died):
+    pass
+
+
+class JobProcess:
+    def __init__(
+        self,
+        channel: socket.socket,
+        output: int,
+        lifeline: socket.socket,
+        output_limit: int,
+        home: Sandbox | TemporaryDirectory[str],
+    ) -> None:
+        self.environment: Environment | None = None
+        # While it runs, the process and all that it started descend from these, orphans too.
+        self.roots: list[int] = []
+        self.scratch = None if isinstance(home, Sandbox) else Path(home.name)  # if on a disk
+        self._channel, self._output, self._lifeline = channel, output, lifeline
+        self._output_limit, self._home = output_limit, home
+        self._broken_limit: Died | None = None
+        self._head, self._tail, self._printed = b"", b"", 0
+        self.launches: dict[str, Launching] = {}
+        self._reply = b""
+        self._starting, self._ending = threading.Lock(), threading.Lock()
+        os.set_blocking(output, False)
+        self._selector = selectors.PollSelector()
+        for source in (channel, output):
+            self._selector.register(source, selectors.EVENT_READ)
+
+    def wait_until_ready(self, stop: Callable[[], bool]) -> Environment:
+        with self._starting:
+            if not self.environment:
+                deadline = time.monotonic() + START_LIMIT_S
+                try:
+                    reply = self._receive(lambda: stop() or time.monotonic() > deadline)
+                except Interrupted:
+                    if stop():
+                        raise
+                    raise Died(f"was not ready after {START_LIMIT_S} s") from None
+                assert reply.type == "ready"
+                self.environment = reply.environment
+                keeper = [int(pid) for pid in self._lifeline.recv(64, socket.MSG_PEEK).split()[:1]]
+                self.roots = keeper + ([self._home.pid] if isinstance(self._home, Sandbox) else [])
+            return self.environment
+
+    @property
+    def has_ended(self) -> bool:
+        """Even if its last words are still unread."""
+        hang_up = select.poll()
+        hang_up.register(self._channel, select.POLLRDHUP)
+        return bool(hang_up.poll(0))
+
+    def ask(self, command: Load | RunCheck, stop: Callable[[], bool]) -> Loaded | Result:
+        with suppress(OSError):  # if it is dead, receiving says how it died
+            self._channel.sendall(protocol.encode(command))
+        while isinstance(reply := self._receive(stop), Launching):
+            self.launches[reply.name] = reply
+        if isinstance(reply, Result) or (isinstance(reply, Loaded) and command.type == "load"):
+            return reply
+        raise Died("sent a reply that makes no sense")
+
+    def take_output(self) -> str:
+        """What it printed since the last call; of a flood, the start and the end."""
+        self._drain_output()
+        skipped = self._printed - len(self._head) - len(self._tail)
+        gap = f"\n[{skipped:,} bytes left out]\n".encode() if skipped else b""
+        text = (self._head + gap + self._tail).decode(errors="replace").replace("\0", "")
+        self._head, self._tail, self._printed = b"", b"", 0
+        return text
+
+    def end(self, broken_limit: Died) -> None:
+        """Kills it from any thread. Whoever asks it something, now or later, learns why."""
+        self._broken_limit, self.roots = broken_limit, []
+        with self._ending:
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+            if isinstance(self._home, Sandbox):
+                self._home.end()
+
+    def close(self) -> None:
+        """Kills the process and all that it started."""
+        self.roots = []
+        with self._ending:
+            if self._lifeline.fileno() == -1:
+                return
+            self._exit_code(kill=True)
+            self._lifeline.close()
+        self._channel.close()
+        os.close(self._output)
+        if isinstance(self._home, Sandbox):
+            self._home.close()
+        else:
+            self._home.cleanup()
+
+    def _receive(self, stop: Callable[[], bool]) -> protocol.Reply:
+        while b"\n" not in self._reply:
+            if stop():
+                raise Interrupted
+            ready = [key.fileobj for key, _ in self._selector.select(_POLL_S)]
+            self._drain_output()
+            if self._broken_limit:
+                raise self._broken_limit
+            if self._printed > self._output_limit:
+                raise Died(f"printed more than the limit of {self._output_limit:,} bytes")
+            if self._channel in ready:
+                try:
+                    received = self._channel.recv(2**16)
+                except ConnectionResetError:
+                    received = b""
+                if not received:
+                    raise Died(_describe(self._exit_code(kill=False)))
+                self._reply += received
+                if len(self._reply) > REPLY_BYTES:
+                    raise Died(f"sent a reply of more than {REPLY_BYTES:,} bytes")
+        line, _, self._reply = self._reply.partition(b"\n")
+        try:
+            return protocol.replies.validate_json(line)
+        except ValidationError as error:
+            if line.startswith(b'{"type": "result"') and self.environment:  # the harness's own
+                cause = explain(error.errors())[0][:300]
+                return Result(
+                    error=f"the harness gave a result that is not valid: {cause}", spent=True
+                )
+            raise Died("sent a reply that makes no sense") from None
+
+    def _drain_output(self) -> None:
+        with suppress(BlockingIOError):
+            while self._output in self._selector.get_map() and self._printed <= self._output_limit:
+                chunk = os.read(self._output, 2**16)
+                if not chunk:
+                    self._selector.unregister(self._output)
+                room = KEPT_OUTPUT_BYTES - len(self._head)
+                self._head += chunk[:room]
+                self._tail = (self._tail + chunk[room:])[-KEPT_OUTPUT_BYTES:]
+                self._printed += len(chunk)
+
+    def _exit_code(self, kill: bool) -> int | None:
+        """The keeper writes its own id when the process starts, and the exit code when it ends."""
+        said = b""
+        with suppress(OSError):
+            if kill:
+                self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.settimeout(10 if self.environment or not kill else 0.1)
+            while chunk := self._lifeline.recv(64):
+                said += chunk
+        numbers = said.split()
+        return int(numbers[1]) if len(numbers) > 1 else None
+
+
+def _describe(code: int | None) -> str:
+    if code is None:
+        return "stopped answering"
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"

@@ -1,0 +1,176 @@
+"""Starts job processes: forked by the zygote, each into a sandbox of its own."""
+
+import os
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+from kvet_workers.isolation import pythons, sandbox
+from kvet_workers.isolation.cards import Card
+from kvet_workers.isolation.job_process import JobProcess
+from kvet_workers.isolation.preparation import preparation
+from kvet_workers.isolation.pythons import Python
+from kvet_workers.protocol import Start, encode
+from kvet_workers.sanitizer import tool as sanitizer
+from kvet_workers.settings import WorkerSettings
+
+# All that a job's process learns of the worker's environment.
+_INHERITED = (
+    "PATH LD_LIBRARY_PATH CUDA_HOME CUDA_PATH CC CXX TRITON_LIBCUDA_PATH TRITON_PTXAS_PATH "
+    "TORCH_CUDA_ARCH_LIST"
+).split()
+_FIXED = {
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONHASHSEED": "0",
+    # A process with a pool of threads cannot be forked, and a job has a process for each core.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # Asking CUDA itself whether it is there would spoil it for the zygote's children.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # These caches do not notice an edit to an op's backward or fake function.
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
+}
+
+
+class Launcher:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        python: Python,
+        on_gpu: bool,
+        sandboxed: bool,
+        hidden: Path | None = None,
+    ) -> None:
+        """`hidden` is a folder that jobs must not see, even if it lies among the software."""
+        self.python, self.sandboxed = python, sandboxed
+        self.sanitizer = sanitizer.find() if on_gpu else None
+        self.settings, self._hidden = settings, hidden
+        self.cache = settings.cache_dir.expanduser().absolute()
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._software = sandbox.software(python)
+        self._lent = [] if python.is_own else [pythons.lend_packages(self.cache)]
+        self._env = self._environment(on_gpu)
+        self._lock = threading.Lock()
+        self._start_zygote()
+
+    def start(self, card: Card | None, cache: Path | None, tool: str | None) -> JobProcess:
+        """Returns at once. With no `cache`, what the process compiles goes when it ends."""
+        return self._start(card, cache, tool, known_good=False)
+
+    def start_known_good(self, card: Card | None) -> JobProcess:
+        """A process that becomes ready only if the card works. It sees nothing that a job wrote."""
+        return self._start(card, None, None, known_good=True)
+
+    def _start(
+        self, card: Card | None, cache: Path | None, tool: str | None, known_good: bool
+    ) -> JobProcess:
+        home: sandbox.Sandbox | tempfile.TemporaryDirectory[str]
+        with ExitStack() as cleanup:
+            if self.sandboxed:
+                home = sandbox.Sandbox(self._mounts(card, cache), self.settings.scratch_bytes)
+                cleanup.callback(home.close)
+                pid, scratch, compiled = home.pid, sandbox.SCRATCH, Path(sandbox.CACHE)
+            else:
+                home = tempfile.TemporaryDirectory(prefix="kvet-", ignore_cleanup_errors=True)
+                pid, scratch = None, cleanup.enter_context(home)
+                compiled = cache or Path(scratch)
+            env = {
+                "HOME": scratch,
+                "TMPDIR": scratch,
+                "TRITON_CACHE_DIR": str(compiled / f"triton{self.python.tag}"),
+                "TORCHINDUCTOR_CACHE_DIR": str(compiled / f"torchinductor{self.python.tag}"),
+                "TORCH_EXTENSIONS_DIR": str(compiled / f"extensions{self.python.tag}"),
+                "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
+                **(sanitizer.ENVIRONMENT if tool else {}),
+            }
+            command = []
+            if tool and self.sanitizer:
+                command = [*sanitizer.command(self.sanitizer, tool), *self._command("serving")]
+            start = Start(
+                sandbox_pid=pid, directory=scratch, env=env, tool=command, known_good=known_good
+            )
+            ours, theirs = zip(*(socket.socketpair() for _ in range(2)), strict=True)
+            ours[0].sendall(preparation("cuda" if card else "cpu", bool(tool), not known_good))
+            output, their_output = os.pipe()
+            try:
+                self._request(start, [theirs[0].fileno(), their_output, theirs[1].fileno()])
+            finally:
+                os.close(their_output)
+                for end in theirs:
+                    end.close()
+            cleanup.pop_all()
+            return JobProcess(ours[0], output, ours[1], self.settings.output_bytes, home)
+
+    def close(self) -> None:
+        self._requests.close()
+        self._zygote.kill()
+        self._zygote.wait()
+
+    def _request(self, start: Start, descriptors: list[int]) -> None:
+        with self._lock:
+            if self._zygote.poll() is not None and self._requests.fileno() != -1:
+                self._requests.close()
+                self._start_zygote()
+            socket.send_fds(self._requests, [encode(start)], descriptors)
+
+    def _start_zygote(self) -> None:
+        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._zygote = subprocess.Popen(
+                [*self._command("zygote"), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.__stderr__,
+                pass_fds=[theirs.fileno()],
+                env=self._env,
+                cwd=self.cache,  # in "/", importing torch fails under PYTHONPYCACHEPREFIX
+                start_new_session=True,
+            )
+
+    def _command(self, module: str) -> list[str]:
+        """Keeps the current folder off the path, as `-P` would from Python 3.11 on."""
+        module = f"kvet_workers.harness.process.{module}"
+        code = f"import sys; del sys.path[0]; from {module} import main"
+        return [str(self.python.executable), "-c", f"{code}; main(int(sys.argv[1]))"]
+
+    def _environment(self, on_gpu: bool) -> dict[str, str]:
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
+        env["HOME"] = str(Path.home())  # each job gets its own
+        env["PYTHONUSERBASE"] = site.getuserbase()
+        env["PATH"] = f"{env.get('PATH', os.defpath)}:{self.python.executable.parent}"
+        env["PYTHONPATH"] = ":".join(map(str, self._lent or _own_search_path()))
+        if not on_gpu:
+            env["TRITON_INTERPRET"] = "1"
+        if not self.python.bytecode:
+            env["PYTHONPYCACHEPREFIX"] = str(self.cache / "bytecode")
+            (self.cache / "bytecode").mkdir(exist_ok=True)
+        return env
+
+    def _mounts(self, card: Card | None, cache: Path | None) -> list[str]:
+        mounts = sandbox.read_only(*self._software)
+        for folder in filter(None, (self._hidden, self.cache)):
+            if self._shows(folder):
+                mounts += ["--size", "4096", "--tmpfs", str(folder)]
+        mounts += sandbox.read_only(self.cache / "bytecode", *self._lent)
+        mounts += ["--bind", str(cache), sandbox.CACHE] if cache else []
+        if self.sanitizer and not self._shows(self.sanitizer):
+            mounts += sandbox.read_only(self.sanitizer.parents[1])
+        return mounts + (sandbox.gpu_mounts(card.minor) if card else [])
+
+    def _shows(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._software))
+
+
+def _own_search_path() -> list[Path]:
+    given = [Path(part).absolute() for part in os.environ.get("PYTHONPATH", "").split(":") if part]
+    installed = ("site-packages", "dist-packages")
+    ours = [folder for folder in sandbox.package_folders() if folder.name not in installed]
+    return list(dict.fromkeys(given + ours))

@@ -1,0 +1,95 @@
+"""A slot's spare processes, started ahead of time so that a job need not wait for one."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext, suppress
+
+from kvet_workers.engine.executor import Interrupted
+from kvet_workers.isolation.caches import Cache, empty_unused, take_lock
+from kvet_workers.isolation.cards import Card
+from kvet_workers.isolation.job_process import Died, JobProcess
+from kvet_workers.isolation.launcher import Launcher
+from kvet_workers.isolation.limits import Watch
+from kvet_workers.isolation.process_table import ProcessTable
+
+
+class Pool:
+    """A sandbox holds one owner's compile cache, so the spares are for the latest owner, and
+    in the latest Python."""
+
+    def __init__(self, launcher: Launcher, card: Card | None, owner: str) -> None:
+        self.launcher, self.card = launcher, card
+        self._owner: str | None = owner
+        self._spares: list[tuple[str | None, JobProcess]] = []
+        self._lock = threading.Lock()
+        self._table = ProcessTable()
+
+    def __len__(self) -> int:
+        return len(self._spares)
+
+    @contextmanager
+    def serving(self, owner: str | None, launcher: Launcher) -> Iterator[None]:
+        """For the length of one job, whose processes go under `watch`. No owner means no cache."""
+        if (owner, launcher) != (self._owner, self.launcher):
+            self.close()
+            self._owner, self.launcher = owner, launcher
+        cache = self._cache()
+        self.watch = Watch(launcher.settings, cache.folder if cache else None, self._table)
+        with cache.in_use() if cache else nullcontext(), self.watch:
+            yield
+
+    def prune(self, closer: Executor, stop: Callable[[], bool]) -> None:
+        """Between jobs. A job that wrote too much loses all that it wrote."""
+        cache, limit = self._cache(), self.launcher.settings.cache_bytes
+        if cache and (self.watch.disk_is_spent or cache.may_exceed(limit)):
+            closer.submit(lambda: None).result()  # the job's processes have stopped writing
+            cache.prune(limit, stop, self.watch.started if self.watch.disk_is_spent else None)
+            empty_unused(self.launcher.cache)
+
+    def peek(self) -> JobProcess:
+        return self._spares[0][1]
+
+    def take(self, tool: str | None) -> JobProcess:
+        with self._lock:
+            spare = next((spare for spare in self._spares if spare[0] == tool), None)
+            if spare:
+                self._spares.remove(spare)
+        if spare and spare[1].has_ended:
+            spare[1].close()
+            return self.take(tool)
+        return spare[1] if spare else self._start(tool)
+
+    def stock(self, tool: str | None, count: int) -> None:
+        with self._lock:
+            for _ in range(count - sum(kind == tool for kind, _ in self._spares)):
+                self._spares.append((tool, self._start(tool)))
+
+    def settle(self, stop: Callable[[], bool]) -> None:
+        """Waits until no spare is still warming up on the card."""
+        for _, process in list(self._spares):
+            with suppress(Died):
+                process.wait_until_ready(stop)
+
+    @contextmanager
+    def alone(self, stop: Callable[[], bool]) -> Iterator[None]:
+        """Takes turns at timings and huge cases with this user's other labs on the same card."""
+        with (self.launcher.cache / f"{self.card.uuid if self.card else 'cpu'}.lock").open(
+            "w"
+        ) as lock:
+            if not take_lock(lock.fileno(), stop):
+                raise Interrupted
+            yield
+
+    def close(self) -> None:
+        with self._lock:
+            spares, self._spares = self._spares, []
+        for _, process in spares:
+            process.close()
+
+    def _start(self, tool: str | None) -> JobProcess:
+        cache = self._cache()
+        return self.launcher.start(self.card, cache.folder if cache else None, tool)
+
+    def _cache(self) -> Cache | None:
+        return None if self._owner is None else Cache(self.launcher.cache, self._owner)

@@ -1,1 +1,0 @@
-"""One job, as the supervisor runs it: plan, checks, diagnosis. Nothing here imports torch."""
