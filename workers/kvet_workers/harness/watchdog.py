@@ -60,7 +60,7 @@ def start(on_hang: Callable[[Fault], None]) -> None:
 
 def _tick(watched: int) -> Fault | None:
     """Keeps no frame. One would keep its locals alive, and free them later from this thread: a
-    CUDA graph that is freed during another's capture ruins that capture."""
+    CUDA graph that is freed during another's recording ruins that recording."""
     if (limit_s := _Watch.limit_s) is None:
         return None
     frame = sys._current_frames().get(watched)

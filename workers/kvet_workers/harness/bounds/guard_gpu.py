@@ -41,7 +41,7 @@ def run(
     launch: Launch, extents: list[Extent], experiment: Experiment, sightings: Sightings
 ) -> Violation | None:
     if torch.cuda.is_current_stream_capturing():
-        raise Unguardable("a CUDA graph is being captured")
+        raise Unguardable("a CUDA graph is being recorded")
     table = torch.zeros(layout.LENGTH, dtype=torch.int64, device="cuda")
     head = _head(extents, experiment)
     table[: len(head)] = torch.tensor(head)

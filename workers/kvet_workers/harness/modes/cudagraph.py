@@ -1,4 +1,4 @@
-"""Capture in a CUDA graph, then replay on new values."""
+"""Record a CUDA graph, then replay on new values."""
 
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.inputs import tensors
@@ -25,7 +25,7 @@ def run(trial: Trial) -> None:
 
 def _escaped(fault: Fault) -> Fault:
     fault.hint = (
-        "Some work escaped the capture. Launch on the current stream, not the default one, "
+        "Some work escaped the recording. Launch on the current stream, not the default one, "
         "and keep no values on the host."
     )
     return fault

@@ -10,7 +10,7 @@ import torch
 from kvet_workers.harness.candidate.callee import OpFunction
 from kvet_workers.harness.trial import Run, Trial
 
-TRACER = "CUDA graph capture"
+TRACER = "CUDA graph recording"
 
 
 class Graphs:
@@ -20,7 +20,7 @@ class Graphs:
         stream = torch.cuda.Stream()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
-            # Compiling and autotuning cannot be captured, so they happen here.
+            # Compiling and autotuning cannot be recorded, so they happen here.
             warm = trial.run(function)
         for run in runs:
             trial.add_incoming(run, {index: warm.outputs[index] for index in warm.incoming})
@@ -52,7 +52,7 @@ class Graphs:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Freeing an earlier graph in the middle of a capture ruins the capture."""
+    """Freeing an earlier graph in the middle of a recording ruins the recording."""
     gc.collect()
     gc.disable()
     try:
