@@ -3,7 +3,7 @@ import textwrap
 from pathlib import Path
 
 from kvet import sources
-from kvet.cli.report import job_as_text
+from kvet.reports.terminal import job_as_text
 
 ROOT = Path(__file__).parents[1]
 HEADER = "import torch\nimport triton\nimport triton.language as tl\n"

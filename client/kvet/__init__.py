@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kvet.client import Client, LabError
+    from kvet.client import Client
+    from kvet.errors import LabError
 
 __all__ = ["Client", "LabError"]
 

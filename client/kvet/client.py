@@ -9,9 +9,11 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
+from httpx_sse import EventSource, ServerSentEvent
 from pydantic import ValidationError
 
 from kvet import login, sources
+from kvet.errors import LabError
 from kvet_schemas.access import NewToken, Principal, Token
 from kvet_schemas.assembly import guess_op
 from kvet_schemas.base import explain
@@ -25,14 +27,6 @@ from kvet_workers.daemon.connection import connect
 PATIENCE_S = 60
 # Before each further try to submit a job.
 RETRY_PAUSES_S = (0.2, 0.8, 2.0)
-
-
-class LabError(Exception):
-    """The lab refused a request, or could not be reached, in which case `status` is None."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Client:
@@ -133,11 +127,11 @@ class Client:
                     heard = time.monotonic()
                     if self._embedded:
                         self._embedded.require_worker()
-                    if event.get("event") == "check":
-                        headers["Last-Event-ID"] = event["id"]
-                        yield Check.model_validate_json(event["data"])
-                    elif event.get("event") == "job":
-                        yield (summary := JobSummary.model_validate_json(event["data"]))
+                    if event.event == "check":
+                        headers["Last-Event-ID"] = event.id
+                        yield Check.model_validate_json(event.data)
+                    elif event.event == "job":
+                        yield (summary := JobSummary.model_validate_json(event.data))
                         if summary.ended:
                             return
             except LabError as error:
@@ -221,15 +215,10 @@ class Client:
         with self._reaching():
             return _accepted(self._http.request(method, path, **options))
 
-    def _events(self, job_id: str, headers: dict[str, str]) -> Iterator[dict[str, str]]:
+    def _events(self, job_id: str, headers: dict[str, str]) -> Iterator[ServerSentEvent]:
         path = f"{_path(job_id)}/events"
         with self._reaching(), self._http.stream("GET", path, headers=headers) as response:
-            pending = b""
-            for chunk in _accepted(response).iter_bytes():
-                *events, pending = (pending + chunk).split(b"\n\n")
-                for event in events:
-                    lines = (line.decode().partition(": ") for line in event.split(b"\n"))
-                    yield {field: value for field, _, value in lines}
+            yield from EventSource(_accepted(response)).iter_sse()
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -16,7 +16,8 @@ from urllib.parse import urlsplit
 import pynvml
 from pydantic import ValidationError
 
-from kvet.client import Client, LabError
+from kvet.client import Client
+from kvet.errors import LabError
 from kvet_schemas.base import explain
 from kvet_workers.isolation import pythons, sandbox
 from kvet_workers.sanitizer import tool as sanitizer

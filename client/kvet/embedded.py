@@ -6,7 +6,7 @@ import socket
 import threading
 from typing import TYPE_CHECKING, Any, Self
 
-from kvet.client import LabError
+from kvet.errors import LabError
 from kvet_schemas.base import unknown
 from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest

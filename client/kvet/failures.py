@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
 
-from kvet.project import Typed, assemble_for, one_name
+from kvet.project import CheckOptions, assemble_for, one_name
 from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Job
 from kvet_schemas.modes import MODES
@@ -17,14 +17,14 @@ from kvet_service.settings import data_dir
 
 
 class Failure(BaseModel):
-    typed: Typed
+    options: CheckOptions = Field(validation_alias=AliasChoices("options", "typed"))  # its old name
     modes: list[str]
     cases: list[Case]  # none if it failed before any, as when it did not load
 
-    def narrowed(self, typed: Typed) -> Typed | None:
-        """`typed`, on the failing cases and modes alone. None if they no longer fit the project."""
-        only = {"cases": self.cases, "modes": self.modes, "seed": self.typed.fields.get("seed")}
-        narrow = replace(typed, only=only if self.cases else {})
+    def narrowed(self, options: CheckOptions) -> CheckOptions | None:
+        """`options`, on the failing cases and modes alone. None if they no longer fit."""
+        only = {"cases": self.cases, "modes": self.modes, "seed": self.options.fields.get("seed")}
+        narrow = replace(options, only=only if self.cases else {})
         try:
             assemble_for(narrow)
         except SourceError:
@@ -44,27 +44,27 @@ class Failures:
         except (OSError, ValidationError):
             self.by_target = {}
 
-    def of(self, typed: Typed) -> Failure | None:
-        return self.by_target.get(typed.target or "")
+    def of(self, options: CheckOptions) -> Failure | None:
+        return self.by_target.get(options.target or "")
 
-    def again(self, typed: Typed, targets: Sequence[str]) -> list[Typed]:
+    def again(self, options: CheckOptions, targets: Sequence[str]) -> list[CheckOptions]:
         """The failures among `targets`, or all, with the flags of then unless given anew."""
-        chosen, targets = [], [one_name(target, typed.config) for target in targets]
+        chosen, targets = [], [one_name(target, options.config) for target in targets]
         for target, failure in self.by_target.items():
             if target in targets or not targets:
-                anew = {name: value for name, value in vars(typed).items() if value}
-                fields = {name: v for name, v in typed.fields.items() if v not in (None, [])}
-                anew["fields"] = failure.typed.fields | fields
-                chosen.append(failure.narrowed(replace(failure.typed, **anew)))
+                anew = {name: value for name, value in vars(options).items() if value}
+                fields = {name: v for name, v in options.fields.items() if v not in (None, [])}
+                anew["fields"] = failure.options.fields | fields
+                chosen.append(failure.narrowed(replace(failure.options, **anew)))
         return list(filter(None, chosen))
 
-    def note(self, typed: Typed, job: Job) -> None:
+    def note(self, options: CheckOptions, job: Job) -> None:
         """A pass forgets a failure only if it tried that again, or a whole suite."""
-        known = self.of(typed)
+        known = self.of(options)
         if job.verdict == "fail":
-            self.by_target[typed.target or ""] = _failure(typed, job)
+            self.by_target[options.target or ""] = _failure(options, job)
         elif known and job.verdict == "pass" and _retried(known, job):
-            del self.by_target[typed.target or ""]
+            del self.by_target[options.target or ""]
         else:
             return
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,9 +74,9 @@ class Failures:
         draft.replace(self._file)
 
 
-def _failure(typed: Typed, job: Job) -> Failure:
+def _failure(options: CheckOptions, job: Job) -> Failure:
     modes = dict.fromkeys(f.mode for f in job.findings if f.severity == "error" and f.mode in MODES)
-    return Failure(typed=replace(typed, only={}), modes=list(modes), cases=job.failing_cases)
+    return Failure(options=replace(options, only={}), modes=list(modes), cases=job.failing_cases)
 
 
 def _retried(failure: Failure, job: Job) -> bool:

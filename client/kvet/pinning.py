@@ -48,7 +48,7 @@ def _require_same_call(job: Job, name: str, path: Path) -> None:
         reference = request.spec.reference.rpartition("/")[2]
         return {"args": request.subject.args, "op": request.spec.name, "reference": reference}
 
-    listed = call(project.request_for(project.Typed(name, config=path)))
+    listed = call(project.request_for(project.CheckOptions(name, config=path)))
     for key, value in call(job.request).items():
         if value != listed[key]:
             raise SourceError(f"job {job.id} ran with {key} = {value!r}; set that in {path} first")

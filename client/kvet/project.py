@@ -18,7 +18,7 @@ from kvet_schemas.trees import SourceError, glob
 
 
 @dataclass
-class Typed:
+class CheckOptions:
     """What a user gave on the command line. It overrides the project's file."""
 
     target: str | None = None
@@ -31,11 +31,14 @@ class Typed:
     only: dict[str, Any] = field(default_factory=dict)  # replaces every choice of cases and modes
 
 
-def each_target(typed: Typed, targets: Sequence[str]) -> list[Typed]:
+Typed = CheckOptions  # its name in the first release
+
+
+def each_target(options: CheckOptions, targets: Sequence[str]) -> list[CheckOptions]:
     """With none given, all the kernels of the project, or else the op's own."""
-    names = dict.fromkeys(one_name(target, typed.config) for target in targets)
-    names = names or dict.fromkeys(nearest(None, typed.config)[0].kernels)
-    return [replace(typed, target=name) for name in names] or [typed]
+    names = dict.fromkeys(one_name(target, options.config) for target in targets)
+    names = names or dict.fromkeys(nearest(None, options.config)[0].kernels)
+    return [replace(options, target=name) for name in names] or [options]
 
 
 def one_name(target: str, config: Path | None) -> str:
@@ -45,30 +48,30 @@ def one_name(target: str, config: Path | None) -> str:
     return (_kernel_name(found, folder, target) if same else None) or target
 
 
-def files_of(typed: Typed) -> list[Path]:
+def files_of(options: CheckOptions) -> list[Path]:
     """Those that the request is made from."""
-    request, root = assemble_for(typed)
-    found, folder = nearest(typed.target, typed.config)
+    request, root = assemble_for(options)
+    found, folder = nearest(options.target, options.config)
     kernel = found.kernels.get(request.origin.kernel or "")
     others = [file for p in (kernel.watch if kernel else []) for file in glob(DISK, folder, p)]
     others += [(folder if kernel else Path.cwd()) / name for name in request.captures]
     sent = [root / name for name in request.subject.files]
-    return [typed.config or folder / FILE_NAME, *map(Path, (*sent, *others))]
+    return [options.config or folder / FILE_NAME, *map(Path, (*sent, *others))]
 
 
-def request_for(typed: Typed) -> JobRequest:
-    return assemble_for(typed).request
+def request_for(options: CheckOptions) -> JobRequest:
+    return assemble_for(options).request
 
 
-def assemble_for(typed: Typed) -> Assembled:
+def assemble_for(options: CheckOptions) -> Assembled:
     here = Path.cwd()
-    project, folder = nearest(typed.target, typed.config)
-    reference = typed.reference and _from_here(typed.reference)
-    args = dict(map(_argument, typed.args))
-    overrides = Overrides(typed.op, reference, args, typed.fields, typed.only)
-    if (name := _kernel_name(project, folder, typed.target)) is not None:
+    project, folder = nearest(options.target, options.config)
+    reference = options.reference and _from_here(options.reference)
+    args = dict(map(_argument, options.args))
+    overrides = Overrides(options.op, reference, args, options.fields, options.only)
+    if (name := _kernel_name(project, folder, options.target)) is not None:
         return assembly.for_kernel(DISK, project, folder, name, overrides)
-    entry = typed.target and _from_here(typed.target)
+    entry = options.target and _from_here(options.target)
     return assembly.for_entry(DISK, project, folder, entry, overrides, here)
 
 
@@ -110,10 +113,10 @@ def _from_here(entry: str) -> str:
     return anchored(os.path.expanduser(entry), Path.cwd())  # noqa: PTH111
 
 
-def _argument(typed: str) -> tuple[str, Any]:
-    name, equals, text = (part.strip() for part in typed.partition("="))
+def _argument(given: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in given.partition("="))
     if not equals:
-        raise SourceError(f"--arg {typed!r} has no value; write NAME=VALUE")
+        raise SourceError(f"--arg {given!r} has no value; write NAME=VALUE")
     spelled = {"true": "True", "false": "False", "null": "None", "none": "None"}
     try:
         value = ast.literal_eval(spelled.get(text.lower(), text))

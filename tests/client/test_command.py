@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kvet.project import Typed, request_for
+from kvet.project import CheckOptions, request_for
 from tests.helpers import ROOT, told
 from tests.processes import TOKEN, free_port, kvet, up
 
@@ -81,8 +81,10 @@ def test_a_lab_that_does_not_answer_exits_with_3():
 @pytest.mark.parametrize("example", ["matmul", "cross_entropy"])
 def test_the_examples_pass(lab, device, example):
     suite = "standard" if device == "cuda" else "quick"
-    typed = Typed(config=ROOT / "examples" / example / "kvet.toml", fields={"suite": suite})
+    options = CheckOptions(
+        config=ROOT / "examples" / example / "kvet.toml", fields={"suite": suite}
+    )
 
-    job = lab.wait(lab.submit(request_for(typed)).id)
+    job = lab.wait(lab.submit(request_for(options)).id)
 
     assert job.verdict == "pass", told(job)

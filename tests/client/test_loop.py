@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from kvet import pinning
-from kvet.cli.report import job_as_text
 from kvet.cli.running import client_for
 from kvet.failures import Failures
-from kvet.project import Typed, request_for
+from kvet.project import CheckOptions, request_for
+from kvet.reports.terminal import job_as_text
 from kvet.testing import capture
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.findings import Finding
@@ -93,7 +93,7 @@ def test_a_pinned_case_runs_whatever_else_is_asked_for(run, folder):
 
     pinned = 'pinned = [\n    {shape = [1, 1, 2], dtype = "float32"},\n]\n'
     assert (folder / "kvet.toml").read_text() == PROJECT.replace("\n# The", f"{pinned}\n# The")
-    request = request_for(Typed("broken", fields={"shapes": ["4x8"], "dtypes": ["bf16"]}))
+    request = request_for(CheckOptions("broken", fields={"shapes": ["4x8"], "dtypes": ["bf16"]}))
     assert [case.id for case in request.named_cases()] == ["1x1x2 fp32", "4x8 bf16"]
 
 
@@ -180,7 +180,7 @@ def test_pinning_keeps_every_trait_and_the_file_as_it_was_saved(folder, encoding
 
     assert [len(pinning.pin(job, None)[1]) for _ in range(2)] == [1, 0]
 
-    assert request_for(Typed("sound")).named_cases() == [job.findings[0].case]
+    assert request_for(CheckOptions("sound")).named_cases() == [job.findings[0].case]
     text = path.read_bytes().decode(encoding)
     assert text.startswith(PROJECT.replace("\n", "\r\n"))
     assert "dims" not in tomllib.loads(text)["kernels"]["sound"]["pinned"][0]
@@ -202,11 +202,11 @@ OTHER = '[kernels.broken]\nentry = "broken.py:rms_norm"\n'
 )
 def test_pinning_takes_toml_as_it_is_written(folder, text):
     (folder / "kvet.toml").write_text(text)
-    job, before = failed_on({"shape": [2, 5]}, "rmsnorm"), request_for(Typed("sound"))
+    job, before = failed_on({"shape": [2, 5]}, "rmsnorm"), request_for(CheckOptions("sound"))
 
     pinning.pin(job, None)
 
-    after = request_for(Typed("sound"))
+    after = request_for(CheckOptions("sound"))
     assert after.named_cases() == [*before.named_cases(), job.findings[0].case]
     assert after.model_copy(update={"pinned": before.pinned}) == before
 
@@ -217,13 +217,13 @@ def test_a_case_that_failed_with_other_arguments_is_not_pinned(folder):
 
 
 def test_a_failure_is_rerun_under_any_name_and_in_its_python_until_it_no_longer_fits(folder):
-    Failures().note(Typed("sound", python="./env"), failed_on({"shape": [2, 5]}, "rmsnorm"))
+    Failures().note(CheckOptions("sound", python="./env"), failed_on({"shape": [2, 5]}, "rmsnorm"))
 
-    [again] = Failures().again(Typed(), ["sound.py:rms_norm"])
+    [again] = Failures().again(CheckOptions(), ["sound.py:rms_norm"])
     (folder / "kvet.toml").write_text(OTHER)
 
     assert (again.target, again.python) == ("sound", "./env")
-    assert Failures().again(Typed(), []) == []
+    assert Failures().again(CheckOptions(), []) == []
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_a_bad_capture_names_its_cause(folder, content, words):
     (folder / "a.safetensors").write_bytes(content((folder / "a.safetensors").read_bytes()))
 
     with pytest.raises(SourceError, match=words):
-        request_for(Typed("sound", fields={"cases": [{"capture": "a.safetensors"}]}))
+        request_for(CheckOptions("sound", fields={"cases": [{"capture": "a.safetensors"}]}))
 
 
 def test_the_report_warns_of_another_torch_but_not_of_another_build(cpu_lab):

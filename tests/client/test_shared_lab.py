@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -10,7 +11,7 @@ from typer.testing import CliRunner
 
 from kvet import Client, LabError, login
 from kvet.cli.main import app
-from kvet.embedded import EmbeddedLab
+from kvet.embedded import EmbeddedLab, WorkerFailed
 from kvet_service.settings import ServiceSettings
 from tests.processes import TOKEN, connected, free_port, wait_for
 from tests.service.acting import SMALL, beat, check, claim, report, submit
@@ -91,6 +92,22 @@ def test_a_service_without_its_database_says_so():
 
     with EmbeddedLab(settings) as lab, pytest.raises(LabError, match="database does not answer"):
         lab.serve()
+
+
+def test_a_client_stops_waiting_when_its_embedded_worker_dies(monkeypatch):
+    dying = threading.Event()
+
+    def run(worker):
+        dying.wait(30)
+        worker._close()
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("kvet_workers.daemon.worker.Worker.run", run)
+    monkeypatch.setattr("kvet_service.routes.jobs.KEEP_ALIVE_S", 0.05)
+
+    with Client() as client, pytest.raises(WorkerFailed, match="the disk is full"):
+        for _ in client.follow(client.submit(SMALL).id):
+            dying.set()
 
 
 def test_the_embedded_lab_does_not_wait_for_a_card_that_cannot_come():

@@ -4,7 +4,7 @@ from contextlib import chdir
 import pytest
 
 from kvet.comparison import request_to_compare
-from kvet.project import Typed, request_for
+from kvet.project import CheckOptions, request_for
 from kvet.sources import collect
 from kvet.starter import starter
 from kvet_schemas.trees import SourceError
@@ -51,7 +51,7 @@ def test_files_are_read_however_they_were_saved(write, encoding):
     toml = '[kernels.k]\r\nentry = "k.py:f"\r\ndtypes = ["BF16"]\r\n'
     write({"k.py": "a = '\u00b5'\r\n".encode(encoding), "kvet.toml": toml.encode(encoding)})
 
-    request = request_for(Typed())
+    request = request_for(CheckOptions())
 
     assert (request.candidate.files, request.intent.dtypes) == (
         {"k.py": "a = '\u00b5'\n"},
@@ -64,7 +64,7 @@ def test_the_command_line_overrides_the_project_s_file(write):
     write({"k.py": "", "kvet.toml": toml})
     args = ["b=none", "c=llama", "d=1e-5", "e=True"]
 
-    request = request_for(Typed("./k.py:f", args=args, fields={"suite": "quick", "seed": 0}))
+    request = request_for(CheckOptions("./k.py:f", args=args, fields={"suite": "quick", "seed": 0}))
 
     assert (request.op, request.suite) == ("softmax", "quick")
     assert request.candidate.args == {"a": 1, "b": None, "c": "llama", "d": 1e-5, "e": True}
@@ -86,7 +86,7 @@ def test_a_mistake_is_named(write, toml, target, words):
     write({"k.py": "def f(x): ...", "kvet.toml": toml})
 
     with pytest.raises(SourceError, match=words):
-        request_for(Typed(target))
+        request_for(CheckOptions(target))
 
 
 @pytest.mark.parametrize(("name", "op"), [("fused_layer_norm", "layernorm"), ("axpy", "axpy")])
@@ -94,7 +94,7 @@ def test_a_starter_file_makes_a_request(write, name, op):
     write({"k.py": f"def {name}(x, y, alpha=2.0): ...", "kvet.toml": ""})
     write({"kvet.toml": starter(f"k.py:{name}", None, None)})
 
-    assert request_for(Typed()).spec.name == op
+    assert request_for(CheckOptions()).spec.name == op
 
 
 def test_two_files_or_two_revisions_are_compared(write, tmp_path):
@@ -106,7 +106,7 @@ def test_two_files_or_two_revisions_are_compared(write, tmp_path):
 
     def compared(old, new, kernel="k.py:f"):
         with chdir(tmp_path / "sub"):
-            request = request_to_compare(old, new, Typed(kernel))
+            request = request_to_compare(old, new, CheckOptions(kernel))
         return [side.files["part.py"] for side in (request.baseline, request.candidate)]
 
     commit("first")
@@ -136,7 +136,7 @@ def test_patterns_add_files(write, pattern, sent):
     write(dict.fromkeys(["k.py", "a.cu", "csrc/b.cu", "csrc/deep/c.cu", "csrc/deep/d.h"], ""))
     write({"kvet.toml": f'[kernels.k]\nentry = "k.py:f"\nfiles = ["{pattern}"]'})
 
-    assert list(request_for(Typed()).candidate.files) == [*sent, "k.py"]
+    assert list(request_for(CheckOptions()).candidate.files) == [*sent, "k.py"]
 
 
 def test_the_client_guesses_the_op_of_a_local_entry(cpu_lab, tmp_path, monkeypatch):

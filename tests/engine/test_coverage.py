@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvet.cli.report import job_as_text
+from kvet.reports.terminal import job_as_text
 from tests.helpers import errors, kept, stored, told
 
 WIDE, NARROW = "BLOCK=4096 num_warps=8 num_stages=3", "BLOCK=16 num_warps=1 num_stages=3"

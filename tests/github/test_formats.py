@@ -5,8 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kvet import origins
-from kvet.cli import junit, workflow
-from kvet.project import Typed, assemble_for
+from kvet.project import CheckOptions, assemble_for
+from kvet.reports import actions, junit
 from kvet_schemas.reports import markdown
 from kvet_schemas.reports.results import Result
 from tests.github.made_up import HOSTILE, finding, job, timing
@@ -77,7 +77,7 @@ def test_workflow_commands_sit_on_the_line_and_hold_no_other(tmp_path, monkeypat
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
     elsewhere = finding(file="torch/x.py", severity="warning")
 
-    workflow.publish([Result(job([finding(message=HOSTILE), elsewhere], kernel="a,b"), "src")])
+    actions.publish([Result(job([finding(message=HOSTILE), elsewhere], kernel="a,b"), "src")])
 
     at_line, at_entry, verdict = capsys.readouterr().out.splitlines()
     assert at_line.startswith(
@@ -101,7 +101,7 @@ def project(tmp_path, monkeypatch):
 
 
 def placed():
-    request, folder = origins.place(assemble_for(Typed()))
+    request, folder = origins.place(assemble_for(CheckOptions()))
     return request.origin, folder
 
 

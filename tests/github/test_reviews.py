@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from kvet.project import Typed, request_for
+from kvet.project import CheckOptions, request_for
 from kvet_service.github.judging import also_on_base
 from kvet_service.store.pruning import prune
 from tests.github.git_repository import Link
@@ -64,7 +64,7 @@ def test_the_bot_sends_what_kvet_check_sends(scene, tmp_path):
 
     sent = scene.work()[0]
 
-    local = request_for(Typed(config=tmp_path / "clone/kvet.toml")).model_dump(mode="json")
+    local = request_for(CheckOptions(config=tmp_path / "clone/kvet.toml")).model_dump(mode="json")
     assert len(sent["candidate"]["files"]) == 7
     assert sent | {"origin": None, "baseline": None} == local | {"origin": None}
 

@@ -1,5 +1,4 @@
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from kvet.cli import exits
+from kvet.cli.options import AsJson, Format, Key
 
 Op = Annotated[
     str | None,
@@ -18,18 +18,6 @@ Reference = Annotated[
 Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
 DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
 Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
-Key = Annotated[
-    str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    JUNIT = "junit"
-    MARKDOWN = "markdown"
-    GITHUB = "github"
 
 
 def check(
@@ -98,22 +86,22 @@ def check(
             "card": card, "priority": priority, "seed": seed,
             "strict": strict or None, "fail_fast": fail_fast or None, "timeout_s": timeout,
         }  # fmt: skip
-        typed = project.Typed(None, op, reference, arg or [], config, dict(fields), python)
+        options = project.CheckOptions(None, op, reference, arg or [], config, dict(fields), python)
         failures = Failures()
         last_failed &= not watch  # which begins with the last failures in any case
-        again = failures.again(typed, targets or []) if last_failed else []
+        again = failures.again(options, targets or []) if last_failed else []
         if last_failed and not again:
             print("Nothing failed last time, so everything runs.", file=sys.stderr)
-        if len(pythons := {each.python for each in again or [typed]}) > 1:
+        if len(pythons := {each.python for each in again or [options]}) > 1:
             exits.fail("the last failures were in several Pythons; name one", exits.BAD_INPUT)
         client, environment = running.client_for(pythons.pop(), warm=watch)
-        for each in (typed, *again):
+        for each in (options, *again):
             each.fields["python"] = environment
         with client:
             checking = running.Checking(client, Format.JSON if as_json else form, key, failures)
             if watch:
-                watching.watch(checking, lambda: project.each_target(typed, targets or []))
-            results = checking.run(again or project.each_target(typed, targets or []))
+                watching.watch(checking, lambda: project.each_target(options, targets or []))
+            results = checking.run(again or project.each_target(options, targets or []))
         raise typer.Exit(checking.show(results))
 
 
@@ -149,11 +137,11 @@ def compare(
     with exits.reporting():
         from kvet.cli.running import run
         from kvet.comparison import request_to_compare
-        from kvet.project import Typed
+        from kvet.project import CheckOptions
 
         fields = {"shapes": shape, "dtypes": dtype, "regression_threshold": threshold / 100}
         request = request_to_compare(
-            old, new, Typed(kernel, op, None, arg or (), None, dict(fields))
+            old, new, CheckOptions(kernel, op, None, arg or (), None, dict(fields))
         )
         raise typer.Exit(run(request, as_json))
 

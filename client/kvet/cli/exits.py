@@ -25,8 +25,8 @@ def fail(message: object, code: int) -> NoReturn:
 def reporting(level: int = logging.WARNING) -> Iterator[None]:
     from pydantic import ValidationError
 
-    from kvet.client import LabError
     from kvet.embedded import WorkerFailed
+    from kvet.errors import LabError
     from kvet_schemas.base import explain
     from kvet_schemas.trees import SourceError
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from kvet.cli import exits
-from kvet.cli.check import AsJson, Key
+from kvet.cli.options import AsJson, Key
 
 if TYPE_CHECKING:
     from kvet.client import Client
@@ -24,7 +24,7 @@ def jobs(
         from rich.console import Console
 
         from kvet import Client
-        from kvet.cli.report import plain, state, table
+        from kvet.reports.terminal import plain, state, table
 
         with Client() as client:
             page = client.jobs(

@@ -65,7 +65,7 @@ def workers() -> None:
     with exits.reporting():
         from rich.console import Console
 
-        from kvet.cli.report import plain, table
+        from kvet.reports.terminal import plain, table
 
         rows = table("worker", "state", "card", "torch", "Triton", "named Pythons")
         with _shared_lab() as client:

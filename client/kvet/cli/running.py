@@ -8,11 +8,13 @@ from rich.console import Console
 from rich.text import Text
 
 from kvet import origins, project
-from kvet.cli import exits, junit, report, workflow
-from kvet.cli.check import Format
-from kvet.client import Client, LabError
+from kvet.cli import exits
+from kvet.cli.options import Format
+from kvet.client import Client
+from kvet.errors import LabError
 from kvet.failures import Failures
-from kvet.project import Typed
+from kvet.project import CheckOptions
+from kvet.reports import actions, junit, terminal
 from kvet_schemas.jobs import Check, Job
 from kvet_schemas.reports import markdown
 from kvet_schemas.reports.results import Result
@@ -29,19 +31,21 @@ class Checking:
         self._client, self._form, self._key = client, form, key
         self._unfinished: list[str] = []
 
-    def run(self, targets: Sequence[Typed]) -> list[Result]:
+    def run(self, targets: Sequence[CheckOptions]) -> list[Result]:
         """All are submitted first, so that a lab can run them side by side."""
-        placed = [origins.place(project.assemble_for(typed)) for typed in targets]
+        placed = [origins.place(project.assemble_for(options)) for options in targets]
         ids, results, url = [], [], self._client.url
         try:
-            for typed, (request, _) in zip(targets, placed, strict=True):
-                key = f"{self._key}/{typed.target}" if self._key and len(placed) > 1 else self._key
+            for options, (request, _) in zip(targets, placed, strict=True):
+                key = (
+                    f"{self._key}/{options.target}" if self._key and len(placed) > 1 else self._key
+                )
                 ids.append(_submit(self._client, request, key))
                 self._unfinished.append(ids[-1])
-            for job_id, typed, (request, folder) in zip(ids, targets, placed, strict=True):
+            for job_id, options, (request, folder) in zip(ids, targets, placed, strict=True):
                 job = _ended(self._client, job_id)
                 self._unfinished = [other for other in self._unfinished if other != job_id]
-                self.failures.note(typed, job)
+                self.failures.note(options, job)
                 results.append(Result(job, folder, url and f"{url.rstrip('/')}/jobs/{job.id}"))
                 if request.fail_fast and job.verdict == "fail":
                     self.cancel()
@@ -88,12 +92,12 @@ def _print(results: Sequence[Result], form: Format) -> int:
         case Format.MARKDOWN:
             print(markdown.render(results))
         case Format.GITHUB:
-            workflow.publish(results)
+            actions.publish(results)
         case Format.JSON:
             jobs = ",\n".join(result.job.model_dump_json(indent=2) for result in results)
             print(jobs if len(results) == 1 else f"[\n{jobs}\n]")
         case Format.TEXT:
-            report.print_jobs([result.job for result in results], Console(highlight=False))
+            terminal.print_jobs([result.job for result in results], Console(highlight=False))
     codes = {exits.CODES.get(result.job.verdict or "", exits.NO_VERDICT) for result in results}
     return exits.FAIL if exits.FAIL in codes else max(codes)
 
@@ -101,7 +105,7 @@ def _print(results: Sequence[Result], form: Format) -> int:
 def _submit(client: Client, request: JobRequest, key: str | None) -> str:
     if files := [*request.subject.files, *request.captures]:
         more = f" and {len(files) - MOST_NAMES} more" if len(files) > MOST_NAMES else ""
-        _progress().print(report.plain(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
+        _progress().print(terminal.plain(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
     return client.submit(request, idempotency_key=key).id
 
 
@@ -134,10 +138,10 @@ def _follow(client: Client, job_id: str, console: Console) -> None:
             else:
                 planned = event.planned_checks
                 if event.status == "queued":
-                    status.update(report.plain(f"queued at place {event.place}: {event.reason}"))
+                    status.update(terminal.plain(f"queued at place {event.place}: {event.reason}"))
                     # A log shows no status line, and a wait that may be long needs a word.
                     if client.url and event.reason != told and not console.is_terminal:
                         console.print(
-                            report.plain(f"Queued at place {event.place}: {event.reason}")
+                            terminal.plain(f"Queued at place {event.place}: {event.reason}")
                         )
                         told = event.reason

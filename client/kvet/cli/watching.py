@@ -9,10 +9,10 @@ from pathlib import Path
 from rich.console import Console
 
 from kvet import project
-from kvet.cli import report
 from kvet.cli.running import Checking
-from kvet.client import LabError
-from kvet.project import Typed
+from kvet.errors import LabError
+from kvet.project import CheckOptions
+from kvet.reports import terminal
 from kvet_schemas.reports.results import Result
 from kvet_schemas.trees import SourceError
 
@@ -41,21 +41,21 @@ class _Saves:
             time.sleep(POLL_S)
 
 
-def watch(checking: Checking, chosen: Callable[[], list[Typed]]) -> None:
+def watch(checking: Checking, chosen: Callable[[], list[CheckOptions]]) -> None:
     """Ends only with Ctrl-C. `chosen` is asked anew each time, as kvet.toml may have changed."""
     saves, console, first = _Saves(), Console(stderr=True, highlight=False), True
     threading.Thread(target=_cancel_on_save, args=(checking, saves), daemon=True).start()
     while True:
         try:
             targets = chosen()
-            saves.follow(file for typed in targets for file in project.files_of(typed))
+            saves.follow(file for options in targets for file in project.files_of(options))
             results = _failures_first(checking, targets, saves)
             if not saves.happened():
                 checking.show(results)
         except (SourceError, LabError) as error:
             if first:
                 raise
-            console.print(report.plain(f"error: {error}", "red"), soft_wrap=True)
+            console.print(terminal.plain(f"error: {error}", "red"), soft_wrap=True)
         first = False
         if not saves.happened():
             console.print("\nWaiting for a save. Ctrl-C ends this.", style="dim")
@@ -63,9 +63,13 @@ def watch(checking: Checking, chosen: Callable[[], list[Typed]]) -> None:
         console.rule(time.strftime("%X"), style="dim")
 
 
-def _failures_first(checking: Checking, targets: Sequence[Typed], saves: _Saves) -> list[Result]:
-    known = [(typed, checking.failures.of(typed)) for typed in targets]
-    narrowed = (failure.narrowed(typed) for typed, failure in known if failure and failure.cases)
+def _failures_first(
+    checking: Checking, targets: Sequence[CheckOptions], saves: _Saves
+) -> list[Result]:
+    known = [(options, checking.failures.of(options)) for options in targets]
+    narrowed = (
+        failure.narrowed(options) for options, failure in known if failure and failure.cases
+    )
     again = checking.run(list(filter(None, narrowed)))
     errors = [f for result in again for f in result.job.findings if f.severity == "error"]
     if saves.happened() or any(finding.kind not in _LIMITS for finding in errors):

@@ -13,7 +13,7 @@ import torch
 from pydantic import JsonValue
 
 from kvet import project
-from kvet.cli import report
+from kvet.reports import terminal
 from kvet.sources import DISK
 from kvet_schemas import assembly
 from kvet_schemas.builtin_ops import builtin_op
@@ -59,7 +59,7 @@ def assert_ok(
     request, root = _request(op or _guessed(candidate), reference, fields)
     job = _run(request, root, given, _source_of(candidate))
     if job.verdict != "pass":
-        raise AssertionError(report.job_as_text(job))
+        raise AssertionError(terminal.job_as_text(job))
     return job
 
 

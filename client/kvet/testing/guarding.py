@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import TracebackType
 
-from kvet.cli import report
+from kvet.reports import terminal
 from kvet_schemas.findings import Finding
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.bounds.checker import Checker
@@ -35,7 +35,7 @@ def bounds() -> Iterator[None]:
                 yield
         except Fault as fault:
             finding = Finding.model_validate(vars(fault) | {"mode": "bounds"}, from_attributes=True)
-            error = AssertionError(report.finding_as_text(finding))
+            error = AssertionError(terminal.finding_as_text(finding))
             raise error.with_traceback(_up_to_the_launch(fault.__traceback__)) from None
         gaps = checker.not_checked
     for gap in gaps or ([] if checker.guarded else ["not checked: no Triton kernel was launched"]):

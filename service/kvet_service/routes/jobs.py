@@ -19,6 +19,8 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_S = 600
 KEEP_ALIVE_S = 2
+# Libraries swallow a bare comment. With a field, it lets a waiting client look after its worker.
+_KEEP_ALIVE = ":\nretry: 500\n\n"
 _EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
 
 Key = Annotated[
@@ -121,12 +123,11 @@ async def _events(lab: Lab, job_id: str, number: int) -> AsyncIterator[str]:
             checks = await run_in_threadpool(lab.jobs.checks_after, job_id, number)
             for number, check in checks:
                 yield f"id: {number}\nevent: check\ndata: {check.model_dump_json()}\n\n"
-            yield (
-                f"event: job\ndata: {summary.model_dump_json()}\n\n" if summary != told else ":\n\n"
-            )
+            changed = summary != told
+            yield f"event: job\ndata: {summary.model_dump_json()}\n\n" if changed else _KEEP_ALIVE
             if summary.ended:
                 return
             told = summary
             look_at = time.monotonic() + LOOK_AGAIN_S
             while not await watch.change(KEEP_ALIVE_S) and time.monotonic() < look_at:
-                yield ":\n\n"
+                yield _KEEP_ALIVE

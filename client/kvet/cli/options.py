@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+Key = Annotated[
+    str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+    GITHUB = "github"

@@ -1,0 +1,3 @@
+"""The first release's path to `kvet.reports.terminal`."""
+
+from kvet.reports.terminal import *  # noqa: F403

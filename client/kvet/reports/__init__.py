@@ -1,0 +1,1 @@
+"""Jobs for the terminal, as JUnit XML, and for GitHub Actions."""
