@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 def unknown(what: str, typed: object, known: Iterable[str]) -> ValueError:
@@ -29,6 +29,11 @@ def explain(errors: Sequence[Mapping[str, Any]]) -> list[str]:
         cause = error["msg"].removeprefix("Value error, ")
         lines.append(f"{where}: {cause}" if where else cause)
     return lines
+
+
+def added(default: Any, **field: Any) -> Any:
+    """A field of an `Input` that older readers refuse, and so is written only when it is used."""
+    return Field(default, exclude_if=lambda value: value == default, **field)
 
 
 class Model(BaseModel):

@@ -25,10 +25,12 @@ def described(op: OpSpec, case: Case, encoded: str) -> Case:
 
 
 def _described(op: OpSpec, case: Case, file: bytes) -> Case:
+    if op.function:
+        raise ValueError("it needs an op whose inputs are a table, not a function")
     capture = read_capture(file)
     for name in capture.tensors:
-        if name not in (*op.inputs, GRAD):
-            raise unknown("tensor", name, [*op.inputs, GRAD])
+        if name not in (*op.table, GRAD):
+            raise unknown("tensor", name, [*op.table, GRAD])
     dims: Dims = {}
     inputs: dict[str, TensorCase | None] = {}
     for name, stored in capture.tensors.items():
@@ -36,15 +38,19 @@ def _described(op: OpSpec, case: Case, file: bytes) -> Case:
         tensor = TensorCase.model_validate(fields)
         if tensor.strides is not None and len(tensor.strides) != len(tensor.shape):
             raise ValueError(f"{name} has rank {len(tensor.shape)} but other strides")
-        if name != GRAD:
+        if name in op.table:
             inputs[name] = tensor
-            dims = dims_in(op.inputs[name], tensor.shape) | dims
+            dims = dims_in(op.table[name], tensor.shape) | dims
     if not inputs:
-        raise ValueError(f"it holds none of {', '.join(op.inputs)}")
+        raise ValueError(f"it holds none of {', '.join(op.table)}")
     values = capture.values
-    inputs |= dict.fromkeys(name for name in op.inputs if values.get(name, False) is None)
+    inputs |= dict.fromkeys(name for name in op.table if values.get(name, False) is None)
+    # Derived sizes are solved for, from the first input's shape.
+    first = inputs.get(op.first)
+    is_plain = all(op.dims_behind(axis) in ([], [axis]) for axis in op.table[op.first].axes)
     found = {
-        "dims": dims | case.dims,
+        "shape": case.shape or (first.shape if first and not is_plain else []),
+        "dims": {dim: size for dim, size in dims.items() if dim in op.dim_names} | case.dims,
         "inputs": inputs | case.inputs,
         "scalars": {name: v for name, v in values.items() if name not in inputs} | case.scalars,
     }

@@ -1,4 +1,4 @@
-"""A case: one set of sizes, dtypes, layouts and scalars for an op."""
+"""A case: named choices of sizes, options, dtypes, layouts and kinds of values."""
 
 import math
 import zlib
@@ -8,9 +8,11 @@ from pydantic import BeforeValidator, Field
 
 from kvet_schemas import limits
 from kvet_schemas.base import Input, unknown
+from kvet_schemas.expressions import evaluate
 from kvet_schemas.layouts import arrange, span
 from kvet_schemas.names import (
     FLOAT_DTYPES,
+    INTEGER_DTYPES,
     ITEM_BYTES,
     SHORT_DTYPE,
     DType,
@@ -22,7 +24,8 @@ from kvet_schemas.names import (
     Values,
     check_shape,
 )
-from kvet_schemas.ops import GRAD, LEADING, OpSpec, TensorSpec
+from kvet_schemas.ops import GRAD, LEADING, DimSpec, OpSpec, TensorSpec
+from kvet_schemas.solving import Choices, solve
 
 Dims = dict[str, Size | list[Size]]
 
@@ -44,7 +47,9 @@ class TensorCase(Input):
     strides: Annotated[list[Size], Field(max_length=limits.RANK)] | None = None
     offset: Size | None = None
     values: Values = "normal"
-    requires_grad: bool | None = None
+    requires_grad: bool | None = Field(
+        None, description="From an input function, null for a tensor that never takes a gradient."
+    )
 
 
 def _none_as_word(tensor: object) -> object:
@@ -56,10 +61,10 @@ class Case(Input):
     """A request may leave out all but `shape` or `dims`. The lab gives every field."""
 
     id: str = Field("", max_length=300, pattern=r"^[^\x00-\x1f]*$")
-    shape: Shape = Field([], description="Of the op's first input.")
+    shape: Shape = Field([], description="Of the op's first tensor.")
     dtype: FloatDType | None = None
-    dims: Dims = {}
-    scalars: dict[str, Scalar] = {}
+    dims: Dims = Field({}, description="Sizes: a table's dimensions, or those of `draw.size`.")
+    scalars: dict[str, Scalar] = Field({}, description="A table's, or those of `draw.choice`.")
     inputs: dict[str, Annotated[TensorCase | None, BeforeValidator(_none_as_word)]] = {}
     grad: GradCase = GradCase()
     autocast: FloatDType | None = None
@@ -75,7 +80,7 @@ class Case(Input):
     @property
     def elements(self) -> int:
         """Of the largest input."""
-        return max(math.prod(tensor.shape) for tensor in self.tensors.values())
+        return max(map(math.prod, [self.shape, *(t.shape for t in self.tensors.values())]))
 
     @property
     def input_bytes(self) -> int:
@@ -87,9 +92,19 @@ class Case(Input):
 
 
 def complete(op: OpSpec, case: Case) -> Case:
-    """`case` with every field filled in. Raises ValueError where it does not fit `op`."""
+    """`case` with every field filled in. Raises ValueError where it does not fit `op`.
+
+    An input function runs only in a job's process, so its case gets no more than a dtype and an id.
+    """
+    if op.function:
+        if case.capture:
+            raise ValueError("a capture needs an op whose inputs are a table, not a function")
+        whole = case.model_copy(update={"dtype": case.dtype or "float32"})
+        return whole.model_copy(update={"id": case.id or _label(op, whole)})
+    for name in case.dims.keys() & op.derived.keys():
+        raise ValueError(f"{name!r} is derived: give the sizes in {op.derived[name]!r} instead")
     for what, given, known in [
-        ("input", list(case.inputs), list(op.inputs)),
+        ("input", list(case.inputs), list(op.table)),
         ("scalar", list(case.scalars), list(op.scalars)),
         ("dimension", list(case.dims), op.dim_names),
     ]:
@@ -97,17 +112,18 @@ def complete(op: OpSpec, case: Case) -> Case:
             if name not in known:
                 raise unknown(what, name, known)
     dims = _dims(op, case)
+    sizes = with_derived(op, dims)
     first = case.inputs.get(op.first)
     first_dtype = next((name for name in FLOAT_DTYPES if first and name == first.dtype), None)
     dtype = case.dtype or first_dtype or "float32"
     inputs: dict[str, TensorCase | None] = {}
-    for name, spec in op.inputs.items():
+    for name, spec in op.table.items():
         tensor = case.inputs.get(name, TensorCase())
         if tensor is None and not spec.optional:
             raise ValueError(f"the input {name!r} is not optional")
-        inputs[name] = tensor and _tensor(name, spec, tensor, dims, dtype)
+        inputs[name] = tensor and _tensor(name, spec, tensor, sizes, dtype)
     whole = Case(
-        shape=shape_of(op.inputs[op.first], dims),
+        shape=shape_of(op.table[op.first], sizes),
         dtype=dtype,
         dims=dims,
         scalars={name: values[0] for name, values in op.scalars.items()} | case.scalars,
@@ -121,11 +137,20 @@ def complete(op: OpSpec, case: Case) -> Case:
     return whole
 
 
+def with_derived(op: OpSpec, dims: Dims) -> Dims:
+    sizes = dict(dims)
+    for name, expression in op.derived.items():
+        sizes[name] = evaluate(expression, sizes)
+    return sizes
+
+
 def shape_of(spec: TensorSpec, dims: Dims) -> list[int]:
     shape: list[int] = []
     for axis in spec.axes:
-        size = int(axis) if axis.isdigit() else dims[axis]
+        size = int(axis) if axis.isdigit() else dims[axis] if axis in dims else evaluate(axis, dims)
         shape += size if isinstance(size, list) else [size]
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{spec.shape!r} comes to {shape}, and a size cannot be negative")
     return check_shape(shape)
 
 
@@ -134,26 +159,53 @@ def dims_in(spec: TensorSpec, shape: list[int]) -> Dims:
     fixed = [axis for axis in spec.axes if axis != LEADING]
     split = max(len(shape) - len(fixed), 0)
     read: Dims = {LEADING: shape[:split], **dict(zip(fixed, shape[split:], strict=False))}
-    return {dim: size for dim, size in read.items() if dim in spec.axes and not dim.isdigit()}
+    return {dim: size for dim, size in read.items() if dim in spec.axes and _is_name(dim)}
+
+
+def _is_name(axis: str) -> bool:
+    return axis == LEADING or axis.isidentifier()
 
 
 def _dims(op: OpSpec, case: Case) -> Dims:
-    if not case.shape and not case.dims:
+    if not case.shape and not case.dims and op.dim_names:
         raise ValueError("a case needs a `shape` or `dims`")
     for dim, size in case.dims.items():
         if isinstance(size, list) != (dim == LEADING):
             raise ValueError(f"{dim!r} takes {'a list of sizes' if dim == LEADING else 'a size'}")
-    spec = op.inputs[op.first]
+    spec = op.table[op.first]
     dims: Dims = {
         dim: [] if dim == LEADING else op.nearest_size(dim, OPEN_SIZE) for dim in op.dim_names
     }
-    if case.shape:
-        dims |= dims_in(spec, case.shape)
-    dims |= case.dims
-    if case.shape and shape_of(spec, dims) != case.shape:
-        given = f" with dims {case.dims}" if case.dims else ""
-        raise ValueError(f"shape {case.shape} does not fit {op.first}: {spec.shape!r}{given}")
-    return dims
+    read = dims_in(spec, case.shape) if case.shape else {}
+    known = {dim: size for dim, size in read.items() if dim in dims} | case.dims
+    dims |= known
+    if not case.shape or shape_of(spec, with_derived(op, dims)) == case.shape:
+        return dims
+    given = f" with dims {case.dims}" if case.dims else ""
+    misfit = f"shape {case.shape} does not fit {op.first}: {spec.shape!r}{given}"
+    if not (
+        free := [dim for axis in spec.axes for dim in op.dims_behind(axis) if dim not in known]
+    ):
+        raise ValueError(misfit)
+    try:
+        return _solved(op, case.shape, dims, free)
+    except ValueError as error:
+        raise ValueError(f"{misfit}: {error}") from None
+
+
+def _solved(op: OpSpec, shape: list[int], dims: Dims, free: list[str]) -> Dims:
+    def changed(choices: Choices) -> Dims:
+        return dims | {dim: size for dim, size in choices.items() if isinstance(size, int)}
+
+    def shape_with(choices: Choices) -> list[int] | None:
+        try:
+            return shape_of(op.table[op.first], with_derived(op, changed(choices)))
+        except ValueError:
+            return None
+
+    allowed = {dim: op.dims.get(dim, DimSpec()).allowed for dim in free}
+    start: Choices = {dim: op.nearest_size(dim, 1) for dim in free}
+    return changed(solve(shape, shape_with, start, allowed))
 
 
 def _tensor(name: str, spec: TensorSpec, given: TensorCase, dims: Dims, dtype: DType) -> TensorCase:
@@ -169,7 +221,7 @@ def _tensor(name: str, spec: TensorSpec, given: TensorCase, dims: Dims, dtype: D
     if span(shape, strides) + offset > limits.ELEMENTS:
         raise ValueError(f"{name} spans more than the limit of {limits.ELEMENTS:,} elements")
     dtype = given.dtype or spec.dtype or dtype
-    if (dtype in FLOAT_DTYPES) != spec.is_float:
+    if (dtype in INTEGER_DTYPES) == spec.is_float:
         raise ValueError(f"{name} cannot be {dtype}")
     return TensorCase(
         dtype=dtype,
@@ -178,20 +230,25 @@ def _tensor(name: str, spec: TensorSpec, given: TensorCase, dims: Dims, dtype: D
         strides=strides,
         offset=offset,
         values=given.values,
-        requires_grad=spec.is_float and spec.grad and given.requires_grad is not False,
+        requires_grad=spec.takes_gradient and given.requires_grad is not False,
     )
 
 
 def _label(op: OpSpec, case: Case) -> str:
-    """The shape and dtype, then whatever is not as usual."""
-    words = ["x".join(map(str, case.shape)) or "scalar", SHORT_DTYPE[case.dtype or "float32"]]
-    shown = op.inputs[op.first].axes
-    words += [f"{dim}={size}" for dim, size in case.dims.items() if dim not in shown]
+    """The shape and dtype, then the choices that they do not show."""
+    dtype = SHORT_DTYPE[case.dtype or "float32"]
+    shown = op.table[op.first].axes if op.table else []
+    sizes = [f"{dim}={size}" for dim, size in case.dims.items() if dim not in shown]
+    # Only an input function knows which of its options are the usual ones, so all are shown.
+    usual = {name: values[:1] for name, values in op.scalars.items()}
+    options = [f"{n}={value}" for n, value in case.scalars.items() if [value] != usual.get(n)]
+    words = ["x".join(map(str, case.shape)) or ("" if op.function else "scalar"), dtype, *sizes]
     for name, tensor in case.inputs.items():
-        traits = _traits(op.inputs[name], tensor, case) if tensor else ["none"]
+        traits = _traits(op.table.get(name), tensor, case) if tensor else ["none"]
         words += [f"{name}:{trait}" for trait in traits]
-    words += [f"{GRAD}:{trait}" for trait in case.grad.model_dump(exclude_defaults=True).values()]
-    words += [f"{name}={v}" for name, v in case.scalars.items() if v != op.scalars[name][0]]
+    incoming = "incoming" if GRAD in case.inputs else GRAD
+    words += [f"{incoming}:{t}" for t in case.grad.model_dump(exclude_defaults=True).values()]
+    words += options
     if case.autocast:
         words.append(f"autocast:{SHORT_DTYPE[case.autocast]}")
     if case.every_configuration:
@@ -202,15 +259,15 @@ def _label(op: OpSpec, case: Case) -> str:
     return label if len(label) <= 300 else f"{label[:290]}~{zlib.crc32(label.encode()):08x}"
 
 
-def _traits(spec: TensorSpec, tensor: TensorCase, case: Case) -> list[str]:
+def _traits(spec: TensorSpec | None, tensor: TensorCase, case: Case) -> list[str]:
     traits = []
-    if tensor.dtype and tensor.dtype != (spec.dtype or case.dtype):
+    if spec and tensor.dtype and tensor.dtype != (spec.dtype or case.dtype):
         traits.append(SHORT_DTYPE.get(tensor.dtype, tensor.dtype))
-    if tensor.layout != "contiguous":
+    if tensor.layout != "contiguous" and (tensor.layout or tensor.strides is not None):
         strides = ",".join(map(str, tensor.strides or []))
         traits.append(tensor.layout or f"strides({strides})+{tensor.offset}")
     if tensor.values != "normal":
         traits.append(tensor.values)
-    if spec.is_float and spec.grad and not tensor.requires_grad:
+    if tensor.requires_grad is False and (spec is None or spec.takes_gradient):
         traits.append("frozen")
     return traits

@@ -12,8 +12,13 @@ from kvet_schemas.base import unknown
 from kvet_schemas.layouts import Layout
 
 FloatName = Literal["float32", "float16", "bfloat16"]
+# A tensor may be fixed to one of these, but a whole case is never in one.
+FixedFloatName = Literal[
+    "float64", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"
+]
 IntegerName = Literal["int64", "int32", "int16", "int8", "uint8", "bool"]
 FLOAT_DTYPES: tuple[FloatName, ...] = get_args(FloatName)
+INTEGER_DTYPES: tuple[IntegerName, ...] = get_args(IntegerName)
 
 SHORT_DTYPE = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DTYPE_SPELLINGS = {short: name for name, short in SHORT_DTYPE.items()} | {
@@ -22,11 +27,16 @@ _DTYPE_SPELLINGS = {short: name for name, short in SHORT_DTYPE.items()} | {
     "f32": "float32",
     "half": "float16",
     "f16": "float16",
+    "double": "float64",
+    "fp64": "float64",
+    "fp8": "float8_e4m3fn",
+    "float8": "float8_e4m3fn",
     "long": "int64",
     "int": "int32",
 }
 ITEM_BYTES = {"int64": 8, "float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int16": 2}
-ITEM_BYTES |= {"int8": 1, "uint8": 1, "bool": 1}
+ITEM_BYTES |= dict.fromkeys(("int8", "uint8", "bool", *get_args(FixedFloatName)), 1)
+ITEM_BYTES["float64"] = 8
 
 
 def one_of(what: str, names: Any, spellings: dict[str, str] | None = None) -> BeforeValidator:
@@ -98,13 +108,14 @@ Identifier = Annotated[str, Field(max_length=80), AfterValidator(_check_identifi
 Scalar = StrictBool | StrictInt | StrictFloat | Annotated[str, Field(max_length=200)] | None
 
 FloatDType = Annotated[FloatName, one_of("dtype", FloatName, _DTYPE_SPELLINGS)]
-_AnyName = Literal[FloatName, IntegerName]
+_AnyName = Literal[FloatName, IntegerName, FixedFloatName]
 DType = Annotated[_AnyName, one_of("dtype", _AnyName, _DTYPE_SPELLINGS)]
 LayoutName = Annotated[Layout, one_of("layout", Layout)]
 
 ValuesName = Literal[
-    "normal", "shifted", "large", "tiny", "negative", "distant", "masked", "zeros", "identical"
-]
+    "normal", "shifted", "large", "tiny", "negative", "distant", "masked", "zeros", "identical",
+    "lowest", "highest", "ends",  # of an integer's range
+]  # fmt: skip
 Values = Annotated[ValuesName, one_of("kind of values", ValuesName)]
 
 DeviceName = Literal["cuda", "cpu"]

@@ -1,32 +1,45 @@
 """An op as data: its inputs, dimensions, scalars and reference."""
 
+import re
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from kvet_schemas import limits
-from kvet_schemas.base import Input, unknown
-from kvet_schemas.names import FLOAT_DTYPES, DType, Identifier, Listed, Scalar, Size
+from kvet_schemas.base import Input, added, unknown
+from kvet_schemas.expressions import names_in
+from kvet_schemas.names import INTEGER_DTYPES, DType, Identifier, Listed, Scalar, Size
 from kvet_schemas.sources import Entry
 
 LEADING = "..."
-GRAD = "grad"
+GRAD = "grad"  # the incoming gradient, in `layouts` and in captures
+
+Expression = Annotated[str, Field(max_length=200)]
 
 
 class TensorSpec(Input):
-    shape: str = Field(max_length=200, description='Dimensions, as in "... N" or "M 4".')
+    shape: str = Field(max_length=200, description='Dimensions, as in "... N" or "M 2*N".')
     dtype: DType | None = Field(None, description="Fixed dtype; by default the case's.")
     own_dtype: bool = Field(False, description="May be float32 beside half-precision inputs.")
     optional: bool = Field(False, description="May be None.")
     grad: bool = Field(True, description="Whether a float input takes a gradient.")
     low: float | None = Field(None, ge=-(2**62), le=2**62, description="Least value.")
-    high: Annotated[float, Field(ge=-(2**62), le=2**62)] | Identifier | None = Field(
-        None, description="Values stay below this number or dimension."
+    high: Annotated[float, Field(ge=-(2**62), le=2**62)] | Expression | None = Field(
+        None, description="Values stay below this number, dimension or expression."
     )
     special: int | None = Field(
         None, ge=-(2**62), le=2**62, description="A value to mix in, such as an ignored label."
     )
     aliases: list[Identifier] = Field([], description="Other names that candidates give it.")
+    unique: bool = added(False, description="No integer comes twice.")
 
     @model_validator(mode="before")
     @classmethod
@@ -36,11 +49,16 @@ class TensorSpec(Input):
     @field_validator("shape")
     @classmethod
     def _check_axes(cls, shape: str) -> str:
-        axes = shape.replace(",", " ").replace("\N{HORIZONTAL ELLIPSIS}", LEADING).split()
-        for position, axis in enumerate(axes):
-            is_size = axis.isascii() and axis.isdigit()
-            if not (axis.isidentifier() or is_size or (axis == LEADING and position == 0)):
-                raise ValueError(f"{axis!r} is not a dimension: use names, sizes or a first '...'")
+        shape = shape.replace("\N{HORIZONTAL ELLIPSIS}", LEADING)
+        shape = re.sub(r"\s*([-+*/])\s*|(\()\s*|\s*(\))", r"\1\2\3", shape)
+        axes = shape.replace(",", " ").split()
+        for axis in axes[axes[:1] == [LEADING] :]:
+            try:
+                _dims_in(axis if axis != LEADING else "")
+            except ValueError:
+                raise ValueError(
+                    f"{axis!r} is not a dimension: use names, sizes, + - * // or a first '...'"
+                ) from None
         return " ".join(axes)
 
     @property
@@ -49,21 +67,46 @@ class TensorSpec(Input):
 
     @property
     def is_float(self) -> bool:
-        return self.dtype is None or self.dtype in FLOAT_DTYPES
+        return self.dtype not in INTEGER_DTYPES
+
+    @property
+    def takes_gradient(self) -> bool:
+        return self.is_float and self.grad and not str(self.dtype).startswith("float8")
 
 
 class DimSpec(Input):
     min: Size = 0
     max: Size = limits.ELEMENTS
     multiple_of: Size = Field(1, ge=1)
+    values: list[Size] = added([], max_length=64, description="The only sizes that it takes.")
+    equals: Expression | None = added(None, description='Derives it, as in "kv_heads * group".')
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            return {"equals": data}
+        if data == []:
+            raise ValueError("a set of sizes needs at least one")
+        data = [data] if isinstance(data, int) else data
+        return {"values": data} if isinstance(data, list) else data
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
         if self.max // self.multiple_of * self.multiple_of < self.min:
             raise ValueError(f"no multiple of {self.multiple_of} lies in {self.min}..{self.max}")
+        bounded = (self.min, self.max, self.multiple_of) != (0, limits.ELEMENTS, 1)
+        if bounded + bool(self.values) + (self.equals is not None) > 1:
+            raise ValueError("a dimension has bounds, `values` or `equals`, and only one of them")
         return self
 
+    @property
+    def allowed(self) -> range | list[int]:
+        return self.values or range(self.nearest(0), self.max + 1, self.multiple_of)
+
     def nearest(self, size: int) -> int:
+        if self.values:
+            return min((v for v in self.values if v >= size), default=max(self.values))
         step = self.multiple_of
         return min(-(-max(size, self.min) // step) * step, self.max // step * step)
 
@@ -75,15 +118,25 @@ ScalarValues = Annotated[
 ]
 
 
+Table = Annotated[dict[Identifier, TensorSpec], Field(min_length=1, max_length=limits.INPUTS)]
+_TABLE: TypeAdapter[Table] = TypeAdapter(Table)
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+
+
 class OpSpec(Input):
     name: str = Field("custom", pattern=r"^[\w.-]{1,60}$")
     description: str = Field("", max_length=500)
-    inputs: dict[Identifier, TensorSpec] = Field(min_length=1, max_length=limits.INPUTS)
+    inputs: Table | Entry = Field(description="A table of tensors, or an input function.")
     scalars: dict[Identifier, ScalarValues] = Field(
         {}, max_length=limits.INPUTS, description="Values to try; the first is the usual one."
     )
     scalar_aliases: dict[Identifier, list[Identifier]] = {}
-    dims: dict[Identifier, DimSpec] = Field({}, description="Bounds on generated sizes.")
+    aliases: dict[Identifier, Annotated[list[Identifier], Listed]] = added(
+        {}, description="Other names that candidates give an argument."
+    )
+    dims: dict[Identifier, DimSpec] = Field(
+        {}, description="For a dimension: bounds, a list of sizes, or an expression."
+    )
     mutates: Annotated[list[str], Listed] = Field([], description="Inputs that the op writes.")
     independent: Annotated[list[str], Listed] = Field(
         [], description="Dimensions whose slices do not affect each other's outputs."
@@ -91,34 +144,92 @@ class OpSpec(Input):
     reference: Entry = Field(description="The op in plain PyTorch.")
     implementation: Entry | None = Field(None, description="Checked when a job has no candidate.")
 
+    @field_validator("inputs", mode="wrap")
+    @classmethod
+    def _read_inputs(cls, inputs: Any, _: ValidatorFunctionWrapHandler) -> Any:
+        # Left to itself, the union would report each mistake once for each of its members.
+        return (_ENTRY if isinstance(inputs, str) else _TABLE).validate_python(inputs)
+
     @model_validator(mode="after")
-    def _check_names(self) -> Self:
-        bounds = [spec.high for spec in self.inputs.values() if isinstance(spec.high, str)]
-        for dim in [*self.dims, *self.independent, *bounds]:
-            if dim not in self.dim_names:
-                raise unknown("dimension", dim, self.dim_names)
+    def _check_whole(self) -> Self:
+        if not self.function:
+            self._check_dims()
+            self._check_table()
+        elif self.scalars or self.dims:
+            key = "scalars" if self.scalars else "dims"
+            raise ValueError(
+                f"an op with an input function has no `{key}`: the function draws them"
+            )
+        return self
+
+    def _check_dims(self) -> None:
+        known = list(dict.fromkeys([*self.dim_names, *self.derived]))
+        bounds = [spec.high for spec in self.table.values() if isinstance(spec.high, str)]
+        for dim in [*self.dims, *self.independent, *(n for b in bounds for n in names_in(b))]:
+            if dim not in known:
+                raise unknown("dimension", dim, known)
+
+    def _check_table(self) -> None:
         for name in self.mutates:
-            if name not in self.inputs:
-                raise unknown("input", name, self.inputs)
-        if clash := (self.inputs.keys() & self.scalars.keys()) | (self.inputs.keys() & {GRAD}):
+            if name not in self.table:
+                raise unknown("input", name, self.table)
+        if clash := self.table.keys() & self.scalars.keys():
             raise ValueError(f"the input name {min(clash)!r} is taken")
-        for name, spec in self.inputs.items():
+        for name, spec in self.table.items():
             if not spec.is_float and spec.dtype != "bool" and spec.high is None:
                 raise ValueError(f"the integer input {name!r} needs `high`, a number or dimension")
             if isinstance(spec.high, float) and spec.high <= (spec.low or 0):
                 raise ValueError(f"`high` of {name!r} must lie above its `low`")
-        if self.inputs[self.first].optional or not self.inputs[self.first].axes:
+            if spec.unique and spec.is_float:
+                raise ValueError(f"{name!r} cannot be `unique`: that is for integers")
+        if self.table[self.first].optional or not self.table[self.first].axes:
             raise ValueError("the first input gives a case its shape: it needs one, and a value")
-        return self
+
+    @property
+    def function(self) -> str | None:
+        """The entry of its input function, if it has one."""
+        return self.inputs if isinstance(self.inputs, str) else None
+
+    @property
+    def table(self) -> dict[str, TensorSpec]:
+        """Empty if it has an input function."""
+        return {} if isinstance(self.inputs, str) else self.inputs
 
     @property
     def first(self) -> str:
-        return next(iter(self.inputs))
+        return next(iter(self.table))
 
     @property
     def dim_names(self) -> list[str]:
-        axes = (axis for spec in self.inputs.values() for axis in spec.axes)
-        return list(dict.fromkeys(axis for axis in axes if not axis.isdigit()))
+        """Those that a case chooses. Derived ones follow from them."""
+        axes = (axis for spec in self.table.values() for axis in spec.axes)
+        return list(dict.fromkeys(dim for axis in axes for dim in self.dims_behind(axis)))
+
+    @property
+    def derived(self) -> dict[str, str]:
+        """Each derived dimension's expression, after those of the ones that it names."""
+        given = {name: dim.equals for name, dim in self.dims.items() if dim.equals}
+        try:
+            needs = {name: names_in(expression) for name, expression in given.items()}
+            return {n: given[n] for n in TopologicalSorter(needs).static_order() if n in given}
+        except CycleError as error:
+            raise ValueError(f"{error.args[1][0]!r} is derived from itself") from None
+
+    def dims_behind(self, axis: str) -> list[str]:
+        """The chosen dimensions that one axis of a shape depends on."""
+        behind: dict[str, list[str]] = {}
+
+        def expanded(text: str) -> list[str]:
+            return list(dict.fromkeys(d for n in _dims_in(text) for d in behind.get(n, [n])))
+
+        for name, expression in self.derived.items():
+            behind[name] = expanded(expression)
+        return expanded(axis)
 
     def nearest_size(self, dim: str, size: int) -> int:
         return self.dims[dim].nearest(size) if dim in self.dims else size
+
+
+def _dims_in(axis: str) -> list[str]:
+    is_size = axis.isascii() and axis.isdigit()
+    return [] if is_size else [axis] if axis == LEADING else names_in(axis)

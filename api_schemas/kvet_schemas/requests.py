@@ -1,5 +1,6 @@
 """What a job asks for."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -12,10 +13,10 @@ from pydantic import (
 )
 
 from kvet_schemas import limits
-from kvet_schemas.base import Input, unknown
+from kvet_schemas.base import Input, added, unknown
 from kvet_schemas.builtin_ops import builtin_op
 from kvet_schemas.captured_cases import described
-from kvet_schemas.cases import Case, complete
+from kvet_schemas.cases import Case, Dims, complete
 from kvet_schemas.findings import KindName
 from kvet_schemas.modes import MODES, ModeOrGroup, expand
 from kvet_schemas.names import (
@@ -27,11 +28,12 @@ from kvet_schemas.names import (
     LayoutName,
     Listed,
     Priority,
+    Scalar,
     Shape,
     Suite,
     SuiteName,
 )
-from kvet_schemas.ops import GRAD, OpSpec
+from kvet_schemas.ops import GRAD, LEADING, OpSpec
 from kvet_schemas.sources import Entry, Files, entry_file
 
 DTypes = Annotated[list[FloatDType], Listed, Distinct]
@@ -40,6 +42,33 @@ Shapes = Annotated[
     list[Shape],
     BeforeValidator(lambda typed: [typed] if isinstance(typed, str) else typed),
     Field(max_length=limits.CASES),
+]
+
+
+Sizes = Annotated[dict[Annotated[str, Field(max_length=80)], Scalar], Field(max_length=256)]
+# These decide where and how a job runs, which is the worker's business.
+_OUR_VARIABLES = ("TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES")
+
+
+def _read_env(env: object) -> object:
+    """TOML's `1` and `true` mean "1"."""
+    if not isinstance(env, dict):
+        return env
+    for name, value in env.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", str(name)):
+            raise ValueError(f"{str(name)[:100]!r} is not the name of an environment variable")
+        if name in _OUR_VARIABLES:
+            raise ValueError(f"{name} is set by kernelvet; choose with `device` or `card`")
+        if "\0" in str(value):
+            raise ValueError(f"the value of {name} holds a null character")
+    numbers = {n: int(v) if isinstance(v, bool) else v for n, v in env.items()}
+    return {n: str(v) if isinstance(v, int | float) else v for n, v in numbers.items()}
+
+
+Env = Annotated[
+    dict[str, Annotated[str, Field(max_length=4096)]],
+    Field(max_length=limits.INPUTS),
+    BeforeValidator(_read_env),
 ]
 
 
@@ -89,6 +118,7 @@ class Candidate(Input):
     files: Files = {}
     entry: Entry = Field(description="FILE.py:NAME in `files`, or an installed module:NAME.")
     args: dict[Identifier, JsonValue] = Field({}, max_length=limits.INPUTS)
+    env: Env = added({}, description="Environment variables, set before it is imported.")
 
     @model_validator(mode="after")
     def _check_entry(self) -> Self:
@@ -115,6 +145,7 @@ class JobRequest(Input):
     reference: Entry | None = Field(None, description="Replaces the op's reference.")
     intent: Intent = Intent()
     shapes: Shapes = Field([], description="Of the op's first input; each runs in each dtype.")
+    sizes: Sizes = added({}, description="Pins sizes and other choices of the op, by name.")
     dtypes: DTypes = []
     cases: list[Case] = Field([], max_length=limits.CASES)
     pinned: list[Case] = Field(
@@ -162,9 +193,11 @@ class JobRequest(Input):
     def _check_whole(self) -> Self:
         spec = self.spec
         self.subject.require(spec.reference)
-        for name in self.intent.layouts:
-            if name not in (*spec.inputs, GRAD, "*"):
-                raise unknown("input in `layouts`", name, [*spec.inputs, GRAD, "*"])
+        if spec.function:
+            self.subject.require(spec.function)
+        for name in self.intent.layouts if spec.table else []:
+            if name not in (*spec.table, GRAD, "*"):
+                raise unknown("input in `layouts`", name, [*spec.table, GRAD, "*"])
         count = len(self.shapes) * len(self.case_dtypes) + len(self.cases) + len(self.pinned)
         if count > limits.CASES:
             raise ValueError(f"{count} cases are past the limit of {limits.CASES} in one job")
@@ -191,12 +224,27 @@ class JobRequest(Input):
 
     @property
     def spec(self) -> OpSpec:
-        """The op, with this job's reference and the scalars that its `args` pin."""
+        """The op, with this job's reference and in a table what its `args` and `sizes` pin."""
         op = builtin_op(self.op) if isinstance(self.op, str) else self.op
-        args = self.candidate.args if self.candidate else {}
+        args = {**(self.candidate.args if self.candidate else {}), **self.sizes}
         scalars = {name: [args[name]] if name in args else v for name, v in op.scalars.items()}
         changes = {"reference": self.reference or op.reference, "scalars": scalars}
-        return OpSpec.model_validate(dict(op) | changes)
+        dims = {**op.dims, **self._pinned_dims(op)}
+        return OpSpec.model_validate(dict(op) | changes | {"dims": dims})
+
+    def _pinned_dims(self, op: OpSpec) -> dict[str, int]:
+        dims, known = {}, [dim for dim in op.dim_names if dim != LEADING]
+        for name, size in self.sizes.items() if op.table else []:
+            if name in op.derived:
+                raise ValueError(f"{name!r} is derived: pin the sizes in {op.derived[name]!r}")
+            if name in op.scalars:
+                continue
+            if name not in known:
+                raise unknown("size", name, [*known, *op.scalars])
+            if type(size) is not int or size < 0:
+                raise ValueError(f"the size {name} takes a whole number, not {size!r}")
+            dims[name] = size
+        return dims
 
     @property
     def subject(self) -> Candidate:
@@ -236,7 +284,8 @@ class JobRequest(Input):
 
     def named_cases(self) -> list[Case]:
         spec = self.spec
-        short = [Case(shape=s, dtype=dtype) for s in self.shapes for dtype in self.case_dtypes]
+        dims: Dims = {n: spec.nearest_size(n, 0) for n in self.sizes if n in spec.dims}
+        short = [Case(shape=s, dtype=d, dims=dims) for s in self.shapes for d in self.case_dtypes]
         by_id: dict[str, Case] = {}
         for case in (complete(spec, case) for case in [*self.pinned, *short, *self.cases]):
             if by_id.setdefault(case.id, case) != case:

@@ -61,6 +61,9 @@ class Lease(Model):
 class Ending(Model):
     out_of_time: bool = False
     error: str | None = Field(None, description="A fault of the lab that stopped the job.")
+    bad_input: str | None = Field(
+        None, description="A mistake in the op's input function or reference, or in a named case."
+    )
     repro: str | None = None
     log: str = ""
     time_spent: dict[str, float] = {}

@@ -22,6 +22,8 @@ def decide(
     """The verdict, and for `error` and `incomplete` the reason."""
     if any(check.outcome == "failed" for check in checks):
         return "fail", None
+    if ending.bad_input:
+        return "incomplete", ending.bad_input
     errors = [check.reason for check in checks if check.outcome == "error"]
     if ending.error or errors:
         return "error", ending.error or errors[0]

@@ -137,7 +137,8 @@ def encode(command: Start | Prepare | Load | RunCheck) -> bytes:
 def plain(value: object) -> object:
     """With a namespace in the place of each model."""
     if isinstance(value, BaseModel):
-        return SimpleNamespace(**{name: plain(field) for name, field in value})
+        fields = dict(value) | ({"table": value.table} if isinstance(value, OpSpec) else {})
+        return SimpleNamespace(**{name: plain(field) for name, field in fields.items()})
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list) else value

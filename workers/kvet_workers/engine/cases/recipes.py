@@ -34,7 +34,7 @@ class Recipe:
                 values=self.values.get(name, "normal"),
                 requires_grad=name not in self.frozen,
             )
-            for name in op.inputs
+            for name in op.table
         }
         grad = GradCase(
             layout=self.layouts.get(GRAD, "contiguous"), values=self.values.get(GRAD, "normal")
@@ -55,16 +55,16 @@ def recipe_of(op: OpSpec, case: Case) -> Recipe | None:
     tensors = case.tensors
     layouts = {name: t.layout for name, t in tensors.items() if t.layout} | {GRAD: case.grad.layout}
     values = {name: t.values for name, t in tensors.items()} | {GRAD: case.grad.values}
-    floats = [name for name in tensors if op.inputs[name].is_float]
+    floats = [name for name in tensors if op.table[name].is_float]
     dtypes = {name: t for name in floats for t in FLOAT_DTYPES if t == tensors[name].dtype}
     recipe = Recipe(
         dims=case.dims,
         dtype=case.dtype or "float32",
-        dtypes={n: t for n, t in dtypes.items() if t != (op.inputs[n].dtype or case.dtype)},
+        dtypes={n: t for n, t in dtypes.items() if t != (op.table[n].dtype or case.dtype)},
         layouts={name: layout for name, layout in layouts.items() if layout != "contiguous"},
         values={name: kind for name, kind in values.items() if kind != "normal"},
         scalars={name: v for name, v in case.scalars.items() if v != op.scalars[name][0]},
-        frozen=frozenset(n for n in floats if op.inputs[n].grad and not tensors[n].requires_grad),
+        frozen=frozenset(n for n in floats if op.table[n].grad and not tensors[n].requires_grad),
         absent=frozenset(case.inputs.keys() - tensors.keys()),
         autocast=case.autocast,
     )
@@ -74,7 +74,7 @@ def recipe_of(op: OpSpec, case: Case) -> Recipe | None:
 def sized(op: OpSpec, rows: list[int], width: int, others: int = OPEN_SIZE) -> Dims:
     """Dims for an op of any form: `rows` for its first input's first dimension, `width` for its
     first float input's last, and sizes near `others` for the rest."""
-    axes, across = op.inputs[op.first].axes, _width_dim(op)
+    axes, across = op.table[op.first].axes, _width_dim(op)
     # Such as heads and positions. They multiply the rows, so they stay small.
     inner = [dim for dim in other_dims(op) if dim in axes]
     large = math.prod(rows) * width >= _LARGE
@@ -97,13 +97,13 @@ def sized(op: OpSpec, rows: list[int], width: int, others: int = OPEN_SIZE) -> D
 
 def other_dims(op: OpSpec) -> list[str]:
     """Those that are neither the rows nor the width."""
-    taken = (LEADING, op.inputs[op.first].axes[0], _width_dim(op))
+    taken = (LEADING, op.table[op.first].axes[0], _width_dim(op))
     return [dim for dim in op.dim_names if dim not in taken]
 
 
 def _width_dim(op: OpSpec) -> str:
-    floats = (spec for spec in op.inputs.values() if spec.is_float and spec.axes)
-    return next(floats, op.inputs[op.first]).axes[-1]
+    floats = (spec for spec in op.table.values() if spec.is_float and spec.axes)
+    return next(floats, op.table[op.first]).axes[-1]
 
 
 def changes_memory(layout: Layout, shape: list[int]) -> bool:
@@ -114,7 +114,7 @@ def neighbours(op: OpSpec, case: Case, mode: str) -> list[Case]:
     """The case with other numbers of rows, for the modes that try them."""
     if MODES[mode].group != "tracing":
         return []
-    dim, recipe = op.inputs[op.first].axes[0], recipe_of(op, case)
+    dim, recipe = op.table[op.first].axes[0], recipe_of(op, case)
     size = case.dims.get(dim)
     if not recipe or not size or not case.elements:
         return []

@@ -66,8 +66,8 @@ class _Writer:
         self._dtypes = request.case_dtypes
         self._half = self._prefer("bfloat16", "float16")
         self._full = self._prefer("float32", "float16")
-        self._inputs = [name for name in self._op.inputs if name not in loaded.absent_inputs]
-        self._floats = [name for name in self._inputs if self._op.inputs[name].is_float]
+        self._inputs = [name for name in self._op.table if name not in loaded.absent_inputs]
+        self._floats = [name for name in self._inputs if self._op.table[name].is_float]
 
     def basics(self) -> Iterator[Planned | None]:
         first = self._op.first
@@ -82,7 +82,7 @@ class _Writer:
 
     def tiles(self, size: int) -> Iterator[Planned | None]:
         """Each further dimension in turn spans several tiles, and a matrix's rows do too."""
-        axes = self._op.inputs[self._op.first].axes
+        axes = self._op.table[self._op.first].axes
         for dim in other_dims(self._op):
             rows = PAST_A_TILE + 2 if len(axes) <= 2 and dim not in axes else 1
             yield self._plan("every", [rows], 31, self._full, grown={dim: size})
@@ -122,7 +122,7 @@ class _Writer:
             yield self._plan("every", [5], RAGGED, self._full, values={name: "zeros"})
 
     def options(self) -> Iterator[Planned | None]:
-        trained = [name for name in self._floats if self._op.inputs[name].grad]
+        trained = [name for name in self._floats if self._op.table[name].grad]
         for name in trained if len(trained) > 1 else []:
             yield self._plan("light", [5], RAGGED, self._full, frozen=frozenset([name]))
         for name in self._loaded.optional_inputs:
@@ -148,7 +148,7 @@ class _Writer:
         yield from self.tall()
         yield from self.tiles(4099)
         yield self._plan("every", [65537], 31, self._full)
-        if self._op.inputs[self._op.first].axes[0] in self._op.independent:
+        if self._op.table[self._op.first].axes[0] in self._op.independent:
             for width in (4096, ALIGNED):
                 yield self._plan("every", [PAST_INT32 // width + 64], width, self._half, heavy=True)
 
@@ -198,10 +198,10 @@ class _Writer:
             recipe = recipe.resized(dim, self._op.nearest_size(dim, size))
         recipe = replace(recipe, absent=recipe.absent | frozenset(self._loaded.absent_inputs))
         for name, layout in recipe.layouts.items():
-            shape = shape_of(self._op.inputs[self._op.first if name == GRAD else name], recipe.dims)
+            shape = shape_of(self._op.table[self._op.first if name == GRAD else name], recipe.dims)
             if not self._intent.takes(name, layout) or not changes_memory(layout, shape):
                 return None
-        indexed = [spec.high for spec in self._op.inputs.values() if isinstance(spec.high, str)]
+        indexed = [spec.high for spec in self._op.table.values() if isinstance(spec.high, str)]
         if any(recipe.dims[dim] == 0 for dim in indexed):
             return None
         return Planned(recipe.case(self._op), reach, heavy=heavy)
@@ -211,14 +211,14 @@ class _Writer:
 
     def _is_data(self, name: str) -> bool:
         """A vector beside a batch is a parameter, whose values are mild."""
-        axes = self._op.inputs[name].axes
-        return len(axes) > 1 or axes == self._op.inputs[self._op.first].axes
+        axes = self._op.table[name].axes
+        return len(axes) > 1 or axes == self._op.table[self._op.first].axes
 
     def _layouts_of(self, name: str) -> list[Layout]:
         layouts: list[Layout] = list(get_args(Layout)[1:])
         if name == GRAD:
             return layouts
-        spec = self._op.inputs[name]
+        spec = self._op.table[name]
         # Nobody may write to a tensor whose elements share memory, and a matrix of one value
         # is only ever seen as a gradient.
         shared = ["expanded", "scalar"] if name in self._op.mutates else ["scalar"]
@@ -234,4 +234,4 @@ class _Writer:
     def _mixed(self) -> dict[str, FloatName]:
         if not self._intent.mixed_dtypes or self._half == "float32":
             return {}
-        return {name: "float32" for name in self._floats if self._op.inputs[name].own_dtype}
+        return {name: "float32" for name in self._floats if self._op.table[name].own_dtype}

@@ -154,7 +154,7 @@ class _Search:
         now = self._recipe.dims[dim] if axis is None else self._rows[axis]
         assert isinstance(now, int)
         # A row of one element is a special case of its own, and makes every stride look alike.
-        least = 2 if dim == self._op.inputs[self._op.first].axes[-1] else 1
+        least = 2 if dim == self._op.table[self._op.first].axes[-1] else 1
         for size in range(least, min(now, 4)):
             if self._adopt(self._sized(dim, axis, size)):
                 return

@@ -34,7 +34,7 @@ class Callee:
         self._weights: dict[str, str] = {}  # a module's parameter -> the op's input
         self._constructor = signatures.Binding([])
         self.place = _definition(target)
-        self._wanted = f"{op.name}({', '.join([*op.inputs, *op.scalars])})"
+        self._wanted = f"{op.name}({', '.join([*op.table, *op.scalars])})"
         self._name = entry.rpartition(":")[2]
         try:
             self._bind(example)
@@ -84,13 +84,13 @@ class Callee:
     def _values(self, case: Case) -> dict[str, Any]:
         width = case.shape[-1] if case.shape else 1
         sizes = {**case.dims, SHAPE: (width,), "_width": width}
-        return {**sizes, **dict.fromkeys(self._op.inputs), **case.scalars, **self._args}
+        return {**sizes, **dict.fromkeys(self._op.table), **case.scalars, **self._args}
 
     def _bind(self, example: Case) -> None:
         op = self._op
         if not callable(self._target) or hasattr(self._target, "arg_names"):
             raise Misfit("it is not a function that takes tensors; name the one that launches it")
-        offered = [*op.inputs, *op.scalars]
+        offered = [*op.table, *op.scalars]
         function = self._target
         if self._is_module:
             module = self._bind_module(example)
@@ -101,7 +101,7 @@ class Callee:
         sizes = [name for name in (*example.dims, SHAPE) if name in required]
         self._call = signatures.bind(op, parameters, offered, [*self._args, *sizes])
         signatures.pass_by_keyword(self._call, parameters, self._args.keys() - self.takes)
-        for name, spec in op.inputs.items():
+        for name, spec in op.table.items():
             if name not in self.takes and not spec.optional:
                 hint = "For another op, name it with --op or describe it in kvet.toml."
                 raise Misfit(f"it has no parameter for `{name}`", hint)
@@ -132,9 +132,9 @@ class Callee:
             inspect.Parameter(name.replace(".", "_"), inspect.Parameter.POSITIONAL_ONLY)
             for name, _ in module.named_parameters()
         ]
-        if len(held) >= len(op.inputs):
+        if len(held) >= len(op.table):
             raise Misfit(f"it has {len(held)} parameters, more than the op has inputs for")
-        bound = signatures.bind(op, held, list(op.inputs)[1:], []).parameters
+        bound = signatures.bind(op, held, list(op.table)[1:], []).parameters
         names = [name for name, _ in module.named_parameters()]
         self._weights = {name: str(source) for name, (_, source) in zip(names, bound, strict=True)}
         return module

@@ -63,7 +63,7 @@ def parameters_of(target: Any) -> tuple[Callable[..., Any], list[Parameter]]:
 
 
 def spellings(op: OpSpec, name: str) -> set[str]:
-    aliases = op.inputs[name].aliases if name in op.inputs else op.scalar_aliases.get(name, [])
+    aliases = op.table[name].aliases if name in op.table else op.scalar_aliases.get(name, [])
     return {spelling.lower() for spelling in (name, *aliases)}
 
 

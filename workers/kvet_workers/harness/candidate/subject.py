@@ -37,7 +37,7 @@ class Subject:
             reference = load(op.reference)
             self.candidate = Callee(load(assignment.entry), assignment.entry, op, args, example)
             self.reference = Callee(reference, op.reference, op, args, example)
-        used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.inputs}
+        used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.table}
         if unused := args.keys() - used:
             hint = loading.did_you_mean(min(unused), self.candidate.parameter_names)
             raise self.candidate.misfit(f"it takes no argument `{min(unused)}`", hint)
@@ -60,10 +60,10 @@ class Subject:
     def absent_inputs(self) -> list[str]:
         """Optional inputs that are always None."""
         op, args = self.assignment.op, self.assignment.args
-        return [name for name in op.inputs if name not in self.candidate.takes or name in args]
+        return [name for name in op.table if name not in self.candidate.takes or name in args]
 
     @property
     def optional_inputs(self) -> list[str]:
         """Inputs that the op and the candidate both allow to be None."""
-        inputs = self.assignment.op.inputs
+        inputs = self.assignment.op.table
         return [n for n, spec in inputs.items() if spec.optional and self.candidate.allows_none(n)]

@@ -39,7 +39,7 @@ def make_inputs(
             continue
         values = torch.empty(tensor.shape, dtype=getattr(torch, str(tensor.dtype)), device=device)
         if values.numel() and not values.is_meta:
-            spec, generator = op.inputs[name], _generator(device, seed, name)
+            spec, generator = op.table[name], _generator(device, seed, name)
             if captured and name in captured:
                 _fill_captured(values, name, captured[name])
             elif values.is_floating_point() and spec.low is None and spec.high is None:

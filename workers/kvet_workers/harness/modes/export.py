@@ -62,7 +62,7 @@ def run(trial: Trial) -> None:
 
 def _dynamic_axes(trial: Trial, name: str) -> dict[int, Any]:
     dim, sizes = trial.expectation.rows
-    axes = trial.assignment.op.inputs[name].shape.split()
+    axes = trial.assignment.op.table[name].shape.split()
     if axes[:1] != [dim]:
         # It may have the dimension elsewhere, or one that is tied to it.
         return dict.fromkeys(range(len(axes)), torch.export.Dim.AUTO) if dim in axes else {}

@@ -80,7 +80,7 @@ class Expectation:
         coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         reference = self._subject.reference.for_case(self._case, self._device)
         question = ReferenceCall(reference, inputs, self.keys, incoming, trained, coarsest)
-        axes = {name: self._op.inputs[name].shape.split() for name in inputs}
+        axes = {name: self._op.table[name].shape.split() for name in inputs}
         dim, sizes = self.rows
         split = [name for name in inputs if dim in axes[name]]
         if (
@@ -95,7 +95,7 @@ class Expectation:
     @property
     def rows(self) -> tuple[str, list[int]]:
         """The first input's first dimension, and the sizes that it stands for."""
-        dim = next(iter(self._op.inputs.values())).shape.split()[0]
+        dim = next(iter(self._op.table.values())).shape.split()[0]
         sizes = self._case.dims.get(dim, [])
         return dim, sizes if isinstance(sizes, list) else [sizes]
 
