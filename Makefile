@@ -16,6 +16,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/lint-imports service/layers.toml
 
 setup: $(VENV)/installed
 

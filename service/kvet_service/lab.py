@@ -1,5 +1,7 @@
 """The parts of a running service, and how routes get at them."""
 
+import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
@@ -37,7 +39,7 @@ class Lab:
         )
         self.pruner = Pruner(self.database, settings.keep_days)
         self.metrics = Metrics(self.database, self.workers)
-        self.bot = self._bot()
+        self.bot = self.new_bot()
 
     def start(self) -> None:
         self.scheduler.start()
@@ -52,13 +54,15 @@ class Lab:
         self.scheduler.stop()
         self.database.engine.dispose()
 
-    def _bot(self) -> "Bot | None":
+    def new_bot(self, clock: Callable[[], float] = time.time) -> "Bot | None":
         # The private lab of a `kvet check` may see the same environment as the real one.
         if self.settings.only_worker or not (settings := BotSettings()).github_app_id:
             return None
         from kvet_service.github.bot import Bot
+        from kvet_service.github.review_jobs import ReviewJobs
 
-        return Bot(settings, self)
+        jobs = ReviewJobs(self.jobs, self.queue, self.workers, self.changes)
+        return Bot(settings, self.database, jobs, clock)
 
 
 async def _lab(request: Request) -> Lab:

@@ -11,7 +11,6 @@ from fastapi.testclient import TestClient
 
 from kvet_schemas.requests import JobRequest
 from kvet_service.app import create_app
-from kvet_service.github.bot import Bot
 from tests.github import made_up, published
 from tests.github.stand_in import APP, INSTALLATION, REPOSITORY
 from tests.service import acting
@@ -129,7 +128,7 @@ class Scene(People):
         """A new process of the service. The one before it just takes no more steps."""
         app = create_app(self.settings)
         lab = app.state.lab
-        self.bot = lab.bot = Bot(lab.bot.settings, lab, self.clock)
+        self.bot = lab.bot = lab.new_bot(self.clock)
         self.http = TestClient(app, headers={"Authorization": "Bearer secret"})
         self.labs.append(lab)
         if not self.settings.database_url:  # only processes die here, never the machine

@@ -6,10 +6,8 @@ lab's service processes, one at a time has the lead and takes these steps.
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from kvet_service.github import events, sending
 from kvet_service.github.api import Api, Refused, Unavailable
@@ -21,14 +19,11 @@ from kvet_service.github.review_jobs import ReviewJobs
 from kvet_service.github.reviews import Change, Review
 from kvet_service.github.settings import BotSettings
 from kvet_service.store.bot_lead import Lead, LeadLost
-from kvet_service.store.database import is_outage
+from kvet_service.store.database import Database, is_outage
 from kvet_service.store.inbox import Inbox, Received
 from kvet_service.store.jobs import QueueFull
 from kvet_service.store.outbox import Outbox
 from kvet_service.store.reviews import Reviews
-
-if TYPE_CHECKING:
-    from kvet_service.lab import Lab
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +36,18 @@ MOST_ATTEMPTS, REVIEW_ATTEMPTS = 300, 6
 
 class Bot:
     def __init__(
-        self, settings: BotSettings, lab: "Lab", clock: Callable[[], float] = time.time
+        self,
+        settings: BotSettings,
+        database: Database,
+        jobs: ReviewJobs,
+        clock: Callable[[], float],
     ) -> None:
-        self.settings, self._clock = settings, clock
-        self._lead = Lead(lab.database, clock)
-        self._inbox = Inbox(lab.database, self._lead, clock)
-        self._reviews = Reviews(lab.database, self._lead, clock)
-        self._outbox = Outbox(lab.database, self._lead, clock)
+        self.settings, self._jobs, self._clock = settings, jobs, clock
+        self._lead = Lead(database, clock)
+        self._inbox = Inbox(database, self._lead, clock)
+        self._reviews = Reviews(database, self._lead, clock)
+        self._outbox = Outbox(database, self._lead, clock)
         self._api = Api(settings, self._lead, clock)
-        self._jobs = ReviewJobs(lab.jobs, lab.queue, lab.workers, lab.changes, self._reviews)
         self._reporter = Reporter(settings)
         self._progress = Progress(settings, self._jobs, self._reporter)
         self._next_write = clock() + BETWEEN_WRITES_S

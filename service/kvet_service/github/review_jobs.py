@@ -11,18 +11,15 @@ from kvet_service.changes import Changes
 from kvet_service.github.reviews import Review
 from kvet_service.store.jobs import Jobs
 from kvet_service.store.queue import Queue
-from kvet_service.store.reviews import Reviews
 from kvet_service.store.workers import Workers
 
 log = logging.getLogger(__name__)
 
 
 class ReviewJobs:
-    def __init__(
-        self, jobs: Jobs, queue: Queue, workers: Workers, changes: Changes, reviews: Reviews
-    ) -> None:
+    def __init__(self, jobs: Jobs, queue: Queue, workers: Workers, changes: Changes) -> None:
         self._jobs, self._queue, self._workers = jobs, queue, workers
-        self._changes, self._reviews = changes, reviews
+        self._changes = changes
 
     def submit(self, review: Review, request: JobRequest, extra: bool, commit: str | None) -> str:
         origin = Origin(
@@ -44,7 +41,7 @@ class ReviewJobs:
             return None
         changes = {"candidate": job.request.baseline, "baseline": None}
         try:
-            request = JobRequest.model_validate(dict(self._reviews.request_of(job.id)) | changes)
+            request = JobRequest.model_validate(dict(self._jobs.request_of(job.id)) | changes)
         except ValidationError:
             return None
         return self.submit(review, request, extra, review.base)
@@ -60,6 +57,6 @@ class ReviewJobs:
     def cancel(self, review: Review, spared_round: str | None = None) -> None:
         """By their keys, which also finds those of a step that did not end."""
         for start in {review.id, review.round} - {spared_round}:
-            for job_id in self._reviews.open_jobs(review.owner, f"{start}:"):
+            for job_id in self._jobs.open_jobs(review.owner, f"{start}:"):
                 self._jobs.cancel(job_id)
                 self._changes.announce(job_id)

@@ -118,6 +118,20 @@ class Jobs:
                 raise Pruned(job_id)
             return row.repro
 
+    def request_of(self, job_id: str) -> JobRequest:
+        """Whole, with its captures."""
+        with self._database.reading() as session:
+            return whole_request(session, find(session, job_id))
+
+    def open_jobs(self, owner: str, key_start: str) -> list[str]:
+        query = select(JobRow.id).where(
+            JobRow.status.in_(["queued", "running"]),
+            JobRow.owner == owner,
+            JobRow.idempotency_key.startswith(key_start),
+        )
+        with self._database.reading() as session:
+            return list(session.scalars(query))
+
     def stamps(self, job_ids: Sequence[str]) -> dict[str, object]:
         """For each job, a value that changes whenever the job does."""
         query = select(JobRow.id, JobRow.status, JobRow.lease_until).where(JobRow.id.in_(job_ids))

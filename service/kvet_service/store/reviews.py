@@ -4,15 +4,12 @@ from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, false, select, update
 
-from kvet_schemas.requests import JobRequest
 from kvet_service.github.reviews import Change, Review
 from kvet_service.store.bot_lead import Lead
 from kvet_service.store.bot_tables import ReviewRow
 from kvet_service.store.database import Database
 from kvet_service.store.inbox import mark_done
-from kvet_service.store.jobs import find, whole_request
 from kvet_service.store.outbox import add_write
-from kvet_service.store.tables import JobRow
 
 
 class Reviews:
@@ -59,20 +56,6 @@ class Reviews:
         same = (ReviewRow.commit == review.commit) & (ReviewRow.subject == review.subject)
         approvers = (earlier.approved_by for earlier in self._newest(review.repository, same))
         return next(filter(None, approvers), None)
-
-    def request_of(self, job_id: str) -> JobRequest:
-        """Whole, with its captures."""
-        with self._database.reading() as session:
-            return whole_request(session, find(session, job_id))
-
-    def open_jobs(self, owner: str, key_start: str) -> list[str]:
-        query = select(JobRow.id).where(
-            JobRow.status.in_(["queued", "running"]),
-            JobRow.owner == owner,
-            JobRow.idempotency_key.startswith(key_start),
-        )
-        with self._database.reading() as session:
-            return list(session.scalars(query))
 
     def _newest(
         self, repository: str, condition: ColumnElement[bool], most: int | None = None
