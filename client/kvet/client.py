@@ -15,10 +15,10 @@ from pydantic import ValidationError
 from kvet import login, sources
 from kvet.errors import LabError
 from kvet_schemas.access import NewToken, Principal, Token
-from kvet_schemas.assembly import guess_op
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
+from kvet_schemas.project import ProjectFile, building
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Worker
 from kvet_workers.daemon.connection import connect
@@ -77,13 +77,13 @@ class Client:
     def check(self, candidate: str | dict[str, Any] | None = None, **fields: Any) -> Job:
         """Submits a job and waits for it.
 
-        `candidate` may be a local FILE.py:NAME, whose names then suggest the op.
+        `candidate` may be a local FILE.py:NAME, whose names then suggest the op. The local files
+        of the op and of `reference` are sent with it.
         """
-        if isinstance(candidate, str):
-            fields.setdefault("op", guess_op(candidate) or "rmsnorm")
-            bundle = sources.collect([candidate])
-            candidate = {"files": bundle.files, "entry": bundle.entries[0]}
-        return self.wait(self.submit(candidate=candidate, **fields).id)
+        if not isinstance(candidate, str):
+            return self.wait(self.submit(candidate=candidate, **fields).id)
+        key = fields.pop("idempotency_key", None)
+        return self.wait(self.submit(_local_request(candidate, fields), idempotency_key=key).id)
 
     def submit(
         self,
@@ -93,10 +93,8 @@ class Client:
         **fields: Any,
     ) -> Job:
         """Takes a request, or its fields. Calls with the same key make one job."""
-        try:
+        with _refused_as_by_a_lab():
             checked = JobRequest.model_validate({**dict(request or {}), **fields})
-        except ValidationError as error:
-            raise LabError("\n".join(explain(error.errors())), 422) from None
         if not self._url:
             self._lab().start_worker(checked)
         body = checked.model_dump(mode="json", exclude_defaults=True)
@@ -226,6 +224,26 @@ class Client:
             yield
         except httpx.TransportError as error:
             raise LabError(f"the lab at {self._http.base_url} does not answer: {error}") from error
+
+
+def _local_request(entry: str, fields: dict[str, Any]) -> JobRequest:
+    # Other entries are relative to the top of the candidate's files, as in any request.
+    own = sources.collect([entry])
+    chosen = building.Overrides(fields.get("op"), fields.get("reference"), fields=fields)
+    with _refused_as_by_a_lab():
+        return building.for_entry(
+            sources.DISK, ProjectFile(), own.root, own.entries[0], chosen, own.root
+        ).request
+
+
+@contextmanager
+def _refused_as_by_a_lab() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise LabError("\n".join(explain(error.errors())), 422) from None
+    except ValueError as error:
+        raise LabError(str(error), 422) from None
 
 
 def _path(job_id: str) -> str:

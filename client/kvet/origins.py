@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kvet.revisions import git
-from kvet_schemas.assembly import Assembled
+from kvet_schemas.project.building import Assembled
 from kvet_schemas.requests import JobRequest, Origin
 from kvet_schemas.trees import SourceError
 

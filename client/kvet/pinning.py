@@ -13,7 +13,7 @@ from kvet.sources import DISK
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.jobs import Job
 from kvet_schemas.ops import OpSpec
-from kvet_schemas.project import FILE_NAME, Project, read_project
+from kvet_schemas.project import FILE_NAME, ProjectFile, read_project
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, read_text
 
@@ -27,16 +27,16 @@ def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
     found, op = read_project(DISK, path), job.request.spec
     name = _kernel_of(job, found, path)
     _require_same_call(job, name, path)
-    held = [_whole(op, case) for case in found.kernels[name].pinned]
+    held = [_whole(op, case) for case in found.kernel(name).pinned]
     new = [case for case in job.failing_cases if _whole(op, case) not in held]
     if new:
         _append(path, name, [_shortest(op, case) for case in new])
     return path, new
 
 
-def _kernel_of(job: Job, found: Project, path: Path) -> str:
-    names = [job.origin.kernel, *(n for n, k in found.kernels.items() if k.entry == job.entry)]
-    if name := next((name for name in names if name in found.kernels), None):
+def _kernel_of(job: Job, found: ProjectFile, path: Path) -> str:
+    names = [job.origin.kernel, *(n for n, at in found.entries.items() if at == job.entry)]
+    if name := next((name for name in names if name in found.entries), None):
         return name
     raise SourceError(f"{path} has no kernel with the entry {job.entry}")
 

@@ -6,13 +6,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvet.sources import DISK
-from kvet_schemas import assembly
-from kvet_schemas.assembly import Assembled, Overrides, anchored
 from kvet_schemas.base import unknown
-from kvet_schemas.project import FILE_NAME, Project, read_project
+from kvet_schemas.project import FILE_NAME, ProjectFile, building, read_project
+from kvet_schemas.project.building import Assembled, Overrides, anchored
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob
 
@@ -34,11 +33,33 @@ class CheckOptions:
 Typed = CheckOptions  # its name in the first release
 
 
-def each_target(options: CheckOptions, targets: Sequence[str]) -> list[CheckOptions]:
-    """With none given, all the kernels of the project, or else the op's own."""
-    names = dict.fromkeys(one_name(target, options.config) for target in targets)
-    names = names or dict.fromkeys(nearest(None, options.config)[0].kernels)
-    return [replace(options, target=name) for name in names] or [options]
+class Selection(NamedTuple):
+    targets: list[CheckOptions]
+    mistakes: Sequence[str] = ()  # they keep something that was asked for from running
+    warnings: Sequence[str] = ()  # mistakes in other parts of the project's file
+
+
+def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
+    """With none given, all the kernels of the project that can run, or else the op's own."""
+    project = nearest(None, options.config)[0]
+    if targets or not (project.entries or project.mistakes):
+        names = dict.fromkeys(one_name(target, options.config) for target in targets)
+        chosen = [replace(options, target=name) for name in names] or [options]
+        return Selection(chosen, warnings=project.mistakes)
+    chosen, causes = [], {}
+    for name in project.kernels:
+        try:
+            assemble_for(kernel := replace(options, target=name))
+            chosen.append(kernel)
+        except SourceError as error:
+            if str(error) not in project.mistakes:
+                causes[name] = str(error)
+    if not chosen and len(set(causes.values())) == 1:  # as when the mistake is in an option
+        raise SourceError("\n".join([*project.mistakes, *set(causes.values())]))
+    mistakes = [*project.mistakes, *(f"kernels.{name}: {cause}" for name, cause in causes.items())]
+    if not chosen:
+        raise SourceError("\n".join(mistakes))
+    return Selection(chosen, mistakes)
 
 
 def one_name(target: str, config: Path | None) -> str:
@@ -69,17 +90,19 @@ def assemble_for(options: CheckOptions) -> Assembled:
     reference = options.reference and _from_here(options.reference)
     args = dict(map(_argument, options.args))
     overrides = Overrides(options.op, reference, args, options.fields, options.only)
-    if (name := _kernel_name(project, folder, options.target)) is not None:
-        return assembly.for_kernel(DISK, project, folder, name, overrides)
-    entry = options.target and _from_here(options.target)
-    return assembly.for_entry(DISK, project, folder, entry, overrides, here)
+    name = _kernel_name(project, folder, options.target)
+    with building.mistakes_named():
+        if name is not None:
+            return building.for_kernel(DISK, project, folder, name, overrides)
+        entry = options.target and _from_here(options.target)
+        return building.for_entry(DISK, project, folder, entry, overrides, here)
 
 
-def nearest(target: str | None, config: Path | None = None) -> tuple[Project, Path]:
+def nearest(target: str | None, config: Path | None = None) -> tuple[ProjectFile, Path]:
     """The project, which is empty if there is no file, and its folder."""
     if path := config or project_file(target):
         return read_project(DISK, path), Path(os.path.normpath(path.absolute())).parent
-    return Project(), Path.cwd()
+    return ProjectFile(), Path.cwd()
 
 
 def project_file(target: str | None) -> Path | None:
@@ -94,8 +117,8 @@ def project_file(target: str | None) -> Path | None:
     return None
 
 
-def _kernel_name(project: Project, folder: Path, target: str | None) -> str | None:
-    kernels = project.kernels
+def _kernel_name(project: ProjectFile, folder: Path, target: str | None) -> str | None:
+    kernels = project.entries
     if target is None:
         if len(kernels) > 1:
             raise SourceError(f"{FILE_NAME} has several kernels; name one of {', '.join(kernels)}")
@@ -106,7 +129,7 @@ def _kernel_name(project: Project, folder: Path, target: str | None) -> str | No
         none = "" if kernels else f": no {FILE_NAME} lists any. An entry is FILE.py:NAME"
         raise SourceError(f"{unknown('kernel', target, kernels)}{none}")
     wanted = _from_here(target)
-    return next((name for name, k in kernels.items() if anchored(k.entry, folder) == wanted), None)
+    return next((name for name, at in kernels.items() if anchored(at, folder) == wanted), None)
 
 
 def _from_here(entry: str) -> str:

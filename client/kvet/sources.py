@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from kvet_schemas import bundles
+from kvet_schemas.project import bundles
 
 
 class Disk:

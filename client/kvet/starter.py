@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from kvet.sources import DISK
-from kvet_schemas import bundles
-from kvet_schemas.assembly import guess_op
 from kvet_schemas.builtin_ops import builtin_op
+from kvet_schemas.project import bundles
+from kvet_schemas.project.guessing import guess_op
 from kvet_schemas.sources import clean_entry
 from kvet_schemas.trees import read_text
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tomllib
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -74,6 +75,19 @@ def test_all_kernels_end_with_one_table_and_the_last_failure_runs_alone(run, fol
     everything = run("check", "--last-failed", "--json")
     assert "Nothing failed last time" in everything.stderr
     assert [job["verdict"] for job in json.loads(everything.stdout)] == ["pass", "pass"]
+
+
+def test_one_bad_kernel_does_not_block_the_others_but_all_do_not_pass(run, folder):
+    (folder / "kvet.toml").write_text(PROJECT.replace("suite", 'op = "nope"\nsuite', 1))
+    small = ["--shape", "2x4", "--dtype", "fp32"]
+
+    one, every = run("check", "sound", *small), run("check", *small, "--format", "junit")
+
+    assert (one.returncode, every.returncode) == (0, 2), one.stderr + every.stderr
+    suites = ElementTree.fromstring(every.stdout)
+    assert {s.get("name"): s.get("errors") for s in suites} == {"sound": "0", "kvet.toml": "1"}
+    for done in (one, every):
+        assert done.stderr.count("kernels.broken: unknown op 'nope'") == 1
 
 
 def test_fail_fast_stops_the_job_and_those_after_it(run, folder):

@@ -4,7 +4,7 @@ from contextlib import chdir
 import pytest
 
 from kvet.comparison import request_to_compare
-from kvet.project import CheckOptions, request_for
+from kvet.project import CheckOptions, request_for, select
 from kvet.sources import collect
 from kvet.starter import starter
 from kvet_schemas.trees import SourceError
@@ -87,6 +87,39 @@ def test_a_mistake_is_named(write, toml, target, words):
 
     with pytest.raises(SourceError, match=words):
         request_for(CheckOptions(target))
+
+
+BAD_OP = '[ops.softmax]\ninputs = {x = "M N"}\nreference = "k.py:f"\nindependent = ["Q"]\n'
+
+
+@pytest.mark.parametrize(
+    ("toml", "target", "words"),
+    [
+        (BAD_OP, "k.py:softmax", "ops.softmax: unknown dimension 'Q'"),
+        (BAD_OP, "k.py:anything", "ops.softmax: unknown dimension 'Q'"),
+        (BAD_OP + '[kernels.softmax]\nentry = "k.py:g"', "softmax", "unknown dimension 'Q'"),
+        ('[kernels.b]\nentry = "k.py:g"\nsute = "deep"', "k.py:g", "kernels.b: unknown field"),
+        ('[kernels.b]\nentry = "gone.py:g"', "b", "there is no file"),
+        ("[kernels]\nb = 1", "b", "kernels.b: Input should be"),
+    ],
+)
+def test_a_mistake_stops_only_what_needs_that_entry(write, toml, target, words):
+    write({"k.py": "", "kvet.toml": f'{toml}\n[kernels.a]\nentry = "k.py:f"\nop = "swiglu"'})
+
+    every = select(CheckOptions(), [])
+
+    [mistake] = every.mistakes
+    assert ([options.target for options in every.targets], words in mistake) == (["a"], True)
+    assert not select(CheckOptions(), ["a"]).mistakes
+    with pytest.raises(SourceError, match=words):
+        request_for(CheckOptions(target))
+
+
+def test_a_file_with_only_a_bad_op_is_no_reason_to_check_the_lab_s_own(write):
+    write({"kvet.toml": BAD_OP})
+
+    with pytest.raises(SourceError, match="unknown dimension"):
+        select(CheckOptions(), [])
 
 
 @pytest.mark.parametrize(("name", "op"), [("fused_layer_norm", "layernorm"), ("axpy", "axpy")])

@@ -96,6 +96,36 @@ def test_a_broken_kvet_toml_fails_and_names_the_mistake(scene, toml, words, line
     ]
 
 
+@pytest.mark.parametrize(
+    ("broken", "words"),
+    [
+        (
+            '[ops.o]\ninputs = {x = "M"}\nreference = "k.py:f"\nindependent = ["Q"]',
+            "ops.o: unknown",
+        ),
+        (OTHER + 'op = "nope"', "kernels.other: unknown op 'nope'"),
+        (OTHER, "kernels.other: there is no file other.py"),
+    ],
+)
+def test_one_bad_entry_fails_the_check_but_the_other_kernels_run(scene, broken, words):
+    scene.push({"kvet.toml": TOML + 'op = "rmsnorm"\n' + broken, "part.py": "changed = 1"})
+
+    assert [request["origin"]["kernel"] for request in scene.work()] == ["norm"]
+
+    assert scene.conclusions == ["failure"]
+    assert words in scene.comment and "**pass**" in scene.comment
+    assert [note["path"] for note in scene.check["annotations"]] == ["kvet.toml"]
+
+
+def test_a_bad_entry_on_the_base_does_not_lift_its_other_settings(scene):
+    scene.land({"kvet.toml": TOML + OTHER + 'op = "nope"'})
+    scene.push({"kvet.toml": WAIVED, "k.py": FAULTY})
+
+    scene.work()
+
+    assert "by the base's settings | **fail**" in scene.comment
+
+
 def test_a_pull_request_can_mend_the_base_s_kvet_toml(scene):
     scene.land({"kvet.toml": "["})
     scene.push({"kvet.toml": TOML})

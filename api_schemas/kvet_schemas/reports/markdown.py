@@ -19,10 +19,15 @@ BLOCK_BYTES = 4000
 _CUT = "\n\nThe rest does not fit here."
 
 
-def render(results: Sequence[Result], most_bytes: int = MOST_BYTES) -> str:
+def render(
+    results: Sequence[Result], most_bytes: int = MOST_BYTES, mistakes: Sequence[str] = ()
+) -> str:
     """What does not fit goes in this order: later findings and timings, then later jobs."""
+    start = (
+        "Not checked, for a mistake:\n\n" + block("\n".join(mistakes)) + "\n\n" if mistakes else ""
+    )
     for most in (50, 20, 10, 5, 2, 1):
-        kept, room = "", most_bytes - len(_CUT)
+        kept, room = start, most_bytes - len(_CUT) - len(start.encode())
         for part in chain(_overview(results), *(_section(result, most) for result in results)):
             if (room := room - len(part.encode())) < 0:
                 break

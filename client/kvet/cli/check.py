@@ -100,9 +100,10 @@ def check(
         with client:
             checking = running.Checking(client, Format.JSON if as_json else form, key, failures)
             if watch:
-                watching.watch(checking, lambda: project.each_target(options, targets or []))
-            results = checking.run(again or project.each_target(options, targets or []))
-        raise typer.Exit(checking.show(results))
+                watching.watch(checking, lambda: project.select(options, targets or []))
+            chosen = project.Selection(again) if again else project.select(options, targets or [])
+            results = checking.run(chosen.targets)
+        raise typer.Exit(checking.show(results, chosen))
 
 
 def pin(

@@ -13,7 +13,7 @@ from kvet.cli.options import Format
 from kvet.client import Client
 from kvet.errors import LabError
 from kvet.failures import Failures
-from kvet.project import CheckOptions
+from kvet.project import CheckOptions, Selection
 from kvet.reports import actions, junit, terminal
 from kvet_schemas.jobs import Check, Job
 from kvet_schemas.reports import markdown
@@ -59,8 +59,13 @@ class Checking:
             with suppress(LabError):
                 self._client.cancel(job_id)
 
-    def show(self, results: Sequence[Result]) -> int:
-        return _print(results, self._form)
+    def show(self, results: Sequence[Result], selection: Selection) -> int:
+        code = _print(results, self._form, selection.mistakes)
+        for warning in selection.warnings:
+            _progress().print(terminal.plain(f"warning: {warning}", "yellow"))
+        for mistake in selection.mistakes:
+            _progress().print(terminal.plain(f"not checked: {mistake}", "red"))
+        return code
 
 
 def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
@@ -84,21 +89,22 @@ def show(job: Job, as_json: bool) -> int:
     return _print([Result(job)], Format.JSON if as_json else Format.TEXT)
 
 
-def _print(results: Sequence[Result], form: Format) -> int:
+def _print(results: Sequence[Result], form: Format, mistakes: Sequence[str] = ()) -> int:
     """Returns the exit code for them all."""
     match form:
         case Format.JUNIT:
-            print(junit.render(results))
+            print(junit.render(results, mistakes))
         case Format.MARKDOWN:
-            print(markdown.render(results))
+            print(markdown.render(results, mistakes=mistakes))
         case Format.GITHUB:
-            actions.publish(results)
+            actions.publish(results, mistakes)
         case Format.JSON:
             jobs = ",\n".join(result.job.model_dump_json(indent=2) for result in results)
-            print(jobs if len(results) == 1 else f"[\n{jobs}\n]")
+            print(jobs if len(results) == 1 and not mistakes else f"[\n{jobs}\n]")
         case Format.TEXT:
             terminal.print_jobs([result.job for result in results], Console(highlight=False))
     codes = {exits.CODES.get(result.job.verdict or "", exits.NO_VERDICT) for result in results}
+    codes |= {exits.BAD_INPUT} if mistakes else set()
     return exits.FAIL if exits.FAIL in codes else max(codes)
 
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from kvet import project
 from kvet.cli.running import Checking
 from kvet.errors import LabError
-from kvet.project import CheckOptions
+from kvet.project import CheckOptions, Selection
 from kvet.reports import terminal
 from kvet_schemas.reports.results import Result
 from kvet_schemas.trees import SourceError
@@ -41,17 +41,17 @@ class _Saves:
             time.sleep(POLL_S)
 
 
-def watch(checking: Checking, chosen: Callable[[], list[CheckOptions]]) -> None:
+def watch(checking: Checking, chosen: Callable[[], Selection]) -> None:
     """Ends only with Ctrl-C. `chosen` is asked anew each time, as kvet.toml may have changed."""
     saves, console, first = _Saves(), Console(stderr=True, highlight=False), True
     threading.Thread(target=_cancel_on_save, args=(checking, saves), daemon=True).start()
     while True:
         try:
-            targets = chosen()
+            targets = (selection := chosen()).targets
             saves.follow(file for options in targets for file in project.files_of(options))
             results = _failures_first(checking, targets, saves)
             if not saves.happened():
-                checking.show(results)
+                checking.show(results, selection)
         except (SourceError, LabError) as error:
             if first:
                 raise

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kvet_schemas.project import FILE_NAME
 from kvet_schemas.reports import markdown
 from kvet_schemas.reports.results import Result, printable
 
@@ -11,11 +12,13 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def publish(results: Sequence[Result]) -> None:
+def publish(results: Sequence[Result], mistakes: Sequence[str] = ()) -> None:
+    for mistake in mistakes:
+        print(_command("error", mistake, title=f"{FILE_NAME} has a mistake"))
     print(render(results))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
-            print(markdown.render(results), file=file)
+            print(markdown.render(results, mistakes=mistakes), file=file)
 
 
 def render(results: Sequence[Result]) -> str:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kvet_schemas.findings import Finding
+from kvet_schemas.project import FILE_NAME
 from kvet_schemas.reports.results import Result, printable
 
 
-def render(results: Sequence[Result]) -> str:
+def render(results: Sequence[Result], mistakes: Sequence[str] = ()) -> str:
     suites = Element("testsuites", name="kernelvet")
     suites.extend([_suite(result) for result in results])
+    suites.extend([_mistakes(mistakes)] if mistakes else [])
     _count(suites)
     indent(suites)
     # As ASCII, it is right whatever the encoding of standard output.
@@ -35,6 +37,15 @@ def _suite(result: Result) -> Element:
             _fail(test, result, check.findings)
         elif check.outcome != "passed":
             SubElement(test, check.outcome, message=printable(check.reason or ""))
+    _count(suite)
+    return suite
+
+
+def _mistakes(mistakes: Sequence[str]) -> Element:
+    suite = Element("testsuite", name=FILE_NAME)
+    for number, mistake in enumerate(mistakes, 1):
+        test = SubElement(suite, "testcase", classname=FILE_NAME, name=f"mistake {number}")
+        SubElement(test, "error", type="mistake", message=printable(mistake))
     _count(suite)
     return suite
 

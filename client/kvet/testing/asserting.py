@@ -15,10 +15,9 @@ from pydantic import JsonValue
 from kvet import project
 from kvet.reports import terminal
 from kvet.sources import DISK
-from kvet_schemas import assembly
-from kvet_schemas.builtin_ops import builtin_op
 from kvet_schemas.jobs import Job
 from kvet_schemas.ops import OpSpec
+from kvet_schemas.project import ProjectFile, building
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError
 from kvet_service import verdicts
@@ -55,33 +54,19 @@ def assert_ok(
     files = [tensors] if isinstance(tensors, str | os.PathLike) else tensors
     fields["cases"] = [*fields.get("cases", []), *({"capture": os.fspath(f)} for f in files)]
     fields["suite"] = suite or (None if fields["cases"] or fields.get("shapes") else "quick")
-    fields["candidate"] = {"entry": entry, "args": args or {}}
-    request, root = _request(op or _guessed(candidate), reference, fields)
-    job = _run(request, root, given, _source_of(candidate))
+    request, root = _request(entry, building.Overrides(op, reference, args or {}, fields))
+    job = _run(request, Path(root), given, _source_of(candidate))
     if job.verdict != "pass":
         raise AssertionError(terminal.job_as_text(job))
     return job
 
 
-def _request(
-    op: str | OpSpec | Mapping[str, Any], reference: str | None, fields: dict[str, Any]
-) -> tuple[JobRequest, Path]:
-    """Also gives the folder that a reference's file is relative to."""
-    root = Path.cwd()
+def _request(entry: str, overrides: building.Overrides) -> building.Assembled:
+    here, is_spec = Path.cwd(), not isinstance(overrides.op, str | None)
     try:
-        with assembly.mistakes_named():
-            if isinstance(op, str):
-                found, folder = project.nearest(None)
-                op = found.op(op)
-                root = root if reference else folder
-            elif isinstance(op, Mapping) and reference:
-                op = {"reference": reference, **op}
-            fields = assembly.with_captures(DISK, Path.cwd(), fields)
-            # Its files stay where they are, but a request must name those of its entries.
-            spec = builtin_op(op) if isinstance(op, str) else OpSpec.model_validate(op)
-            if (file := (reference or spec.reference).rpartition(":")[0]).endswith(".py"):
-                fields["candidate"]["files"] = {file: ""}
-            return JobRequest(op=spec, reference=reference, **fields), root
+        with building.mistakes_named():
+            found, folder = (ProjectFile(), here) if is_spec else project.nearest(None)
+            return building.for_imported(DISK, found, folder, entry, overrides, here)
     except SourceError as error:
         raise ValueError(str(error)) from None
 
@@ -124,10 +109,6 @@ def _entry_of(target: Any, role: str) -> str:
     names = (getattr(named, "__module__", None) or "local", named.__name__.strip("<>"))
     module, name = (re.sub(r"[^\w.]|(?<!\w)(?=\d)", "_", text) for text in names)
     return f"{role}.{module}:{name}"
-
-
-def _guessed(candidate: Any) -> str:
-    return assembly.default_op(project.nearest(None)[0], _entry_of(candidate, "candidate"))
 
 
 def _source_of(candidate: Any) -> dict[str, str]:

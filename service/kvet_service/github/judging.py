@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Job
+from kvet_schemas.project import FILE_NAME
 from kvet_schemas.reports.results import Result
 from kvet_service.github.writes import Conclusion
 
@@ -29,11 +30,13 @@ def may_excuse(job: Job) -> bool:
     )
 
 
-def conclude(results: Sequence[Result]) -> tuple[Conclusion, str]:
+def conclude(results: Sequence[Result], mistakes: Sequence[str]) -> tuple[Conclusion, str]:
     """With a title that says why."""
     failed = [result for result in results if result.state == "fail" and not _excused(result)]
     if failed:
         return "failure", f"{_kernels(failed)} failed"
+    if mistakes:
+        return "failure", f"{FILE_NAME} has a mistake"
     for state, words in (("error", "ended in an error of the lab"), ("incomplete", "did not run")):
         if found := [result for result in results if result.state == state]:
             return "failure", f"{state.capitalize()}: checks of {_kernels(found)} {words}"

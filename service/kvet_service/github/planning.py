@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
-from kvet_schemas import assembly
-from kvet_schemas.project import FILE_NAME, Project, read_project
+from kvet_schemas.project import FILE_NAME, ProjectFile, building, read_project
 from kvet_schemas.reports.markdown import span
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob, normal
@@ -36,11 +36,12 @@ class Planned(NamedTuple):
 class Plan:
     runs: list[Planned] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # in Markdown
+    mistakes: list[str] = field(default_factory=list)  # in the head's file; they fail the check
     only_new: bool = False
 
 
 def plan(commits: Commits, options: Options, everything: bool = False) -> Plan:
-    """For the kernels that changed, or all. Raises SourceError for a mistake at the head."""
+    """For the kernels that changed, or all. Raises SourceError if no kernel can be read."""
     return _Planner(commits, options, everything).plan()
 
 
@@ -55,13 +56,24 @@ class _Planner:
     def plan(self) -> Plan:
         if self._own is None and self._rules is None:
             self._plan.remarks.append(f"The repository has no `{FILE_NAME}` at its top.")
+        self._plan.mistakes = self._own.mistakes if self._own else []
         for name in self._own.kernels if self._own else []:
-            self._by_own_settings(name)
+            with self._noting_mistakes():
+                self._by_own_settings(name)
         for name in self._rules.kernels if self._rules else []:
-            self._by_base_settings(name)
+            with self._noting_mistakes():
+                self._by_base_settings(name)
         choices = {project.github.fail_on for project in (self._own, self._rules) if project}
         self._plan.only_new = choices == {"new"}
         return self._plan
+
+    @contextmanager
+    def _noting_mistakes(self) -> Iterator[None]:
+        try:
+            yield
+        except SourceError as error:
+            if str(error) not in self._plan.mistakes:
+                self._plan.mistakes.append(str(error))
 
     def _by_own_settings(self, name: str) -> None:
         assert self._own
@@ -114,7 +126,7 @@ class _Planner:
                 renewed = {"reference": _request(self._head, self._own, name).spec.reference}
                 yield _request(head, _with(self._rules, name, {**moved, **renewed}), name)
 
-    def _watched_changed(self, project: Project, name: str) -> bool:
+    def _watched_changed(self, project: ProjectFile, name: str) -> bool:
         patterns = project.kernels[name].watch
         return _hashes(self._head, patterns) != _hashes(self._base, patterns)
 
@@ -125,16 +137,16 @@ class _Planner:
             self._plan.runs.append(planned._replace(request=request))
 
 
-def _project(tree: Snapshot) -> Project | None:
+def _project(tree: Snapshot) -> ProjectFile | None:
     if not tree.is_file(_TOP / FILE_NAME):
         return None
     project = read_project(tree, _TOP / FILE_NAME)
-    if len(project.kernels) > MOST_KERNELS:
+    if len(project.entries) > MOST_KERNELS:
         raise SourceError(f"{FILE_NAME}: it lists more than the limit of {MOST_KERNELS} kernels")
     return project
 
 
-def _if_sound(tree: Snapshot) -> Project | None:
+def _if_sound(tree: Snapshot) -> ProjectFile | None:
     """A pull request may be the one that mends the base's file."""
     try:
         return _project(tree)
@@ -142,23 +154,26 @@ def _if_sound(tree: Snapshot) -> Project | None:
         return None
 
 
-def _with(project: Project, name: str, changes: Mapping[str, object]) -> Project:
+def _with(project: ProjectFile, name: str, changes: Mapping[str, object]) -> ProjectFile:
     kernel = project.kernels[name].model_copy(update=changes)
     return project.model_copy(update={"kernels": {name: kernel}})
 
 
 def _request(
-    tree: Snapshot, project: Project, name: str, options: Options | None = None
+    tree: Snapshot, project: ProjectFile, name: str, options: Options | None = None
 ) -> JobRequest:
     fields = dict(options or {}) | {"device": project.kernels[name].device or "cuda"}
-    overrides = assembly.Overrides(fields=fields)
+    overrides = building.Overrides(fields=fields)
     try:
-        return assembly.for_kernel(tree, project, _TOP, name, overrides).request
+        with building.mistakes_named():
+            return building.for_kernel(tree, project, _TOP, name, overrides).request
     except SourceError as error:
+        if str(error) in project.mistakes:
+            raise
         raise SourceError(f"{FILE_NAME}: kernels.{name}: {error}") from None
 
 
-def _maybe(tree: Snapshot, project: Project | None, name: str) -> JobRequest | None:
+def _maybe(tree: Snapshot, project: ProjectFile | None, name: str) -> JobRequest | None:
     """None where the settings name a kernel, file or function that the tree does not have."""
     if project is None or name not in project.kernels:
         return None

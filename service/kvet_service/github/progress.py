@@ -37,6 +37,9 @@ class Progress:
         except TooMuch as excess:
             return self._reporter.given_up(review, str(excess))
         review.remarks, review.only_new = plan.remarks, plan.only_new
+        review.mistakes = plan.mistakes
+        if plan.mistakes and not plan.runs:
+            return self._reporter.mistaken(review, "\n".join(plan.mistakes))
         if not plan.runs:
             return self._reporter.unchanged(review)
         if review.unapproved:
@@ -80,7 +83,8 @@ class Progress:
         results = [self._result(review, *row) for row in zip(review.runs, jobs, bases, strict=True)]
         every = [*jobs, *filter(None, bases)]
         if all(job.ended for job in every):
-            return self._reporter.judged(review, *judging.conclude(results), results)
+            conclusion, title = judging.conclude(results, review.mistakes)
+            return self._reporter.judged(review, conclusion, title, results)
         review.statuses = [job.status for job in every]
         told, review.told = review.told, _milestone(jobs)
         if told == review.told:

@@ -51,6 +51,7 @@ class Reporter:
             for result in results
             for note in result.annotations()
         ]
+        notes += map(_at_mistake, review.mistakes[:MOST_REMARKS])
         return self._ended(review, conclusion, title, _text(review, results), notes)
 
     def unchanged(self, review: Review) -> Change:
@@ -66,10 +67,8 @@ class Reporter:
         return self._ended(review, "action_required", "Waiting for approval", text)
 
     def mistaken(self, review: Review, mistake: str) -> Change:
-        found = re.search(r"\(at line (\d+), column \d+\)$", mistake)
-        title = f"{FILE_NAME} has a mistake"
-        note = _annotation(FILE_NAME, int(found[1]) if found else 1, "error", title, mistake)
-        return self._ended(review, "failure", title, markdown.block(mistake), [note])
+        note = _at_mistake(mistake)
+        return self._ended(review, "failure", note.title, markdown.block(mistake), [note])
 
     def given_up(self, review: Review, cause: str) -> Change:
         title = "Error: the bot could not check this commit"
@@ -138,7 +137,8 @@ def _text(review: Review, results: Sequence[Result]) -> str:
     if any(result.excused and result.on_base for result in results):
         remarks.append("In this repository, findings that the base has too do not fail the check.")
     start = "".join(f"{remark}\n\n" for remark in remarks)
-    return (start + markdown.render(results, markdown.MOST_BYTES - len(start.encode()))).strip()
+    room = markdown.MOST_BYTES - len(start.encode())
+    return (start + markdown.render(results, room, review.mistakes)).strip()
 
 
 def _comment(review: Review, title: str, text: str, only_edit: bool) -> list[Write]:
@@ -154,6 +154,12 @@ def _comment(review: Review, title: str, text: str, only_edit: bool) -> list[Wri
         only_edit=only_edit,
     )
     return [write]
+
+
+def _at_mistake(mistake: str) -> Annotation:
+    found = re.search(r"\(at line (\d+), column \d+\)$", mistake)
+    line = int(found[1]) if found else 1
+    return _annotation(FILE_NAME, line, "error", f"{FILE_NAME} has a mistake", mistake)
 
 
 def _annotation(path: str, line: int, level: str, title: str, message: str) -> Annotation:

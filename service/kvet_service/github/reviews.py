@@ -46,6 +46,7 @@ class Review(Model):
     only_new: bool = False
     runs: list[Run] = []
     remarks: list[str] = []
+    mistakes: list[str] = []  # in kvet.toml, for which some of it did not run
     statuses: list[str] = []  # of its jobs, when they were last looked at
     told: int | None = None  # the last milestone that GitHub was told of
 

@@ -3,18 +3,16 @@
 import ast
 import re
 import textwrap
-from typing import Any
+from dataclasses import replace
 
 from pydantic import ValidationError
 
-from kvet_schemas.assembly import guess_op
 from kvet_schemas.base import Model, unknown
 from kvet_schemas.builtin_ops import BUILTIN_OPS
+from kvet_schemas.project import building
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.sources import clean_path
 
-# What a picked kernel brings along. Its cases are the form's to choose.
-_INHERITED = ("op", "candidate", "reference", "intent", "python", "untrusted", "origin")
 _DEFAULT_FILE = "kernel.py"
 
 
@@ -40,27 +38,20 @@ class Mistakes(Exception):
 
 
 def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
-    fields: dict[str, Any] = {}
+    chosen = {"shapes": split_shapes(draft.shapes), "dtypes": draft.dtypes, "modes": draft.modes}
+    words = {name: getattr(draft, name).strip() or None for name in ("suite", "device", "card")}
+    overrides = building.Overrides(fields=chosen | words)
     causes: dict[str, str] = {}
     try:
-        if draft.kernel == "earlier":
-            fields = _inherited(earlier)
-        elif draft.kernel != "own":
-            candidate = fields["candidate"] = _pasted(draft)
-            fields["op"] = draft.op or guess_op(candidate["entry"]) or "rmsnorm"
-    except Mistakes as mistakes:
+        try:
+            return _request(draft, earlier, overrides)
+        except Mistakes as mistakes:
+            causes = mistakes.causes
         # The lab's own op stands in, so that the other fields' mistakes show at the same time.
-        fields, causes = {}, mistakes.causes
-    chosen = {"shapes": split_shapes(draft.shapes), "dtypes": draft.dtypes, "modes": draft.modes}
-    words = {name: getattr(draft, name).strip() for name in ("suite", "device", "card")}
-    fields |= {name: value for name, value in (chosen | words).items() if value}
-    try:
-        request = JobRequest.model_validate(fields)
+        building.for_text({}, None, overrides)
     except ValidationError as error:
-        raise Mistakes(**_at_fields(error) | causes) from None
-    if causes:
-        raise Mistakes(**causes)
-    return request
+        causes = _at_fields(error) | causes
+    raise Mistakes(**causes)
 
 
 def split_shapes(typed: str) -> list[str]:
@@ -75,13 +66,18 @@ def split_shapes(typed: str) -> list[str]:
     return [shape for shape in shapes if shape]
 
 
-def _inherited(earlier: JobRequest | None) -> dict[str, Any]:
+def _request(draft: Draft, earlier: JobRequest | None, overrides: building.Overrides) -> JobRequest:
+    if draft.kernel == "own":
+        return building.for_text({}, None, overrides)
+    if draft.kernel != "earlier":
+        return building.for_text(*_pasted(draft), replace(overrides, op=draft.op))
     if earlier is None:
         raise Mistakes(job="choose a kernel whose sources the lab still has")
-    return earlier.model_dump(include=set(_INHERITED), exclude_defaults=True)
+    return building.for_earlier(earlier, overrides)
 
 
-def _pasted(draft: Draft) -> dict[str, Any]:
+def _pasted(draft: Draft) -> tuple[dict[str, str], str]:
+    """The files, and the entry."""
     source = textwrap.dedent(draft.source.replace("\r\n", "\n"))
     if not source.strip():
         raise Mistakes(source="paste the kernel's source, or open its file")
@@ -96,7 +92,7 @@ def _pasted(draft: Draft) -> dict[str, Any]:
         raise Mistakes(function=f"{function[:80]!r} is not the name of a function or class")
     if function.split(".")[0] not in re.findall(r"\w+", source):
         raise Mistakes(function=str(unknown("function", function, _definitions(source))))
-    return {"files": {file: source}, "entry": f"{file}:{function}"}
+    return {file: source}, f"{file}:{function}"
 
 
 def _only_choice(source: str, op: str) -> str:

@@ -1,19 +1,16 @@
 """kvet.toml: a project's ops and kernels."""
 
-import tomllib
-from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from kvet_schemas.base import Input, explain, unknown
+from kvet_schemas.base import Input, unknown
 from kvet_schemas.builtin_ops import BUILTIN_OPS, builtin_op
 from kvet_schemas.cases import Case
 from kvet_schemas.names import Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import Intent, Modes, Shapes
 from kvet_schemas.sources import Entry
-from kvet_schemas.trees import SourceError, Tree, read_text
 
 FILE_NAME = "kvet.toml"
 FailOn = Literal["any", "new"]
@@ -59,11 +56,12 @@ class Project(Input):
     @model_validator(mode="after")
     def _name_ops(self) -> Self:
         self.ops = {name: OpSpec(**dict(op) | {"name": name}) for name, op in self.ops.items()}
-        for name, kernel in self.kernels.items():
-            kernel.op = kernel.op or (name if name in self.ops else None)
-            if kernel.op:
-                self.op(kernel.op)
+        self.kernels = {name: self.with_its_op(name, k) for name, k in self.kernels.items()}
         return self
+
+    @property
+    def op_names(self) -> list[str]:
+        return list(self.ops)
 
     def op(self, name: str) -> OpSpec | str:
         """One of the project's ops, or the name of a built-in one."""
@@ -72,14 +70,11 @@ class Project(Input):
         try:
             return builtin_op(name).name
         except ValueError:
-            raise unknown("op", name, [*self.ops, *BUILTIN_OPS]) from None
+            raise unknown("op", name, dict.fromkeys([*self.op_names, *BUILTIN_OPS])) from None
 
-
-def read_project(tree: Tree, path: PurePath) -> Project:
-    try:
-        return Project.model_validate(tomllib.loads(read_text(tree, path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SourceError(f"{path} is not valid TOML: {error}") from None
-    except ValidationError as error:
-        mistakes = (f"{path}: {line}" for line in explain(error.errors()))
-        raise SourceError("\n".join(mistakes)) from None
+    def with_its_op(self, name: str, kernel: Kernel) -> Kernel:
+        """A kernel that names no op takes the one with its own name. Raises for an unknown op."""
+        kernel.op = kernel.op or (name if name in self.op_names else None)
+        if kernel.op:
+            self.op(kernel.op)
+        return kernel

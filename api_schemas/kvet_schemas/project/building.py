@@ -1,0 +1,196 @@
+"""Builds a job's request, for the command, the client, `kvet.testing`, the pages and the bot.
+
+A mistake raises SourceError or ValueError. `mistakes_named` words both for a person.
+"""
+
+import base64
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue, ValidationError
+
+from kvet_schemas import limits
+from kvet_schemas.base import explain
+from kvet_schemas.cases import Case
+from kvet_schemas.ops import OpSpec
+from kvet_schemas.project.bundles import Bundle, collect
+from kvet_schemas.project.guessing import default_op
+from kvet_schemas.project.models import Kernel
+from kvet_schemas.project.reading import ProjectFile
+from kvet_schemas.requests import JobRequest
+from kvet_schemas.sources import entry_file
+from kvet_schemas.trees import SourceError, Tree, glob, normal, read_bytes
+
+_JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
+_JOB_FIELDS -= {"op", "reference", "dtypes"}  # these mean something else in a kernel
+# What a kernel is, as against the cases and modes that it is checked with.
+_KERNEL_FIELDS = {"op", "candidate", "reference", "intent", "python", "untrusted", "origin"}
+
+
+@dataclass
+class Overrides:
+    """What goes before the project's file."""
+
+    op: str | OpSpec | Mapping[str, Any] | None = None
+    reference: str | None = None
+    args: Mapping[str, JsonValue] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)  # of a request; None and [] are left out
+    only: dict[str, Any] = field(default_factory=dict)  # if given, no other cases run
+
+
+class Assembled(NamedTuple):
+    request: JobRequest
+    root: PurePath  # the folder that the paths of the request's files start from
+
+
+def for_kernel(
+    tree: Tree, project: ProjectFile, folder: PurePath, name: str, overrides: Overrides
+) -> Assembled:
+    """One of the project's kernels. `folder` holds the project's file."""
+    kernel = project.kernel(name)
+    overrides = replace(
+        overrides,
+        op=overrides.op or kernel.op or default_op(project, kernel.entry),
+        reference=overrides.reference or kernel.reference,
+        args={**kernel.args, **overrides.args},
+    )
+    fields = {key: getattr(kernel, key) for key in kernel.model_fields_set & _JOB_FIELDS}
+    fields |= {"intent": kernel.intent, "origin": {"kernel": name}}
+    extra = [file for pattern in kernel.files for file in glob(tree, folder, pattern)]
+    return _build(
+        kernel.entry,
+        _with_op(project, folder, kernel.entry, overrides),
+        _with_captures(tree, folder, fields | _given(overrides)),
+        lambda entries: collect(tree, entries, folder, extra),
+    )
+
+
+def for_entry(
+    tree: Tree,
+    project: ProjectFile,
+    folder: PurePath,
+    entry: str | None,
+    overrides: Overrides,
+    here: PurePath,
+) -> Assembled:
+    """An entry, relative to `here`, that the project does not list; or else the op's own."""
+    return _build(
+        entry,
+        _with_op(project, folder, entry, overrides),
+        _with_captures(tree, here, _given(overrides)),
+        lambda entries: collect(tree, entries, here),
+    )
+
+
+def for_imported(
+    tree: Tree,
+    project: ProjectFile,
+    folder: PurePath,
+    entry: str,
+    overrides: Overrides,
+    here: PurePath,
+) -> Assembled:
+    """For a job in the caller's own process. Files stay where they are, and are only named."""
+
+    def named(entries: list[str]) -> Bundle:
+        entries = [anchored(entry, here) for entry in entries]
+        folders = [PurePath(file).parent for entry in entries if (file := entry_file(entry))]
+        root = PurePath(os.path.commonpath([here if overrides.reference else folder, *folders]))
+        entries = [os.path.relpath(e, root) if entry_file(e) else e for e in entries]
+        return Bundle(dict.fromkeys(filter(None, map(entry_file, entries)), ""), entries, root)
+
+    fields = _with_captures(tree, here, _given(overrides))
+    return _build(entry, _with_op(project, folder, entry, overrides), fields, named)
+
+
+def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> JobRequest:
+    """Files that were pasted. With no entry, the op's own implementation."""
+    chosen = replace(overrides, op=overrides.op or default_op(ProjectFile(), entry))
+    return _build(
+        entry, chosen, _given(overrides), lambda entries: Bundle(files, entries, PurePath())
+    ).request
+
+
+def for_earlier(request: JobRequest, overrides: Overrides) -> JobRequest:
+    """An earlier job's kernel, with other cases and modes."""
+    kernel = request.model_dump(include=_KERNEL_FIELDS, exclude_defaults=True)
+    return JobRequest.model_validate(kernel | _given(overrides))
+
+
+def anchored(entry: str, folder: PurePath) -> str:
+    """An entry whose file is relative to `folder`, with the whole path."""
+    where, colon, name = entry.replace("::", ":").rpartition(":")
+    return f"{normal(folder / where)}{colon}{name}" if where.endswith(".py") else entry
+
+
+@contextmanager
+def mistakes_named() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise SourceError("\n".join(explain(error.errors()))) from None
+    except ValueError as error:
+        raise SourceError(str(error)) from None
+
+
+def _with_op(
+    project: ProjectFile, folder: PurePath, entry: str | None, overrides: Overrides
+) -> Overrides:
+    """With the op as a spec or a built-in one's name, and the entries to send for it."""
+    op = overrides.op or default_op(project, entry)
+    if isinstance(op, str):
+        op = project.op(op)
+    elif isinstance(op, Mapping):
+        op = OpSpec.model_validate({"reference": overrides.reference, **op})
+    if isinstance(op, str):  # its functions are installed in the lab
+        return replace(overrides, op=op)
+    reference = overrides.reference or anchored(op.reference, folder)
+    return replace(overrides, op=op, reference=reference)
+
+
+def _build(
+    entry: str | None,
+    overrides: Overrides,
+    fields: dict[str, Any],
+    bundle_of: Callable[[list[str]], Bundle],
+) -> Assembled:
+    if entry is None and (overrides.reference or overrides.args):
+        entry = JobRequest.model_validate({"op": overrides.op}).subject.entry
+    roles = {"candidate": entry, "reference": overrides.reference}
+    entries = {role: entry for role, entry in roles.items() if entry}
+    bundle = bundle_of(list(entries.values()))
+    sent = dict(zip(entries, bundle.entries, strict=True))
+    fields = fields | {"op": overrides.op, "reference": sent.get("reference")}
+    if entry:
+        candidate = {"files": bundle.files, "entry": sent["candidate"], "args": overrides.args}
+        fields["candidate"] = candidate
+    return Assembled(JobRequest.model_validate(fields), bundle.root)
+
+
+def _given(overrides: Overrides) -> dict[str, Any]:
+    given, only = (
+        {name: value for name, value in fields.items() if value not in (None, [])}
+        for fields in (overrides.fields, overrides.only)
+    )
+    return given | ({"shapes": [], "pinned": [], "suite": None} | only if only else {})
+
+
+def _with_captures(tree: Tree, folder: PurePath, fields: dict[str, Any]) -> dict[str, Any]:
+    """A request's fields, with the files that its cases name, relative to `folder`."""
+    captures: dict[str, str] = dict(fields.get("captures", {}))
+
+    def sent(given: object) -> Case:
+        case = Case.model_validate(given)
+        if case.capture is None or case.capture in captures:
+            return case
+        path = normal(folder / case.capture.replace("\\", "/"))
+        name = PurePath(os.path.relpath(path, folder)).as_posix()
+        captures[name] = base64.b64encode(read_bytes(tree, path, limits.CAPTURE_BYTES)).decode()
+        return case.model_copy(update={"capture": name})
+
+    cases = {key: list(map(sent, fields[key])) for key in ("cases", "pinned") if key in fields}
+    return fields | cases | {"captures": captures}
