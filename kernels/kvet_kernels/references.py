@@ -26,5 +26,93 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return (wide * torch.sigmoid(wide) * up).to(gate.dtype)
 
 
+def add_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6
+) -> tuple[Tensor, Tensor]:
+    total = _widen(x) + residual
+    return rms_norm(total, weight, eps).to(x.dtype), total.to(x.dtype)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+def cross_entropy(
+    logits: Tensor, target: Tensor, ignore_index: int = -100, reduction: str = "none"
+) -> Tensor:
+    """The loss of half-precision logits is float32."""
+    return torch.nn.functional.cross_entropy(
+        _widen(logits), target, ignore_index=ignore_index, reduction=reduction
+    )
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
+    # The two numbers of a pair are neighbours, or else half a head apart.
+    axis, shape = (-1, (-1, 2)) if interleaved else (-2, (2, -1))
+    first, second = _widen(x).unflatten(-1, shape).unbind(axis)
+    cos, sin = cos[: x.shape[1], None], sin[: x.shape[1], None]
+    turned = torch.stack([first * cos - second * sin, first * sin + second * cos], axis)
+    return turned.flatten(-2).to(x.dtype)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    scale: float | None = None,
+    tensor_layout: str = "HND",
+) -> Tensor:
+    """A causal mask ends at the last key, and a query that sees no key gets zeros."""
+    if tensor_layout == "NHD":
+        q, k, v = (tensor.transpose(-2, -3) for tensor in (q, k, v))
+        return attention(q, k, v, causal, scale).transpose(-2, -3)
+    k, v = (_widen(tensor).repeat_interleave(q.shape[-3] // k.shape[-3], -3) for tensor in (k, v))
+    scores = _widen(q) @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    queries, keys = scores.shape[-2:]
+    if causal:
+        later = scores.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1)
+        scores = scores.masked_fill(later, -torch.inf)
+    if keys:
+        peak = scores.detach().amax(-1, keepdim=True)
+        scores = scores - peak.masked_fill(peak == -torch.inf, 0)
+    # Dividing last makes backward take sum(output * gradient), and round there as fused kernels do.
+    weights = scores.exp()
+    total = weights.sum(-1, keepdim=True)
+    return (weights @ v / total.masked_fill(total == 0, 1)).to(q.dtype)
+
+
+def varlen_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+) -> Tensor:
+    q_lengths, k_lengths = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
+    sequences = zip(q.split(q_lengths), k.split(k_lengths), v.split(k_lengths), strict=True)
+    return torch.cat([attention(*sequence, causal, scale, "NHD") for sequence in sequences])
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    scale: float | None = None,
+) -> Tensor:
+    outputs = [q[:0]]  # for an empty batch
+    for query, blocks, length in zip(q, block_table, seq_lens.tolist(), strict=True):
+        used = blocks[: -(-length // k_cache.shape[1])]
+        k, v = (cache[used].flatten(0, 1)[:length] for cache in (k_cache, v_cache))
+        outputs.append(attention(query[None], k, v, False, scale, "NHD"))
+    return torch.cat(outputs)
+
+
 def _widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
