@@ -89,6 +89,7 @@ def _module(name: str) -> tuple[str, list[str]] | None:
     text = path.read_text()
     imports = [node for node in ast.parse(text).body if isinstance(node, ast.ImportFrom)]
     names = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
+    names += [f"{name}.__init__" for name in names if name.startswith("kvet_workers.")]
     return text, [*names, *(str(node.module) for node in imports)]
 
 
