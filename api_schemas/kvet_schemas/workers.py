@@ -30,6 +30,9 @@ class Slot(Model):
     environment: Environment
     pythons: dict[str, Environment] = Field({}, description="For jobs that name a `python`.")
     modes: list[str] = Field(description="Those that it can run.")
+    features: list[str] = Field(
+        [], description="What its worker can read in a request, beyond the first release's forms."
+    )
     job_id: str | None = None
     load: Load | None = None
     fault: str | None = Field(None, description="Why its card is out of use.")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kvet_schemas.base import Model
+from kvet_schemas.features import features_of
 from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Slot, Worker
@@ -17,6 +18,7 @@ class Needs(Model):
     modes: list[str]
     python: str | None = None
     sandbox: bool = False
+    features: list[str] = []
 
     @classmethod
     def of(cls, request: JobRequest) -> "Needs":
@@ -27,6 +29,7 @@ class Needs(Model):
             modes=modes,
             python=request.python or None,
             sandbox=request.untrusted,
+            features=features_of(request),
         )
 
 
@@ -55,6 +58,8 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
     if not (fitting := _fitting(needs, online)):
         if faults := [(w.name, s.fault) for w in online for s in w.slots if _fits(s, needs)]:
             return "every slot that can run it is out of use; on {}, {}".format(*faults[0])
+        if outdated := [(w.name, s) for w in online for s in w.slots if _has_the_means(s, needs)]:
+            return _too_old(needs, *outdated[0])
         return _what_is_missing(needs, [slot for worker in online for slot in worker.slots])
     best = max(_merit(slot, needs) for slot in fitting)
     working = [worker for worker in online if not worker.draining]
@@ -68,6 +73,11 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
         if mode in able[0].modes and any(mode not in slot.modes for slot in peers)
     ]
     return "waiting for a free slot" + (f" that can run {', '.join(scarce)}" if scarce else "")
+
+
+def _too_old(needs: Needs, worker: str, slot: Slot) -> str:
+    unread = ", ".join(feature for feature in needs.features if feature not in slot.features)
+    return f"no worker that suits it is new enough to read {unread}; upgrade {worker}"
 
 
 def _what_is_missing(needs: Needs, slots: Sequence[Slot]) -> str:
@@ -89,6 +99,10 @@ def _fitting(needs: Needs, workers: Sequence[Worker]) -> list[Slot]:
 
 
 def _fits(slot: Slot, needs: Needs) -> bool:
+    return _has_the_means(slot, needs) and set(needs.features) <= set(slot.features)
+
+
+def _has_the_means(slot: Slot, needs: Needs) -> bool:
     found = slot.environment
     return (
         needs.device in (None, found.device)

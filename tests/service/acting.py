@@ -2,6 +2,7 @@
 
 import pytest
 
+from kvet_schemas.features import FEATURES
 from kvet_schemas.requests import JobRequest
 
 SMALL = {"shapes": ["2x4"], "dtypes": ["fp32"], "modes": ["eager"]}
@@ -18,7 +19,8 @@ def slot(device="cpu", card="card", modes=("eager",), sandbox=False, pythons=())
     environment = {"device": device, "card": card, "memory_bytes": 1, "multiprocessors": 1}
     environment |= {"interpreter": device == "cpu", "sandbox": sandbox, **versions}
     named = {name: environment | {"torch": f"{name} torch"} for name in pythons}
-    return {"index": 0, "environment": environment, "pythons": named, "modes": modes}
+    able = {"modes": modes, "features": sorted(FEATURES)}
+    return {"index": 0, "environment": environment, "pythons": named, **able}
 
 
 def check(outcome="passed"):

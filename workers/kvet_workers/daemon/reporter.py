@@ -97,7 +97,8 @@ class Reporter:
         """To run the job again would end the same way."""
         self._batch = len(refused.checks) // 2
         if not (self._batch or self._last_word):
-            ending = Ending(error=f"a report of its worker was refused: {error}")
+            cause = "a report of its worker was refused, perhaps by a proxy or an older service"
+            ending = Ending(error=f"{cause}: {error}")
             self._last_word = Report(
                 fence=refused.fence, planned_checks=self._planned, ending=ending
             )

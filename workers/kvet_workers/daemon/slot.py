@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from kvet_schemas.access import FIRST_ADMIN
+from kvet_schemas.features import FEATURES
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES
@@ -72,6 +73,7 @@ class SlotRunner:
             environment=self._environments[None],
             pythons={name: found for name, found in self._environments.items() if name},
             modes=modes,
+            features=sorted(FEATURES),
             job_id=self._job_id,
             load=self.health.gauge.load,
             fault=self.health.fault,
