@@ -1,0 +1,168 @@
+"""Checks public libraries' kernels, and prints each one's verdict and time.
+
+python benchmarks/libraries/survey.py [PATTERN]... [--suite quick] [--jobs 4]
+
+It exits with 1 if a verdict is not the one in expected.toml.
+"""
+
+import argparse
+import hashlib
+import os
+import subprocess
+import sys
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+
+from kvet import Client
+from kvet.project import CheckOptions, request_for
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Job
+from kvet_schemas.requests import JobRequest
+
+HERE = Path(__file__).parent
+REQUIREMENTS = HERE / "requirements.txt"
+EXPECTED = tomllib.loads((HERE / "expected.toml").read_text())
+
+
+@dataclass(frozen=True)
+class Kernel:
+    library: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.library}.{self.name}"
+
+    def request(self, **fields) -> JobRequest:
+        config = HERE / "specs" / f"{self.library}.toml"
+        return request_for(CheckOptions(self.name, config=config, fields=fields))
+
+    def expected(self, suite: str) -> str:
+        """`pass`, unless the suite reaches a confirmed fault."""
+        fault = EXPECTED.get(self.library, {}).get(self.name)
+        suites = ["quick", "standard", "deep"]
+        return "fail" if fault and suites.index(fault["suite"]) <= suites.index(suite) else "pass"
+
+
+def kernels() -> list[Kernel]:
+    specs = sorted((HERE / "specs").glob("*.toml"))
+    return [
+        Kernel(spec.stem, name)
+        for spec in specs
+        for name in tomllib.loads(spec.read_text())["kernels"]
+    ]
+
+
+def installed_site() -> Path:
+    """A folder with the pinned libraries, outside the tree and the environment."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    site = cache / "kernelvet-survey" / hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:12]
+    if not site.is_dir():
+        partial = site.with_suffix(f".{os.getpid()}")
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+        subprocess.run([*pip, "--target", partial, "--requirement", REQUIREMENTS], check=True)
+        partial.rename(site)
+    return site
+
+
+def python_path(site: Path) -> str:
+    """A job's processes inherit PYTHONPATH from their worker."""
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(site.absolute())]))
+
+
+def run_all(requests: dict[Kernel, JobRequest], labs: int) -> Iterator[tuple[Kernel, Job]]:
+    """Each job as it ends. A lab runs one job at a time, so there are several."""
+    idle: SimpleQueue[Client] = SimpleQueue()
+
+    def run(request: JobRequest) -> Job:
+        client = idle.get()
+        try:
+            return client.wait(client.submit(request).id)
+        finally:
+            idle.put(client)
+
+    with ExitStack() as stack:
+        for _ in range(labs):
+            idle.put(stack.enter_context(Client(python=sys.executable)))
+        pool = ThreadPoolExecutor(labs)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        futures = {pool.submit(run, request): kernel for kernel, request in requests.items()}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+
+def seconds(job: Job) -> float:
+    return (job.finished_at - (job.started_at or job.created_at)).total_seconds()
+
+
+def errors(job: Job) -> list[Finding]:
+    return [finding for finding in job.findings if finding.severity == "error"]
+
+
+def cause(job: Job) -> str:
+    """The first error's kind and line, or else the verdict's reason."""
+    if not (found := errors(job)):
+        return (job.reason or "").partition("\n")[0]
+    place = found[0].location
+    where = f" at {place.file}:{place.line}" if place else ""
+    return found[0].kind + where + (f", and {len(found) - 1} more" if found[1:] else "")
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help="part of a name, such as fla.chunk")
+    add("--suite", choices=["quick", "standard", "deep"], default="quick")
+    add("--device", choices=["cuda", "cpu"], help="by default a GPU, if there is one")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="for each kernel")
+    add("--jobs", type=int, default=1, help="kernels that run side by side")
+    add("--site", type=Path, metavar="DIR", help="holds the libraries, so that none is installed")
+    add("--json", type=Path, metavar="DIR", help="gets each job whole, as it ends")
+    given = parser.parse_args()
+    for pattern in given.patterns:
+        if not any(pattern in str(kernel) for kernel in kernels()):
+            parser.error(f"no kernel's name holds {pattern!r}")
+    if given.jobs < 1 or given.timeout <= 0:
+        parser.error("--jobs and --timeout must be positive")
+    if given.site and not given.site.is_dir():
+        parser.error(f"{given.site} is not a folder")
+    return given
+
+
+def main() -> int:
+    given = arguments()
+    fields = {"suite": given.suite, "device": given.device, "timeout_s": given.timeout}
+    chosen = [k for k in kernels() if any(part in str(k) for part in given.patterns or [""])]
+    requests = {kernel: kernel.request(**fields) for kernel in chosen}
+    labs = min(given.jobs, len(chosen))
+    os.environ["PYTHONPATH"] = python_path(given.site or installed_site())
+    os.environ.setdefault("KVET_PROCESSES", str(max(1, os.cpu_count() // labs)))
+
+    verdicts, late, changed = Counter(), [], []
+    for kernel, job in run_all(requests, labs):
+        row = f"{kernel.library:8} {kernel.name:27} {job.verdict:10} {seconds(job):5.0f} s"
+        print(f"{row}  {cause(job)}".rstrip(), flush=True)
+        if given.json:
+            given.json.mkdir(parents=True, exist_ok=True)
+            (given.json / f"{kernel}.json").write_text(job.model_dump_json())
+        verdicts[job.verdict] += 1
+        if ran_out := seconds(job) >= given.timeout:
+            late.append(str(kernel))
+        expected = kernel.expected(given.suite)
+        if job.verdict != expected and not (ran_out and job.verdict == "incomplete"):
+            changed.append(f"{kernel} ({job.verdict}, not {expected})")
+
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+    for title, names in (("Out of time", late), ("Not as expected", changed)):
+        if names:
+            print(f"{title}: {', '.join(sorted(names))}")
+    return int(bool(changed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
