@@ -2,13 +2,11 @@
 
 python benchmarks/libraries/survey.py [PATTERN]... [--suite quick] [--jobs 4]
 
-It exits with 1 if a verdict is not the one in expected.toml.
+It exits with 1 if a job is not as expected.toml says.
 """
 
 import argparse
-import hashlib
 import os
-import subprocess
 import sys
 import tomllib
 from collections import Counter
@@ -19,15 +17,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 
+from expectations import confirmed_faults, errors, surprise
+from installing import installed_site
+
 from kvet import Client
 from kvet.project import CheckOptions, request_for
-from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Job
 from kvet_schemas.requests import JobRequest
 
 HERE = Path(__file__).parent
-REQUIREMENTS = HERE / "requirements.txt"
-EXPECTED = tomllib.loads((HERE / "expected.toml").read_text())
+SUITES = ["quick", "standard", "deep"]
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,6 @@ class Kernel:
         config = HERE / "specs" / f"{self.library}.toml"
         return request_for(CheckOptions(self.name, config=config, fields=fields))
 
-    def expected(self, suite: str) -> str:
-        """`pass`, unless the suite reaches a confirmed fault."""
-        fault = EXPECTED.get(self.library, {}).get(self.name)
-        suites = ["quick", "standard", "deep"]
-        return "fail" if fault and suites.index(fault["suite"]) <= suites.index(suite) else "pass"
-
 
 def kernels() -> list[Kernel]:
     specs = sorted((HERE / "specs").glob("*.toml"))
@@ -56,18 +49,6 @@ def kernels() -> list[Kernel]:
         for spec in specs
         for name in tomllib.loads(spec.read_text())["kernels"]
     ]
-
-
-def installed_site() -> Path:
-    """A folder with the pinned libraries, outside the tree and the environment."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    site = cache / "kernelvet-survey" / hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:12]
-    if not site.is_dir():
-        partial = site.with_suffix(f".{os.getpid()}")
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-        subprocess.run([*pip, "--target", partial, "--requirement", REQUIREMENTS], check=True)
-        partial.rename(site)
-    return site
 
 
 def python_path(site: Path) -> str:
@@ -100,10 +81,6 @@ def seconds(job: Job) -> float:
     return (job.finished_at - (job.started_at or job.created_at)).total_seconds()
 
 
-def errors(job: Job) -> list[Finding]:
-    return [finding for finding in job.findings if finding.severity == "error"]
-
-
 def cause(job: Job) -> str:
     """The first error's kind and line, or else the verdict's reason."""
     if not (found := errors(job)):
@@ -117,7 +94,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="part of a name, such as fla.chunk")
-    add("--suite", choices=["quick", "standard", "deep"], default="quick")
+    add("--suite", choices=SUITES, default="quick")
     add("--device", choices=["cuda", "cpu"], help="by default a GPU, if there is one")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="for each kernel")
     add("--jobs", type=int, default=1, help="kernels that run side by side")
@@ -143,7 +120,7 @@ def main() -> int:
     os.environ["PYTHONPATH"] = python_path(given.site or installed_site())
     os.environ.setdefault("KVET_PROCESSES", str(max(1, os.cpu_count() // labs)))
 
-    verdicts, late, changed = Counter(), [], []
+    faults, verdicts, late, surprises = confirmed_faults(), Counter(), [], []
     for kernel, job in run_all(requests, labs):
         row = f"{kernel.library:8} {kernel.name:27} {job.verdict:10} {seconds(job):5.0f} s"
         print(f"{row}  {cause(job)}".rstrip(), flush=True)
@@ -153,15 +130,15 @@ def main() -> int:
         verdicts[job.verdict] += 1
         if ran_out := seconds(job) >= given.timeout:
             late.append(str(kernel))
-        expected = kernel.expected(given.suite)
-        if job.verdict != expected and not (ran_out and job.verdict == "incomplete"):
-            changed.append(f"{kernel} ({job.verdict}, not {expected})")
+        if why := surprise(job, faults.get(str(kernel), []), ran_out):
+            surprises.append(f"{kernel} is not as expected: {why}")
 
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
-    for title, names in (("Out of time", late), ("Not as expected", changed)):
-        if names:
-            print(f"{title}: {', '.join(sorted(names))}")
-    return int(bool(changed))
+    if late:
+        print(f"Out of time: {', '.join(sorted(late))}")
+    for line in sorted(surprises):
+        print(line)
+    return int(bool(surprises))
 
 
 if __name__ == "__main__":

@@ -22,12 +22,12 @@ def _optional(draw, name, shape, dtype=None):
 
 
 def _log_decay(draw, shape):
-    return shared.learned(F.logsigmoid(draw.tensor("g", shape)))
+    return F.logsigmoid(draw.tensor("g", shape))
 
 
 def _unit_keys(draw, shape):
     """The delta rule is stable only for keys of length 1 at most."""
-    return shared.learned(F.normalize(draw.tensor("k", shape).float(), dim=-1).to(draw.dtype))
+    return F.normalize(draw.tensor("k", shape).float(), dim=-1).to(draw.dtype)
 
 
 def _each_sequence(run, cu_seqlens, state, *series):
@@ -199,7 +199,7 @@ def gla(q, k, v, g, initial_state, output_final_state, cu_seqlens):
 def delta_rule_inputs(draw):
     inputs = _linear_attention_inputs(draw)
     shape = inputs["q"].shape
-    beta = shared.learned(draw.tensor("beta", shape[:-1]).sigmoid())
+    beta = draw.tensor("beta", shape[:-1]).sigmoid()
     return inputs | {"k": _unit_keys(draw, shape), "beta": beta}
 
 

@@ -117,7 +117,7 @@ def kl_div_inputs(draw):
     log_target = draw.choice("log_target", [False, True])
     student, teacher = draw.tensor("student", shape), draw.tensor("teacher", shape, grad=False)
     return {
-        "y_pred": shared.learned(student.log_softmax(-1)),
+        "y_pred": student.log_softmax(-1),
         "y_true": teacher.log_softmax(-1) if log_target else teacher.softmax(-1),
         "reduction": draw.choice("reduction", ["batchmean", "sum", "none"]),
         "log_target": log_target,
@@ -207,7 +207,7 @@ def experts_inputs(draw):
         "gate_up_proj": draw.tensor("gate_up_proj", (experts, 2 * inner, width)),
         "down_proj": draw.tensor("down_proj", (experts, width, inner)),
         "top_k_index": preferences.argsort(dim=-1, stable=True)[:, :top_k].int(),
-        "top_k_weights": shared.learned(draw.tensor("routing", (tokens, top_k)).softmax(-1)),
+        "top_k_weights": draw.tensor("routing", (tokens, top_k)).softmax(-1),
     }
 
 

@@ -8,7 +8,7 @@ def _step_inputs(draw):
     shapes = {"weight": (rows, columns), "bias": (rows,)}
 
     def each(name):
-        return [draw.tensor(f"{part}_{name}", shape) for part, shape in shapes.items()]
+        return [draw.tensor(f"{part}_{name}", shape, grad=False) for part, shape in shapes.items()]
 
     inputs = {
         "params": each("param"),

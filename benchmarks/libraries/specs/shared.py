@@ -56,11 +56,6 @@ def angles(draw, positions, pairs):
     return torch.arange(positions, device=draw.device)[:, None] * frequencies
 
 
-def learned(tensor):
-    """A derived tensor whose gradient is to be judged."""
-    return tensor.detach().requires_grad_()
-
-
 def rms_normed(x, eps):
     return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()
 

@@ -28,10 +28,11 @@ def int4_matmul_inputs(draw):
     m, n = draw.size("M"), draw.size("N")
     group_size, groups = draw.choice("group_size", [128, 64]), draw.size("groups", max=64)
     k = groups * group_size
-    scales = shared.scales(draw, "scales", (groups, n)).to(draw.dtype)
-    zeros = draw.integers("zeros", (groups, n), high=16).to(draw.dtype)
-    if draw.choice("scales_transposed", [True, False]):  # as they are for a weight of [N, K]
-        scales, zeros = (x.T.contiguous().T for x in (scales, zeros))
+    # A weight of [N, K] gives them transposed.
+    scales = shared.scales(draw, "scales", (n, groups)).to(draw.dtype).T
+    zeros = draw.integers("zeros", (n, groups), high=16).to(draw.dtype).T
+    if draw.choice("scales_contiguous", [False, True]):
+        scales, zeros = scales.contiguous(), zeros.contiguous()
     return {
         "a": draw.tensor("a", (m, k)),
         "b": draw.integers("b", (k // 2, n), high=256, dtype=torch.uint8),

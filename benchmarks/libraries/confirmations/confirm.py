@@ -1,0 +1,89 @@
+"""Shows each fault that the survey found, without kernelvet, on a GPU or else in the interpreter.
+
+python benchmarks/libraries/confirmations/confirm.py [PATTERN]... [--site DIR]
+
+A confirmation is a function of one argument, `provoked`, that returns what the library gave and
+what is right. The two must agree without the provocation, and differ with it.
+"""
+
+import argparse
+import importlib
+import inspect
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+HERE = Path(__file__).parent
+
+
+def use_interpreter() -> None:
+    """The least that these libraries need to run with no GPU."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    from torch.utils import _triton
+    from triton.runtime.autotuner import Autotuner
+
+    def run_first_configuration(tuner, *args, **kwargs):
+        return tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
+
+    Autotuner.run = run_first_configuration
+    torch.Tensor.is_cuda = True
+    _triton.has_triton = lambda: True
+
+
+def confirmations():
+    for file in sorted(HERE.glob("*_faults.py")):
+        module = importlib.import_module(file.stem)
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            if list(inspect.signature(function).parameters) == ["provoked"]:
+                yield f"{file.stem.removesuffix('_faults')}.{name}", function
+
+
+def relative_error(function, provoked: bool) -> float:
+    torch.manual_seed(0)
+    got, right = (tensor.detach().double() for tensor in function(provoked))
+    return ((got - right).norm() / right.norm().clamp(min=1e-30)).item()
+
+
+def outcome(function) -> tuple[bool, str]:
+    """Whether the fault showed, and the evidence. Only the library's own exceptions count."""
+    control = relative_error(function, False)
+    try:
+        error = relative_error(function, True)
+    except getattr(function, "raises", ()) as raised:
+        return control < 0.02, f"raises {type(raised).__name__}: {str(raised).splitlines()[0]}"
+    shown = control < 0.02 and not error <= 20 * max(control, 1e-6)
+    return shown, f"relative error {error:.2g}, and otherwise {control:.2g}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="part of a name")
+    parser.add_argument("--site", type=Path, metavar="DIR", help="holds the libraries")
+    given = parser.parse_args()
+    sys.path.append(str(HERE.parent))
+    sys.path.append(str(given.site or importlib.import_module("installing").installed_site()))
+    if on_gpu := torch.cuda.is_available():
+        torch.set_default_device("cuda")
+    else:
+        use_interpreter()
+    chosen = [c for c in confirmations() if any(part in c[0] for part in given.patterns or [""])]
+    if not chosen:
+        parser.error("no confirmation has such a name")
+    missed = 0
+    for name, function in chosen:
+        if getattr(function, "needs_gpu", False) and not on_gpu:
+            print(f"{name:55} needs a GPU")
+            continue
+        try:
+            shown, evidence = outcome(function)
+        except Exception as error:
+            shown, evidence = False, f"the confirmation raised {error!r}"
+        print(f"{name:55} {'confirmed' if shown else 'NOT SHOWN'}  {evidence}", flush=True)
+        missed += not shown
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

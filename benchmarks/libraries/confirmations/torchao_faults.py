@@ -1,0 +1,24 @@
+import torch
+
+
+def _int4_product(scales):
+    """A row of ones times weights of 1, and what that should give."""
+    from torchao.prototype.hqq.mixed_mm import triton_mixed_mm
+
+    a, b = torch.ones(1, 256).half(), torch.full((128, 256), 0x11, dtype=torch.uint8)
+    got = triton_mixed_mm(a, b, scales, torch.zeros_like(scales), 128)
+    return got[0], 128 * scales.sum(0)
+
+
+def int4_matmul_with_contiguous_scales(provoked):
+    """A group's offset is multiplied by the stride before it is rounded down."""
+    scales = torch.rand(256, 4).half().T
+    return _int4_product((scales.contiguous() if provoked else scales.T[:, :2].contiguous().T)[:2])
+
+
+def quantise_activations_of_zeros(provoked):
+    """A block of zeros, such as a padding token's, is divided by its scale of 0."""
+    from torchao.kernel.blockwise_quantization import fp8_blockwise_act_quant
+
+    x = torch.full((1, 128), 0.0 if provoked else 448.0)
+    return fp8_blockwise_act_quant(x)[0], x
