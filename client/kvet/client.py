@@ -77,8 +77,8 @@ class Client:
     def check(self, candidate: str | dict[str, Any] | None = None, **fields: Any) -> Job:
         """Submits a job and waits for it.
 
-        `candidate` may be a local FILE.py:NAME, whose names then suggest the op. The local files
-        of the op and of `reference` are sent with it.
+        `candidate` may be a local FILE.py:NAME, whose names then suggest the op. Then `inputs`,
+        `mutates` and `env` are taken as by `kvet check`, and the op's local files are sent too.
         """
         if not isinstance(candidate, str):
             return self.wait(self.submit(candidate=candidate, **fields).id)
@@ -148,8 +148,10 @@ class Client:
     def repro(self, job_id: str) -> str:
         return self._call("GET", f"{_path(job_id)}/repro").text
 
-    def ops(self) -> list[OpSpec]:
-        return [OpSpec.model_validate(op) for op in self._call("GET", "/v1/ops").json()]
+    def ops(self, *, all: bool = False) -> list[OpSpec]:
+        """The built-in ops whose inputs are a table, or with `all` also those with a function."""
+        found = self._call("GET", "/v1/ops", params={"all": all})
+        return [OpSpec.model_validate(op) for op in found.json()]
 
     def workers(self) -> list[Worker]:
         return [Worker.model_validate(found) for found in self._call("GET", "/v1/workers").json()]
@@ -229,7 +231,8 @@ class Client:
 def _local_request(entry: str, fields: dict[str, Any]) -> JobRequest:
     # Other entries are relative to the top of the candidate's files, as in any request.
     own = sources.collect([entry])
-    chosen = building.Overrides(fields.get("op"), fields.get("reference"), fields=fields)
+    apart = {key: fields.pop(key, None) for key in ("op", "inputs", "reference", "mutates", "env")}
+    chosen = building.Overrides(fields=fields, **{key: v for key, v in apart.items() if v})
     with _refused_as_by_a_lab():
         return building.for_entry(
             sources.DISK, ProjectFile(), own.root, own.entries[0], chosen, own.root

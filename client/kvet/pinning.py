@@ -1,6 +1,7 @@
 """Writes a job's failing cases into kvet.toml, and leaves the rest of that file as it is."""
 
 import codecs
+import shlex
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +11,10 @@ import tomlkit
 
 from kvet import project
 from kvet.sources import DISK
-from kvet_schemas.cases import Case, complete
+from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Job
-from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import FILE_NAME, ProjectFile, read_project
+from kvet_schemas.project.short_cases import short_form
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, read_text
 
@@ -23,15 +24,24 @@ def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
     if not job.failing_cases:
         raise SourceError(f"job {job.id} has no failing case to pin")
     if not (path := config or project.project_file(job.entry)):
-        raise SourceError(f"there is no {FILE_NAME}; `kvet init {job.entry}` writes one")
-    found, op = read_project(DISK, path), job.request.spec
+        raise SourceError(f"there is no {FILE_NAME}; `{_init_command(job)}` writes one")
+    found = read_project(DISK, path)
     name = _kernel_of(job, found, path)
-    _require_same_call(job, name, path)
-    held = [_whole(op, case) for case in found.kernel(name).pinned]
-    new = [case for case in job.failing_cases if _whole(op, case) not in held]
+    listed = project.request_for(project.CheckOptions(name, config=path))
+    _require_same_call(job, listed, path)
+    held = [short_form(listed, case) for case in listed.pinned]
+    new = [case for case in job.failing_cases if short_form(listed, case) not in held]
     if new:
-        _append(path, name, [_shortest(op, case) for case in new])
+        _append(path, name, [short_form(listed, case) for case in new])
     return path, new
+
+
+def _init_command(job: Job) -> str:
+    op, words = job.request.spec, ["kvet", "init", job.entry]
+    if op.function and not isinstance(job.request.op, str):
+        words += ["--inputs", op.function, "--ref", op.reference]
+        words += [word for name in op.mutates for word in ("--mutates", name)]
+    return shlex.join(words)
 
 
 def _kernel_of(job: Job, found: ProjectFile, path: Path) -> str:
@@ -41,42 +51,22 @@ def _kernel_of(job: Job, found: ProjectFile, path: Path) -> str:
     raise SourceError(f"{path} has no kernel with the entry {job.entry}")
 
 
-def _require_same_call(job: Job, name: str, path: Path) -> None:
+def _require_same_call(job: Job, listed: JobRequest, path: Path) -> None:
     """A case that failed with other options would be pinned, and pass."""
 
     def call(request: JobRequest) -> dict[str, object]:
-        reference = request.spec.reference.rpartition("/")[2]
-        return {"args": request.subject.args, "op": request.spec.name, "reference": reference}
+        op, subject = request.spec, request.subject
+        # Where a path starts depends on the folder that the command ran in.
+        inputs, reference = (at and at.rpartition("/")[2] for at in (op.function, op.reference))
+        return {
+            "args": subject.args, "env": subject.env, "op": None if inputs else op.name,
+            "inputs": inputs, "reference": reference, "mutates": sorted(op.mutates),
+        }  # fmt: skip
 
-    listed = call(project.request_for(project.CheckOptions(name, config=path)))
+    there = call(listed)
     for key, value in call(job.request).items():
-        if value != listed[key]:
+        if value != there[key] and (value or key != "op"):
             raise SourceError(f"job {job.id} ran with {key} = {value!r}; set that in {path} first")
-
-
-def _whole(op: OpSpec, case: Case) -> Case | None:
-    try:
-        return complete(op, case.model_copy(update={"id": ""}))
-    except ValueError:
-        return None
-
-
-def _shortest(op: OpSpec, case: Case) -> dict[str, Any]:
-    """The fewest fields that still give the case."""
-    fields = case.model_dump(exclude={"id"}, exclude_none=True)
-    fields["inputs"] |= {name: "none" for name, tensor in case.inputs.items() if tensor is None}
-    wanted = _whole(op, case)
-
-    def thin(part: dict[str, Any]) -> None:
-        for key in [key for key in reversed(part) if part is not fields or key != "dtype"]:
-            value = part.pop(key)
-            if _whole(op, Case.model_validate(fields)) != wanted:
-                part[key] = value
-                if isinstance(value, dict):
-                    thin(value)
-
-    thin(fields)
-    return {key: fields[key] for key in Case.model_fields if key in fields}
 
 
 def _append(path: Path, name: str, cases: list[dict[str, Any]]) -> None:

@@ -1,7 +1,5 @@
 """Makes a job's request from what was typed and from the nearest kvet.toml."""
 
-import ast
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kvet.sources import DISK
 from kvet_schemas.base import unknown
-from kvet_schemas.project import FILE_NAME, ProjectFile, building, read_project
+from kvet_schemas.project import FILE_NAME, ProjectFile, assignments, building, read_project
 from kvet_schemas.project.building import Assembled, Overrides, anchored
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob
@@ -28,6 +26,10 @@ class CheckOptions:
     fields: dict[str, Any] = field(default_factory=dict)
     python: str | None = None
     only: dict[str, Any] = field(default_factory=dict)  # replaces every choice of cases and modes
+    inputs: str | None = None
+    mutates: Sequence[str] = ()
+    sizes: Sequence[str] = ()
+    env: Sequence[str] = ()
 
 
 Typed = CheckOptions  # its name in the first release
@@ -87,9 +89,17 @@ def request_for(options: CheckOptions) -> JobRequest:
 def assemble_for(options: CheckOptions) -> Assembled:
     here = Path.cwd()
     project, folder = nearest(options.target, options.config)
-    reference = options.reference and _from_here(options.reference)
-    args = dict(map(_argument, options.args))
-    overrides = Overrides(options.op, reference, args, options.fields, options.only)
+    overrides = Overrides(
+        op=options.op,
+        inputs=options.inputs and _from_here(options.inputs),
+        reference=options.reference and _from_here(options.reference),
+        mutates=list(options.mutates),
+        args=assignments.values("--arg", options.args),
+        sizes=assignments.scalars("--size", options.sizes),
+        env=assignments.texts("--env", options.env),
+        fields=options.fields,
+        only=options.only,
+    )
     name = _kernel_name(project, folder, options.target)
     with building.mistakes_named():
         if name is not None:
@@ -134,15 +144,3 @@ def _kernel_name(project: ProjectFile, folder: Path, target: str | None) -> str 
 
 def _from_here(entry: str) -> str:
     return anchored(os.path.expanduser(entry), Path.cwd())  # noqa: PTH111
-
-
-def _argument(given: str) -> tuple[str, Any]:
-    name, equals, text = (part.strip() for part in given.partition("="))
-    if not equals:
-        raise SourceError(f"--arg {given!r} has no value; write NAME=VALUE")
-    spelled = {"true": "True", "false": "False", "null": "None", "none": "None"}
-    try:
-        value = ast.literal_eval(spelled.get(text.lower(), text))
-        return name, json.loads(json.dumps(value))  # tuples become lists
-    except (ValueError, SyntaxError, TypeError):
-        return name, text

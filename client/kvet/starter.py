@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from kvet.sources import DISK
@@ -17,6 +18,8 @@ _KERNEL = """\
 entry = {entry}
 op = {op}
 # args = {{ offset = 1.0 }}                # further arguments
+# env = {{ FAST_PATH = "1" }}              # set before it is imported
+# sizes = {{ N = 4096 }}                   # the only value of a size or choice that it takes
 # dtypes = ["float16", "bfloat16"]        # by default float32 as well
 # layouts = ["contiguous"]                # by default any strides and offset
 # overwrites_grad = true                  # backward may write to the incoming gradient
@@ -28,8 +31,10 @@ op = {op}
 """
 _OP = """\
 # A first guess from the function's parameters: check the shapes, and write the reference.
+# For what a table cannot say, such as cumulative lengths, set `inputs = "FILE.py:NAME"` instead.
 [ops.{name}]
 reference = {reference}
+{mutates}
 independent = ["..."]
 
 [ops.{name}.inputs]
@@ -40,27 +45,44 @@ independent = ["..."]
 {scalars}
 
 """
+_FUNCTION_OP = """\
+[ops.{name}]
+inputs = {inputs}
+reference = {reference}
+{mutates}
+
+"""
 
 
-def starter(entry: str, op: str | None, reference: str | None) -> str:
+def starter(
+    entry: str,
+    op: str | None,
+    reference: str | None,
+    inputs: str | None = None,
+    mutates: Sequence[str] = (),
+) -> str:
     entry = clean_entry(entry)
     file, _, function = entry.rpartition(":")
     name = re.sub(r"[^A-Za-z0-9_]", "_", function)
-    op = builtin_op(op).name if op else guess_op(entry)
-    kernel = _KERNEL.format(name=name, entry=json.dumps(entry), op=json.dumps(op or name))
-    if op:
-        return (
-            kernel.replace("# args", f"reference = {json.dumps(reference)}\n# args")
-            if reference
-            else kernel
-        )
-    inputs, scalars = _parameters(Path(file), function)
+    known = builtin_op(op).name if op else None if inputs or mutates else guess_op(entry)
+    if known and not inputs:
+        if mutates:
+            raise ValueError(f"{known} writes no input; leave out --op, or give --inputs too")
+        kernel = _KERNEL.format(name=name, entry=json.dumps(entry), op=json.dumps(known))
+        own = f"reference = {json.dumps(reference)}\n" if reference else ""
+        return kernel.replace("# args", f"{own}# args")
+    reference = reference or (builtin_op(known).reference if known else f"{file}:reference")
+    written = f"mutates = {json.dumps(mutates)}" if mutates else '# mutates = ["out"]'
+    common = {"name": name, "reference": json.dumps(reference), "mutates": written}
+    kernel = _KERNEL.format(name=name, entry=json.dumps(entry), op=json.dumps(name))
+    if inputs:
+        return _FUNCTION_OP.format(inputs=json.dumps(clean_entry(inputs)), **common) + kernel
+    tensors, scalars = _parameters(Path(file), function)
     described = _OP.format(
-        name=name,
-        reference=json.dumps(reference or f"{file}:reference"),
-        inputs="\n".join(f'{tensor} = "... N"' for tensor in inputs or ["x"]),
+        inputs="\n".join(f'{tensor} = "... N"' for tensor in tensors or ["x"]),
         scalars="\n".join(f"{n} = [{json.dumps(v)}]" for n, v in scalars.items())
         or "# eps = [1e-6, 1e-3]",
+        **common,
     )
     return described + kernel
 

@@ -202,6 +202,40 @@ def test_weaker_settings_are_judged_by_the_base_s_too(scene, files):
     assert "by the base's settings | **fail**" in scene.comment
 
 
+OWN_OP = TOML + '[ops.norm]\ninputs = "draws.py:inputs"\nreference = "truth.py:reference"\n'
+OP_FILES = {"draws.py": "import sizes\ndef inputs(): ...", "truth.py": "def reference(): ..."}
+EASY = {"easy.py": "def inputs(): ...\ndef reference(): ..."}
+
+
+def test_a_change_to_what_an_input_function_imports_runs_its_kernel(scene):
+    scene.land({"kvet.toml": OWN_OP, "sizes.py": ""} | OP_FILES)
+    scene.push({"sizes.py": "WIDEST = 8"})
+
+    [request] = scene.work()
+
+    assert request["candidate"]["files"]["sizes.py"] == "WIDEST = 8"
+
+
+@pytest.mark.parametrize(
+    ("gone", "files"),
+    [
+        ({}, ("draws.py", "truth.py")),
+        ({"truth.py": None}, ("draws.py", "easy.py")),
+        ({"draws.py": "def renamed(): ..."}, ("easy.py", "truth.py")),
+        ({"draws.py": None, "truth.py": None}, ("easy.py", "easy.py")),
+    ],
+)
+def test_the_head_swaps_only_that_function_of_the_base_s_op_which_is_gone(scene, gone, files):
+    scene.land({"kvet.toml": OWN_OP + "[kernels.norm.sizes]\nn = 9"} | OP_FILES)
+    swapped = OWN_OP.replace("draws.py", "easy.py").replace("truth.py", "easy.py")
+    scene.push({"kvet.toml": swapped, "part.py": "changed = 1"} | EASY | gone)
+
+    [ruled] = [request for request in scene.work() if request.get("sizes")]
+
+    entries = ruled["op"]["inputs"], ruled["reference"]
+    assert tuple(entry.partition(":")[0] for entry in entries) == files
+
+
 def test_the_base_s_captured_tensors_run_even_if_the_head_drops_them(scene):
     header = '{"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}'
     capture = chr(len(header)) + "\0" * 7 + header + "\0" * 8

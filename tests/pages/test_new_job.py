@@ -19,6 +19,7 @@ SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\
 FORM = {"kernel": "paste", "source": SOURCE.replace("\n", "\r\n"), "file": "my $(kernel)"}
 FORM |= {"shapes": "8x16, 2x3x4", "dtypes": ["bfloat16"], "modes": ["eager", "bounds"]}
 FORM |= {"suite": "quick", "device": "cuda", "card": "H100 80GB"}
+OWN_OP = {"inputs": "helper", "reference": "softmax", "function": "softmax"}
 
 
 def commands(page):
@@ -29,9 +30,19 @@ def request_made(http, answer):
     return JobRequest(**http.get(f"/v1{answer.url.path}").json()["request"])
 
 
-def test_the_form_and_its_two_commands_make_the_same_request(http, admin, tmp_path, monkeypatch):
-    kvet, curl = commands(post(admin, "/new/preview", **FORM))
-    request = request_made(http, post(admin, "/new", **FORM))
+@pytest.mark.parametrize(
+    ("more", "op", "sizes"),
+    [
+        ({}, "softmax", {}),
+        (OWN_OP | {"sizes": "n = 8, act=gelu"}, "custom", {"n": 8, "act": "gelu"}),
+        ({"inputs": "helper", "op": "softmax"}, "softmax", {}),
+    ],
+)
+def test_the_form_and_its_two_commands_make_the_same_request(
+    http, admin, tmp_path, monkeypatch, more, op, sizes
+):
+    kvet, curl = commands(post(admin, "/new/preview", **FORM | more))
+    request = request_made(http, post(admin, "/new", **FORM | more))
 
     script = f"curl() {{ cat; }}\n{curl}"
     body = subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]})
@@ -47,8 +58,8 @@ def test_the_form_and_its_two_commands_make_the_same_request(http, admin, tmp_pa
     url, _, *arguments = shlex.split(kvet.replace("\\\n", ""))
     CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
 
-    assert (request.op, request.candidate.entry) == ("softmax", "my $(kernel).py:softmax")
-    assert request.shapes == [[8, 16], [2, 3, 4]]
+    assert (request.spec.name, request.candidate.entry) == (op, "my $(kernel).py:softmax")
+    assert (request.shapes, request.sizes) == ([[8, 16], [2, 3, 4]], sizes)
     assert [JobRequest(**json.loads(body))] == sent == [request]
 
 
@@ -85,6 +96,11 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"file": "../up.py"}, "file", "inside the submitted folder"),
         ({"shapes": "8x-1"}, "shapes", "cannot be negative"),
         ({"shapes": "big"}, "shapes", "is not a shape"),
+        ({"inputs": "helper"}, "reference", "needs a reference"),
+        ({"inputs": "helpr"}, "inputs", "did you mean 'helper'"),
+        ({"op": "sofmax"}, "op", "did you mean 'softmax'"),
+        ({"sizes": "64"}, "sizes", "NAME=VALUE"),
+        ({"sizes": "M=4"}, "sizes", "Unknown size 'M'"),
         ({"card": "?"}, "card", "as in H100"),
         ({"kernel": "earlier", "job": "gone"}, "job", "Choose a kernel"),
     ],

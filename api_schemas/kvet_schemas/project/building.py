@@ -5,7 +5,7 @@ A mistake raises SourceError or ValueError. `mistakes_named` words both for a pe
 
 import base64
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
@@ -15,6 +15,7 @@ from pydantic import JsonValue, ValidationError
 
 from kvet_schemas import limits
 from kvet_schemas.base import explain
+from kvet_schemas.builtin_ops import builtin_op
 from kvet_schemas.cases import Case
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.project.bundles import Bundle, collect
@@ -40,6 +41,10 @@ class Overrides:
     args: Mapping[str, JsonValue] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)  # of a request; None and [] are left out
     only: dict[str, Any] = field(default_factory=dict)  # if given, no other cases run
+    inputs: str | None = None  # an input function. With no `op`, it and the reference are the op
+    mutates: Sequence[str] | str = ()
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Assembled(NamedTuple):
@@ -57,6 +62,8 @@ def for_kernel(
         op=overrides.op or kernel.op or default_op(project, kernel.entry),
         reference=overrides.reference or kernel.reference,
         args={**kernel.args, **overrides.args},
+        sizes={**kernel.sizes, **overrides.sizes},
+        env={**kernel.env, **overrides.env},
     )
     fields = {key: getattr(kernel, key) for key in kernel.model_fields_set & _JOB_FIELDS}
     fields |= {"intent": kernel.intent, "origin": {"kernel": name}}
@@ -109,7 +116,7 @@ def for_imported(
 
 def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> JobRequest:
     """Files that were pasted. With no entry, the op's own implementation."""
-    chosen = replace(overrides, op=overrides.op or default_op(ProjectFile(), entry))
+    chosen = _with_op(ProjectFile(), PurePath(), entry, overrides)
     return _build(
         entry, chosen, _given(overrides), lambda entries: Bundle(files, entries, PurePath())
     ).request
@@ -118,7 +125,8 @@ def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> 
 def for_earlier(request: JobRequest, overrides: Overrides) -> JobRequest:
     """An earlier job's kernel, with other cases and modes."""
     kernel = request.model_dump(include=_KERNEL_FIELDS, exclude_defaults=True)
-    return JobRequest.model_validate(kernel | _given(overrides))
+    sizes = {"sizes": {**request.sizes, **overrides.sizes}}
+    return JobRequest.model_validate(kernel | _given(overrides) | sizes)
 
 
 def anchored(entry: str, folder: PurePath) -> str:
@@ -141,15 +149,23 @@ def _with_op(
     project: ProjectFile, folder: PurePath, entry: str | None, overrides: Overrides
 ) -> Overrides:
     """With the op as a spec or a built-in one's name, and the entries to send for it."""
+    inputs, reference = overrides.inputs, overrides.reference
+    if inputs and not overrides.op:
+        if not reference:
+            raise SourceError("an input function needs a reference (--ref), or an op's (--op)")
+        return replace(overrides, op=None)
     op = overrides.op or default_op(project, entry)
     if isinstance(op, str):
         op = project.op(op)
     elif isinstance(op, Mapping):
-        op = OpSpec.model_validate({"reference": overrides.reference, **op})
-    if isinstance(op, str):  # its functions are installed in the lab
-        return replace(overrides, op=op)
-    reference = overrides.reference or anchored(op.reference, folder)
-    return replace(overrides, op=op, reference=reference)
+        given = {"inputs": inputs, "reference": reference}
+        op = OpSpec.model_validate({**{key: at for key, at in given.items() if at}, **op})
+    if isinstance(op, OpSpec):  # a built-in op's functions are installed in the lab
+        reference = reference or anchored(op.reference, folder)
+        inputs = inputs or (op.function and anchored(op.function, folder))
+    if overrides.inputs and isinstance(overrides.op, str):
+        op = _spec(op).model_copy(update={"independent": []})  # it names the old sizes
+    return replace(overrides, op=op, inputs=inputs, reference=reference)
 
 
 def _build(
@@ -158,17 +174,44 @@ def _build(
     fields: dict[str, Any],
     bundle_of: Callable[[list[str]], Bundle],
 ) -> Assembled:
-    if entry is None and (overrides.reference or overrides.args):
-        entry = JobRequest.model_validate({"op": overrides.op}).subject.entry
-    roles = {"candidate": entry, "reference": overrides.reference}
-    entries = {role: entry for role, entry in roles.items() if entry}
+    roles = {"reference": overrides.reference, "inputs": overrides.inputs}
+    if entry is None and (any(roles.values()) or overrides.args or overrides.env):
+        entry = _own_entry(overrides.op)
+    entries = {role: at for role, at in {"candidate": entry, **roles}.items() if at}
     bundle = bundle_of(list(entries.values()))
     sent = dict(zip(entries, bundle.entries, strict=True))
-    fields = fields | {"op": overrides.op, "reference": sent.get("reference")}
+    fields = fields | {"op": _op_to_send(overrides, sent), "reference": sent.get("reference")}
+    fields["sizes"] = {**fields.get("sizes", {}), **overrides.sizes}
     if entry:
-        candidate = {"files": bundle.files, "entry": sent["candidate"], "args": overrides.args}
-        fields["candidate"] = candidate
+        called = {"entry": sent["candidate"], "args": overrides.args, "env": dict(overrides.env)}
+        fields["candidate"] = {"files": bundle.files, **called}
     return Assembled(JobRequest.model_validate(fields), bundle.root)
+
+
+def _own_entry(op: Any) -> str:
+    if not (op and (own := _spec(op).implementation)):
+        raise SourceError("name the kernel to check, as in FILE.py:NAME")
+    return own
+
+
+def _op_to_send(overrides: Overrides, sent: dict[str, str]) -> Any:
+    if not (overrides.inputs or overrides.mutates):
+        return overrides.op
+    written = overrides.mutates if isinstance(overrides.mutates, str) else list(overrides.mutates)
+    changes: dict[str, Any] = {"mutates": written} if overrides.mutates else {}
+    if overrides.op is None:
+        return {"inputs": sent["inputs"], "reference": sent["reference"], **changes}
+    op = _spec(overrides.op)
+    if overrides.inputs:
+        # The function draws what a table would have listed. Its arguments keep their aliases.
+        aliases = {name: tensor.aliases for name, tensor in op.table.items() if tensor.aliases}
+        changes |= {"inputs": sent["inputs"], "aliases": aliases | op.scalar_aliases | op.aliases}
+        changes |= {"scalars": {}, "scalar_aliases": {}, "dims": {}}
+    return dict(op) | changes
+
+
+def _spec(op: Any) -> OpSpec:
+    return op if isinstance(op, OpSpec) else builtin_op(op)
 
 
 def _given(overrides: Overrides) -> dict[str, Any]:

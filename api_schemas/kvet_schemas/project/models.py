@@ -9,7 +9,7 @@ from kvet_schemas.builtin_ops import BUILTIN_OPS, builtin_op
 from kvet_schemas.cases import Case
 from kvet_schemas.names import Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
-from kvet_schemas.requests import Intent, Modes, Shapes
+from kvet_schemas.requests import Env, Intent, Modes, Shapes, Sizes
 from kvet_schemas.sources import Entry
 
 FILE_NAME = "kvet.toml"
@@ -20,10 +20,12 @@ class Kernel(Intent):
     entry: Entry
     op: str | None = Field(None, description="By default the op with the kernel's name.")
     args: dict[Identifier, JsonValue] = {}
+    env: Env = {}
     reference: Entry | None = None
     files: list[str] = Field([], description="Patterns of files to send that no import names.")
     watch: list[str] = Field([], description="Patterns of other files that it depends on.")
     shapes: Shapes = []
+    sizes: Sizes = {}
     cases: list[Case] = []
     pinned: list[Case] = []
     modes: Modes = []

@@ -10,12 +10,24 @@ from kvet.cli.options import AsJson, Format, Key
 
 Op = Annotated[
     str | None,
-    Option(help="rmsnorm, layernorm, softmax, swiglu or an op of kvet.toml. By default by name."),
+    Option(help="A built-in op, such as attention, or one of kvet.toml. By default by name."),
 ]
 Reference = Annotated[
-    str | None, Option("--ref", metavar="FILE.py:NAME", help="Another reference.")
+    str | None, Option("--ref", metavar="FILE.py:NAME", help="The op in plain PyTorch.")
 ]
-Shapes = Annotated[list[str] | None, Option(help="Of the first input, as in 8x2048x256.")]
+Inputs = Annotated[
+    str | None, Option(metavar="FILE.py:NAME", help="A function that makes the arguments.")
+]
+Mutates = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An argument that the op writes.")
+]
+Sizes = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="Pins a size or another choice.")
+]
+Env = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="An environment variable of the kernel.")
+]
+Shapes = Annotated[list[str] | None, Option(help="Of the first tensor, as in 8x2048x256.")]
 DTypes = Annotated[list[str] | None, Option(help="fp32, fp16 or bf16. By default all.")]
 Args = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra argument.")]
 
@@ -30,7 +42,9 @@ def check(
         ),
     ] = None,
     op: Op = None,
+    inputs: Inputs = None,
     shape: Shapes = None,
+    size: Sizes = None,
     dtype: DTypes = None,
     tensors: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A safetensors file, as a case.")
@@ -38,7 +52,9 @@ def check(
     mode: Annotated[list[str] | None, Option(help="A mode, or sanitizer, tracing or all.")] = None,
     suite: Annotated[str | None, Option(help="quick, standard or deep.")] = None,
     arg: Args = None,
+    env: Env = None,
     reference: Reference = None,
+    mutates: Mutates = None,
     strict: Annotated[
         bool, Option("--strict", help="Fail on refusals and untraceable code.")
     ] = False,
@@ -86,7 +102,10 @@ def check(
             "card": card, "priority": priority, "seed": seed,
             "strict": strict or None, "fail_fast": fail_fast or None, "timeout_s": timeout,
         }  # fmt: skip
-        options = project.CheckOptions(None, op, reference, arg or [], config, dict(fields), python)
+        options = project.CheckOptions(
+            None, op, reference, arg or [], config, dict(fields), python,
+            inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
+        )  # fmt: skip
         failures = Failures()
         last_failed &= not watch  # which begins with the last failures in any case
         again = failures.again(options, targets or []) if last_failed else []
@@ -128,9 +147,14 @@ def compare(
         str | None, Option(help="For revisions: FILE.py:NAME, or a kernel of kvet.toml.")
     ] = None,
     op: Op = None,
+    inputs: Inputs = None,
     shape: Shapes = None,
+    size: Sizes = None,
     dtype: DTypes = None,
     arg: Args = None,
+    env: Env = None,
+    reference: Reference = None,
+    mutates: Mutates = None,
     threshold: Annotated[float, Option(help="The slowdown, in percent, that fails.")] = 3.0,
     as_json: AsJson = False,
 ) -> None:
@@ -141,16 +165,20 @@ def compare(
         from kvet.project import CheckOptions
 
         fields = {"shapes": shape, "dtypes": dtype, "regression_threshold": threshold / 100}
-        request = request_to_compare(
-            old, new, CheckOptions(kernel, op, None, arg or (), None, dict(fields))
-        )
+        options = CheckOptions(
+            kernel, op, reference, arg or [], None, dict(fields),
+            inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
+        )  # fmt: skip
+        request = request_to_compare(old, new, options)
         raise typer.Exit(run(request, as_json))
 
 
 def init(
     entry: Annotated[str, Argument(metavar="FILE.py:NAME")] = "kernel.py:rms_norm",
     op: Annotated[str | None, Option(help="A built-in op. By default guessed by name.")] = None,
+    inputs: Inputs = None,
     reference: Reference = None,
+    mutates: Mutates = None,
 ) -> None:
     """Write a kvet.toml for a kernel, in the current folder."""
     with exits.reporting():
@@ -158,7 +186,7 @@ def init(
         from kvet_schemas.project import FILE_NAME
 
         try:
-            text = starter(entry, op, reference)
+            text = starter(entry, op, reference, inputs, mutates or [])
         except ValueError as error:
             exits.fail(error, exits.BAD_INPUT)
         if Path(FILE_NAME).exists():

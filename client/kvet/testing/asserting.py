@@ -32,29 +32,42 @@ def assert_ok(
     op: str | OpSpec | Mapping[str, Any] | None = None,
     *,
     suite: str | None = None,
+    inputs: Callable[..., Any] | str | None = None,
     reference: Callable[..., Any] | str | None = None,
+    mutates: Sequence[str] | str = (),
+    sizes: Mapping[str, Any] | None = None,
     args: Mapping[str, JsonValue] | None = None,
     tensors: File | Sequence[File] = (),
     **fields: Any,
 ) -> Job:
     """Checks a function, `autograd.Function` or module class as `kvet check` would, but here.
 
-    Raises AssertionError, with the report, unless the verdict is `pass`. `fields` are those of a
-    job's request, such as `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`, `cases` or
-    `tensors`, the suite is `quick`.
+    Raises AssertionError, with the report, unless the verdict is `pass`. An input function and a
+    reference make an op, or replace those of `op`. `fields` are those of a job's request, such as
+    `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`, `cases` or `tensors`, the suite is
+    `quick`.
     """
     __tracebackhide__ = True
     if isinstance(candidate, torch.nn.Module):
         raise ValueError("pass the module's class: each case builds it with its own width and eps")
+    if inputs is not None and reference is None and op is None:
+        raise ValueError("`inputs` needs a `reference`, or an `op` that has one")
     entry = _entry_of(candidate, "candidate")
     given = {entry: candidate}
+    if callable(inputs):
+        given[name := _entry_of(inputs, "inputs")] = inputs
+        inputs = name
     if callable(reference):
         given[name := _entry_of(reference, "reference")] = reference
         reference = name
     files = [tensors] if isinstance(tensors, str | os.PathLike) else tensors
     fields["cases"] = [*fields.get("cases", []), *({"capture": os.fspath(f)} for f in files)]
     fields["suite"] = suite or (None if fields["cases"] or fields.get("shapes") else "quick")
-    request, root = _request(entry, building.Overrides(op, reference, args or {}, fields))
+    sizes = {name: _as_scalar(value) for name, value in (sizes or {}).items()}
+    overrides = building.Overrides(
+        op, reference, args or {}, fields, inputs=inputs, mutates=mutates, sizes=sizes
+    )
+    request, root = _request(entry, overrides)
     job = _run(request, Path(root), given, _source_of(candidate))
     if job.verdict != "pass":
         raise AssertionError(terminal.job_as_text(job))
@@ -94,6 +107,12 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
         checks=executor.checks,
         coverage=ending.coverage, time_spent=ending.time_spent, request=request,
     )  # fmt: skip
+
+
+def _as_scalar(choice: Any) -> Any:
+    """A dtype, a function or a tuple is known by its name or text."""
+    plain = isinstance(choice, int | float | str | None)
+    return choice if plain else str(getattr(choice, "__name__", choice))
 
 
 def _named(target: Any) -> Any:

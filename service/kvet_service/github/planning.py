@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
+from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import FILE_NAME, ProjectFile, building, read_project
+from kvet_schemas.project.guessing import default_op
 from kvet_schemas.reports.markdown import span
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob, normal
@@ -98,7 +100,7 @@ class _Planner:
         if then and not found:
             self._plan.remarks.append(f"The kernel {span(name)} is gone, and was not checked.")
         for now in found:
-            same = then and (now.subject, now.reference) == (then.subject, then.reference)
+            same = then and _code(now) == _code(then)
             if same and not self._watched_changed(self._rules, name):
                 continue
             command = f"git show {self._tip.commit}:{FILE_NAME} > kvet.base.toml\n"
@@ -120,11 +122,21 @@ class _Planner:
             yield in_place
         if self._own and own and (in_place is None or own.entry != kernel.entry):
             moved = sent | {"entry": own.entry, "args": own.args}
-            if found := _maybe(head, _with(self._rules, name, moved), name):
-                yield found
-            else:
-                renewed = {"reference": _request(self._head, self._own, name).spec.reference}
-                yield _request(head, _with(self._rules, name, {**moved, **renewed}), name)
+            yield self._with_what_remains(head, _with(self._rules, name, moved), name)
+
+    def _with_what_remains(self, head: Snapshot, rules: ProjectFile, name: str) -> JobRequest:
+        """The head's reference or inputs stand in only for the one of the base's that is gone."""
+        assert self._own
+        if found := _maybe(head, rules, name):
+            return found
+        own = _request(self._head, self._own, name).spec
+        new_inputs = _with_inputs_of(own, rules, name)
+        renewed = {"reference": own.reference}
+        return (
+            _maybe(head, _with(rules, name, renewed), name)
+            or _maybe(head, new_inputs, name)
+            or _request(head, _with(new_inputs, name, renewed), name)
+        )
 
     def _watched_changed(self, project: ProjectFile, name: str) -> bool:
         patterns = project.kernels[name].watch
@@ -159,6 +171,21 @@ def _with(project: ProjectFile, name: str, changes: Mapping[str, object]) -> Pro
     return project.model_copy(update={"kernels": {name: kernel}})
 
 
+def _with_inputs_of(new: OpSpec, project: ProjectFile, name: str) -> ProjectFile:
+    """Only an input function can be gone. A table is part of the settings."""
+    kernel = project.kernels[name]
+    old = project.ops.get(kernel.op or default_op(project, kernel.entry))
+    if old is None or old.function is None:
+        return project
+    kept = {"name": old.name, "reference": old.reference}
+    op = (
+        old.model_copy(update={"inputs": new.inputs})
+        if new.function
+        else new.model_copy(update=kept)
+    )
+    return project.model_copy(update={"ops": project.ops | {old.name: op}})
+
+
 def _request(
     tree: Snapshot, project: ProjectFile, name: str, options: Options | None = None
 ) -> JobRequest:
@@ -181,12 +208,18 @@ def _maybe(tree: Snapshot, project: ProjectFile | None, name: str) -> JobRequest
         request = _request(tree, project, name)
     except SourceError:
         return None
-    for entry in (request.subject.entry, request.spec.reference):
+    for entry in filter(
+        None, (request.subject.entry, request.spec.reference, request.spec.function)
+    ):
         file, _, function = entry.rpartition(":")
         may_define = rf"\b({re.escape(function.split('.')[0])}|__getattr__)\b|import\s*\*"
         if file in request.subject.files and not re.search(may_define, request.subject.files[file]):
             return None
     return request
+
+
+def _code(request: JobRequest) -> object:
+    return request.subject, request.reference, request.spec.function
 
 
 def _hashes(tree: Snapshot, patterns: list[str]) -> dict[PurePath, str]:

@@ -4,6 +4,7 @@ import json
 import shlex
 from typing import NamedTuple
 
+from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.names import SHORT_DTYPE
 from kvet_schemas.requests import Intent, JobRequest
 
@@ -40,8 +41,17 @@ def commands(request: JobRequest, lab_url: str) -> Commands:
 
 
 def _in_project(request: JobRequest) -> bool:
-    declared = request.intent != Intent() or not isinstance(request.op, str)
+    in_options = isinstance(request.op, str) or _is_given_by_inputs(request)
+    declared = request.intent != Intent() or not in_options
     return declared or request.origin.kernel is not None or _has_long_args(request)
+
+
+def _is_given_by_inputs(request: JobRequest) -> bool:
+    """Whether --inputs, --ref and --mutates say all of the op."""
+    op = request.op
+    if isinstance(op, str) or op.name not in ("custom", *BUILTIN_OPS):
+        return False
+    return not (op.table or op.independent or request.origin.kernel)
 
 
 def _has_long_args(request: JobRequest) -> bool:
@@ -51,14 +61,21 @@ def _has_long_args(request: JobRequest) -> bool:
 def _arguments(request: JobRequest) -> list[str]:
     """Quoted for a shell, each option with its value."""
     words = ["kvet", "check"]
-    options: list[tuple[str, str | None]] = [("op", request.spec.name)]
+    op, reference = request.spec, request.reference
+    options: list[tuple[str, str | None]] = [("op", op.name)]
+    if _is_given_by_inputs(request):
+        options = [("op", op.name if op.name in BUILTIN_OPS else None), ("inputs", op.function)]
+        options += [("mutates", name) for name in op.mutates]
+        reference = reference if op.name in BUILTIN_OPS else op.reference
     if candidate := request.candidate:
         target = request.origin.kernel or candidate.entry
         words += [f"./{target}" if target.startswith(("-", "~")) else target]
         args = {} if _has_long_args(request) else candidate.args
         options += [("arg", f"{name}={value!r}") for name, value in args.items()]
-    options += [("ref", request.reference), ("python", request.python)]
+        options += [("env", f"{name}={value}") for name, value in candidate.env.items()]
+    options += [("ref", reference), ("python", request.python)]
     options += [("shape", "x".join(map(str, shape))) for shape in request.shapes]
+    options += [("size", f"{name}={value!r}") for name, value in request.sizes.items()]
     options += [("dtype", SHORT_DTYPE[dtype]) for dtype in request.dtypes]
     options += [("mode", mode) for mode in request.modes]
     options += [("suite", request.suite), ("device", request.device), ("card", request.card)]

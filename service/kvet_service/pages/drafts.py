@@ -5,13 +5,14 @@ import re
 import textwrap
 from dataclasses import replace
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from kvet_schemas.base import Model, unknown
 from kvet_schemas.builtin_ops import BUILTIN_OPS
-from kvet_schemas.project import building
+from kvet_schemas.project import assignments, building
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.sources import clean_path
+from kvet_schemas.trees import SourceError
 
 _DEFAULT_FILE = "kernel.py"
 
@@ -23,7 +24,10 @@ class Draft(Model):
     source: str = ""
     file: str = ""
     function: str = ""
+    inputs: str = ""  # like `reference`, the name of a function in `source`
+    reference: str = ""
     shapes: str = ""
+    sizes: str = ""
     dtypes: list[str] = []
     modes: list[str] = []
     suite: str = ""
@@ -67,17 +71,27 @@ def split_shapes(typed: str) -> list[str]:
 
 
 def _request(draft: Draft, earlier: JobRequest | None, overrides: building.Overrides) -> JobRequest:
+    overrides = replace(overrides, sizes=_sizes(draft.sizes))
     if draft.kernel == "own":
         return building.for_text({}, None, overrides)
     if draft.kernel != "earlier":
-        return building.for_text(*_pasted(draft), replace(overrides, op=draft.op))
+        return _pasted(draft, overrides)
     if earlier is None:
         raise Mistakes(job="choose a kernel whose sources the lab still has")
     return building.for_earlier(earlier, overrides)
 
 
-def _pasted(draft: Draft) -> tuple[dict[str, str], str]:
-    """The files, and the entry."""
+def _sizes(typed: str) -> dict[str, JsonValue]:
+    """Takes `heads=8, causal = true`."""
+    try:
+        return assignments.scalars(
+            "the size", re.findall(r"[^\s,;]+", re.sub(r" *= *", "=", typed))
+        )
+    except SourceError as error:
+        raise Mistakes(sizes=str(error)) from None
+
+
+def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
     source = textwrap.dedent(draft.source.replace("\r\n", "\n"))
     if not source.strip():
         raise Mistakes(source="paste the kernel's source, or open its file")
@@ -87,17 +101,34 @@ def _pasted(draft: Draft) -> tuple[dict[str, str], str]:
         file = clean_path(f"{file.removesuffix('.py')}.py")
     except ValueError as error:
         raise Mistakes(**{"function" if named else "file": str(error)}) from None
-    function = function.strip().removesuffix("()") or _only_choice(source, draft.op)
-    if not all(part.isidentifier() for part in function.split(".")):
-        raise Mistakes(function=f"{function[:80]!r} is not the name of a function or class")
-    if function.split(".")[0] not in re.findall(r"\w+", source):
-        raise Mistakes(function=str(unknown("function", function, _definitions(source))))
-    return {file: source}, f"{file}:{function}"
+    inputs, reference = (_defined(source, f, getattr(draft, f)) for f in ("inputs", "reference"))
+    if inputs and not (reference or draft.op):
+        raise Mistakes(reference="an input function needs a reference, or an op that has one")
+    function = _defined(source, "function", function)
+    function = function or _only_choice(source, draft.op, {inputs, reference})
+    inputs, reference = (name and f"{file}:{name}" for name in (inputs, reference))
+    chosen = replace(overrides, op=draft.op, inputs=inputs, reference=reference)
+    try:
+        return building.for_text({file: source}, f"{file}:{function}", chosen)
+    except ValidationError:
+        raise
+    except ValueError as error:
+        raise Mistakes(op=str(error)) from None
 
 
-def _only_choice(source: str, op: str) -> str:
-    names = _definitions(source)
-    ops = [op] if op else BUILTIN_OPS
+def _defined(source: str, field: str, typed: str) -> str:
+    """The name, which is empty if none was typed."""
+    name = typed.rpartition(":")[2].strip().removesuffix("()")
+    if name and not all(part.isidentifier() for part in name.split(".")):
+        raise Mistakes(**{field: f"{name[:80]!r} is not the name of a function or class"})
+    if name and name.split(".")[0] not in re.findall(r"\w+", source):
+        raise Mistakes(**{field: str(unknown("function", name, _definitions(source)))})
+    return name
+
+
+def _only_choice(source: str, op: str, taken: set[str]) -> str:
+    names = [name for name in _definitions(source) if name not in taken]
+    ops = [name.replace("_", "") for name in ([op] if op else BUILTIN_OPS)]
     choices = [name for name in names if name.lower().replace("_", "") in ops] or names
     if len(choices) != 1:
         among = f": one of {', '.join(choices[:20])}" if choices else ""
@@ -124,7 +155,7 @@ def _at_fields(error: ValidationError) -> dict[str, str]:
         cause = mistake["msg"].removeprefix("Value error, ")
         place = mistake["loc"]
         if not place:  # the request as a whole: shapes that do not fit the op, or too many
-            field = "shapes"
+            field = "sizes" if re.search(r"^(unknown|the) size|is derived", cause) else "shapes"
         elif place[0] == "candidate":
             field = "function" if "entry" in place else "source"
         else:
