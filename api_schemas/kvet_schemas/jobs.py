@@ -81,6 +81,9 @@ class JobSummary(Model):
     status: Status
     verdict: Verdict | None = None
     reason: str | None = Field(None, description="Why it waits, or why its verdict is not plain.")
+    bad_input: bool = Field(
+        False, description="It stopped for a mistake in its op or a named case: see `reason`."
+    )
     op: str
     entry: str
     owner: str
@@ -100,6 +103,11 @@ class JobSummary(Model):
     @property
     def ended(self) -> bool:
         return self.status in ("finished", "cancelled")
+
+    @property
+    def explanation(self) -> str | None:
+        """The reason, for a report."""
+        return f"bad input: {self.reason}" if self.bad_input else self.reason
 
 
 class Job(JobSummary):

@@ -19,9 +19,9 @@ class Ended(NamedTuple):
 def decide(
     request: JobRequest, checks: Sequence[Ended], ending: Ending
 ) -> tuple[Verdict, str | None]:
-    """The verdict, and for `error` and `incomplete` the reason."""
+    """The verdict, and for `error`, `incomplete` and bad input the reason."""
     if any(check.outcome == "failed" for check in checks):
-        return "fail", None
+        return "fail", ending.bad_input
     if ending.bad_input:
         return "incomplete", ending.bad_input
     errors = [check.reason for check in checks if check.outcome == "error"]

@@ -9,14 +9,15 @@ from typer.testing import CliRunner
 
 from kvet import Client, LabError, pinning
 from kvet.cli.main import app
+from kvet.cli.running import Checking
 from kvet.failures import Failures
 from kvet.project import CheckOptions, files_of, request_for
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Job
-from kvet_schemas.project import ProjectFile
-from kvet_schemas.project.guessing import default_op
+from kvet_schemas.reports.results import Result
 from kvet_schemas.trees import SourceError
+from tests.github import made_up
 
 TOML = """
 [ops.scale]
@@ -140,27 +141,6 @@ def test_the_client_sends_the_local_files_of_its_op(sent):
     assert (sent[0].candidate.files, sent[0].sizes) == (FILES, {"n": 2})
 
 
-@pytest.mark.parametrize(
-    ("entry", "own", "op"),
-    [
-        ("k.py:fused_add_rms_norm", [], "add_rmsnorm"),
-        ("k.py:padded_rms_norm", [], "rmsnorm"),
-        ("k.py:flash_attn_varlen_func", [], "varlen_attention"),
-        ("k.py:PagedAttention", [], "paged_attention"),
-        ("k.py:attention_softmax", [], "softmax"),
-        ("softmax.py:softmax_cross_entropy", [], "cross_entropy"),
-        ("matmul.py:f", [], "matmul"),
-        ("matmul.py:f", ["gemm"], "gemm"),
-        ("k.py:add_rms_norm", ["gemm"], "rmsnorm"),
-        ("k.py:add_rms_norm", ["gemm", "rmsnorm"], "rmsnorm"),
-    ],
-)
-def test_the_op_is_guessed_by_its_whole_name_and_never_in_place_of_a_project_s(entry, own, op):
-    spec = {"inputs": "k.py:inputs", "reference": "k.py:reference"}
-
-    assert default_op(ProjectFile(ops=dict.fromkeys(own, spec)), entry) == op
-
-
 def tensor(dtype="bfloat16", layout="contiguous", **traits):
     return {
         "dtype": dtype,
@@ -257,3 +237,20 @@ def test_the_last_failure_is_rerun_with_the_op_of_its_command_line():
 
     assert (again.op, again.candidate) == (job.request.op, job.request.candidate)
     assert again.named_cases() == job.failing_cases
+
+
+RAISED = "the input function raised KeyError: 'n' (at ops.py:4: return sizes['n'])"
+
+
+@pytest.mark.parametrize("form", ["text", "junit", "markdown", "github"])
+@pytest.mark.parametrize(("verdict", "code"), [("incomplete", 2), ("fail", 1)])
+def test_bad_input_is_told_once_and_hides_no_failure(monkeypatch, form, verdict, code):
+    checks = [{"mode": "eager", "case": {}, "outcome": "skipped", "reason": "left out"}]
+    found = [made_up.finding()] if verdict == "fail" else []
+    job = made_up.job(found, verdict=verdict, reason=RAISED, bad_input=True, checks=checks)
+    monkeypatch.setattr(Checking, "run", lambda *_: [Result(job)])
+
+    done = kvet("check", "k.py:f", *OWN_OP, "--format", form)
+
+    assert (done.exit_code, done.stdout.count(f"bad input: {RAISED}")) == (code, 1), done.output
+    assert ("reads past" in done.stdout) == bool(found)

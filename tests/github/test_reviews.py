@@ -236,6 +236,15 @@ def test_the_head_swaps_only_that_function_of_the_base_s_op_which_is_gone(scene,
     assert tuple(entry.partition(":")[0] for entry in entries) == files
 
 
+def test_bad_input_fails_the_check_without_blaming_the_kernel(scene):
+    scene.push({"part.py": "changed = 1"})
+
+    scene.work(checks=[], ending={"bad_input": "the reference hangs (at truth.py:2: wait())"})
+
+    assert (scene.conclusions, scene.check["output"]["title"][:9]) == (["failure"], "Bad input")
+    assert "bad input: the reference hangs (at truth.py:2" in scene.comment
+
+
 def test_the_base_s_captured_tensors_run_even_if_the_head_drops_them(scene):
     header = '{"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}'
     capture = chr(len(header)) + "\0" * 7 + header + "\0" * 8

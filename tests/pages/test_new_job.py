@@ -98,7 +98,7 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"shapes": "big"}, "shapes", "is not a shape"),
         ({"inputs": "helper"}, "reference", "needs a reference"),
         ({"inputs": "helpr"}, "inputs", "did you mean 'helper'"),
-        ({"op": "sofmax"}, "op", "did you mean 'softmax'"),
+        ({"op": "sofmax", "function": "softmax"}, "op", "did you mean 'softmax'"),
         ({"sizes": "64"}, "sizes", "NAME=VALUE"),
         ({"sizes": "M=4"}, "sizes", "Unknown size 'M'"),
         ({"card": "?"}, "card", "as in H100"),

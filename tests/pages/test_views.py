@@ -51,6 +51,15 @@ def test_the_lab_shows_its_cards_its_queue_and_its_verdicts(http, admin):
     assert "admin no worker with the card B200 is online" in words(page)
 
 
+@on_both_databases
+def test_a_job_that_stopped_for_bad_input_says_so(http, admin):
+    job_id = finished(http, [], ending={"bad_input": "the reference hangs (at truth.py:2)"})
+
+    told = "Bad input, not a fault of the kernel. The reference hangs (at truth.py:2)."
+    assert told in words(admin.get(f"/jobs/{job_id}"))
+    assert [job["bad_input"] for job in http.get("/v1/jobs").json()["jobs"]] == [True]
+
+
 def test_the_list_keeps_its_filter_from_page_to_page(http, admin):
     first, _, last = failed(http), finished(http, [check()]), failed(http)
 

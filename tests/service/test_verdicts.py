@@ -25,6 +25,12 @@ A, B = "1 fp32", "2 fp32"
         (["sanitizer"], [("bounds", A, "passed"), ("bounds", B, "passed")], {}, "incomplete"),
         (["bounds"], [("bounds", A, "passed"), ("bounds", B, "passed")], {}, "pass"),
         ([], [], {}, "incomplete"),
+        (
+            [],
+            [("eager", A, "passed"), ("eager", B, "error")],
+            {"bad_input": "raised"},
+            "incomplete",
+        ),
     ],
 )
 def test_what_did_not_run_never_counts_as_passed(modes, checks, ending, verdict):

@@ -1,5 +1,6 @@
 """The op of an entry for which none is named."""
 
+import re
 from collections.abc import Iterable
 
 from kvet_schemas.builtin_ops import BUILTIN_OPS
@@ -11,8 +12,10 @@ _SPELLINGS = {
     "attentionvarlen": "varlenattention",
     "softmaxcrossentropy": "crossentropy",
 }
-# The first release had only these. A later op never takes an entry from a project's own.
+# The first release had only these. A later op takes no entry from them, as it might
+# `softmax.py:attention_probs`, or from a project's own.
 _FIRST_OPS = ("rmsnorm", "layernorm", "softmax", "swiglu")
+_FIRST_NAMES = "|".join([*_FIRST_OPS, "silumul"])
 
 
 def guess_op(entry: str) -> str | None:
@@ -31,8 +34,9 @@ def default_op(project: ProjectFile, entry: str | None) -> str:
 
 
 def _guess(entry: str, ops: Iterable[str], spellings: dict[str, str]) -> str | None:
-    for part in reversed(entry.rsplit("/")[-1].split(":")):
-        letters = "".join(filter(str.isalnum, part.lower()))
+    parts = reversed(entry.rsplit("/")[-1].split(":"))
+    names = ["".join(filter(str.isalnum, part.lower())) for part in parts]
+    for letters in sorted(names, key=lambda name: not re.search(_FIRST_NAMES, name)):
         for spelling, usual in spellings.items():
             letters = letters.replace(spelling, usual)
         named = [op for op in ops if op.replace("_", "") in letters]

@@ -72,7 +72,7 @@ def _title(result: Result) -> str:
 
 def _section(result: Result, most: int) -> Iterator[str]:
     job = result.job
-    parts = [block(job.reason)] if job.reason else []
+    parts = [block(job.explanation)] if job.explanation else []
     order = sorted(range(len(job.findings)), key=lambda index: index in result.on_base)
     for index in order[:most]:
         parts.append(f"**{result.label(index)}**\n\n{block(result.explain(job.findings[index]))}")

@@ -13,7 +13,8 @@ Op = Annotated[
     Option(help="A built-in op, such as attention, or one of kvet.toml. By default by name."),
 ]
 Reference = Annotated[
-    str | None, Option("--ref", metavar="FILE.py:NAME", help="The op in plain PyTorch.")
+    str | None,
+    Option("--ref", "--reference", metavar="FILE.py:NAME", help="The op in plain PyTorch."),
 ]
 Inputs = Annotated[
     str | None, Option(metavar="FILE.py:NAME", help="A function that makes the arguments.")

@@ -103,9 +103,14 @@ def _print(results: Sequence[Result], form: Format, mistakes: Sequence[str] = ()
             print(jobs if len(results) == 1 and not mistakes else f"[\n{jobs}\n]")
         case Format.TEXT:
             terminal.print_jobs([result.job for result in results], Console(highlight=False))
-    codes = {exits.CODES.get(result.job.verdict or "", exits.NO_VERDICT) for result in results}
+    codes = {_exit_code(result.job) for result in results}
     codes |= {exits.BAD_INPUT} if mistakes else set()
     return exits.FAIL if exits.FAIL in codes else max(codes)
+
+
+def _exit_code(job: Job) -> int:
+    undecided = exits.BAD_INPUT if job.bad_input else exits.NO_VERDICT
+    return exits.CODES.get(job.verdict or "", undecided)
 
 
 def _submit(client: Client, request: JobRequest, key: str | None) -> str:

@@ -26,8 +26,8 @@ def _suite(result: Result) -> Element:
     verdict = SubElement(suite, "testcase", classname=name, name="verdict")
     if job.verdict == "fail":
         _fail(verdict, result, job.findings)
-    elif job.verdict != "pass":
-        SubElement(verdict, "error", type=result.state, message=printable(job.reason or ""))
+    if job.bad_input or job.verdict not in ("pass", "fail"):
+        SubElement(verdict, "error", type=result.state, message=printable(job.explanation or ""))
     if result.ran_on:
         SubElement(verdict, "system-out").text = printable(f"ran on {result.ran_on}")
     for check in job.checks:

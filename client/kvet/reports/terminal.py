@@ -48,7 +48,7 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
             plain(name),
             state(job),
             *(str(counts[outcome] or "-") for outcome in ("passed", "failed", "skipped")),
-            plain(f"{first.kind}{where}" if first else "-"),
+            plain(f"{first.kind}{where}" if first else "bad input" if job.bad_input else "-"),
         )
     for column in summary.columns:
         column.overflow = "fold"
@@ -58,6 +58,14 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
 
 
 def print_job(job: Job, console: Console) -> None:
+    if job.verdict == "fail" or not job.bad_input:  # else they would bury the one thing to mend
+        _print_results(job, console)
+    console.print()
+    for line in _verdict(job):
+        console.print(line, soft_wrap=True)
+
+
+def _print_results(job: Job, console: Console) -> None:
     for finding in job.findings:
         console.print()
         for line in _finding(finding):
@@ -74,9 +82,6 @@ def print_job(job: Job, console: Console) -> None:
         console.print()
         for remark in remarks:
             console.print(plain(remark, "dim"), soft_wrap=True)
-    console.print()
-    for line in _verdict(job):
-        console.print(line, soft_wrap=True)
 
 
 def job_as_text(job: Job) -> str:
@@ -223,8 +228,8 @@ def _verdict(job: Job) -> Iterator[Text]:
         where = f" on {found.card}" if found.device == "cuda" else on_cpu
         where += f" (torch {found.torch}, Triton {found.triton})"
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
-    if job.reason:
-        yield plain(job.reason)
+    if job.explanation:
+        yield plain(job.explanation)
     if found:
         yield from _other_versions(found)
     took = ""

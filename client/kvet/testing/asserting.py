@@ -42,14 +42,14 @@ def assert_ok(
 ) -> Job:
     """Checks a function, `autograd.Function` or module class as `kvet check` would, but here.
 
-    Raises AssertionError, with the report, unless the verdict is `pass`. An input function and a
-    reference make an op, or replace those of `op`. `fields` are those of a job's request, such as
-    `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`, `cases` or `tensors`, the suite is
-    `quick`.
+    Raises ValueError for bad input, and else AssertionError, with the report, unless the verdict
+    is `pass`. An input function and a reference make an op, or replace those of `op`. `fields` are
+    those of a job's request, such as `shapes`, `dtypes`, `modes` and `intent`. With no `shapes`,
+    `cases` or `tensors`, the suite is `quick`.
     """
     __tracebackhide__ = True
     if isinstance(candidate, torch.nn.Module):
-        raise ValueError("pass the module's class: each case builds it with its own width and eps")
+        raise ValueError("pass the module's class: each case builds it with its own sizes")
     if inputs is not None and reference is None and op is None:
         raise ValueError("`inputs` needs a `reference`, or an `op` that has one")
     entry = _entry_of(candidate, "candidate")
@@ -69,6 +69,8 @@ def assert_ok(
     )
     request, root = _request(entry, overrides)
     job = _run(request, Path(root), given, _source_of(candidate))
+    if job.bad_input and job.verdict != "fail":
+        raise ValueError(job.reason)
     if job.verdict != "pass":
         raise AssertionError(terminal.job_as_text(job))
     return job
@@ -104,7 +106,7 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
         entry=request.candidate.entry.partition(".")[2], owner="", seed=request.seed,
         environment=executor.environment, planned_checks=len(ended), created_at=started,
         started_at=started, finished_at=datetime.now(UTC), findings=findings,
-        checks=executor.checks,
+        checks=executor.checks, bad_input=bool(ending.bad_input),
         coverage=ending.coverage, time_spent=ending.time_spent, request=request,
     )  # fmt: skip
 

@@ -25,6 +25,7 @@ def may_excuse(job: Job) -> bool:
     """The verdict `fail` hides whatever did not run, and an old finding must not excuse that."""
     return (
         len(job.checks) >= job.planned_checks
+        and not job.bad_input
         and all(check.outcome != "error" for check in job.checks)
         and all(finding.kind != "bad_candidate" for finding in job.findings)
     )
@@ -37,6 +38,8 @@ def conclude(results: Sequence[Result], mistakes: Sequence[str]) -> tuple[Conclu
         return "failure", f"{_kernels(failed)} failed"
     if mistakes:
         return "failure", f"{FILE_NAME} has a mistake"
+    if found := [result for result in results if result.job.bad_input]:
+        return "failure", f"Bad input: the op or a case of {_kernels(found)} has a mistake"
     for state, words in (("error", "ended in an error of the lab"), ("incomplete", "did not run")):
         if found := [result for result in results if result.state == state]:
             return "failure", f"{state.capitalize()}: checks of {_kernels(found)} {words}"

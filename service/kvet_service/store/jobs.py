@@ -17,7 +17,7 @@ from kvet_service.store.tables import CapturesRow, CheckRow, JobRow
 from kvet_service.turns import PRIORITIES
 
 _PLAIN = (
-    "id status verdict reason op entry owner seed worker planned_checks "
+    "id status verdict reason bad_input op entry owner seed worker planned_checks "
     "rerun_of pruned created_at started_at finished_at"
 ).split()
 

@@ -58,6 +58,7 @@ class JobRow(Table):
     status: Mapped[str]
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
+    bad_input: Mapped[bool] = mapped_column(default=False)
     worker: Mapped[str | None]
     holder: Mapped[str | None]  # the name of the token that claimed it
     environment: Mapped[str | None]
