@@ -3,13 +3,17 @@ VENV ?= .venv
 JOBS ?= 2
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test quick lint setup
 
 demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup tests/node_modules/installed
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(TESTS)
+
+# The tests that need no process, server or browser.
+quick: setup
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal --quick $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

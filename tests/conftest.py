@@ -10,6 +10,8 @@ from kvet_workers.isolation.cards import visible_cards
 # Tests run side by side, and torch's threads would spin while they wait for a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+pytest_plugins = ["tests.quick"]
+
 
 def pytest_collection_modifyitems(items):
     if not visible_cards():

@@ -16,6 +16,7 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 MARKUP = "<img src=x id=injected>\"'><script>alert(1)</script>"
 
 expect.set_options(timeout=30_000)
+pytestmark = pytest.mark.slow  # Playwright turns a skip during its start into an error
 
 
 @pytest.fixture(scope="module")

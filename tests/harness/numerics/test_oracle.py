@@ -54,6 +54,7 @@ def norm(function, shape, dtype, seed, scale=1.0):
 @pytest.mark.parametrize(
     "function", [rounds_before_the_weight, sums_in_order_and_divides, built_in]
 )
+@pytest.mark.slow
 def test_no_false_alarm_on_200_seeds(function, dtype):
     for seed in range(200):
         for shape in (SHAPES[0], SHAPES[1 + seed % 4]):
