@@ -20,20 +20,32 @@ class Mode:
     reach: Reach | Literal["timed"]
     needs_gpu: bool = False
     tool: bool = False  # a compute-sanitizer tool of the mode's name
+    shrinks: bool = False  # it is quick enough to search for a failure's smallest case
+    resizes: bool = False  # it also runs the case with other outer sizes
+    slow: bool = False  # so it starts before the others of its kind
+    explains_faults: bool = False  # it says more of a CUDA fault that another mode has hit
 
 
 MODES: dict[str, Mode] = {
-    "bounds": Mode("bounds", "sanitizer", "quick", "every"),
-    "eager": Mode("eager", None, "quick", "every"),
-    "memcheck": Mode("sanitized", "sanitizer", "standard", "light", needs_gpu=True, tool=True),
+    "bounds": Mode("bounds", "sanitizer", "quick", "every", shrinks=True),
+    "eager": Mode("eager", None, "quick", "every", shrinks=True),
+    "memcheck": Mode(
+        "sanitized",
+        "sanitizer",
+        "standard",
+        "light",
+        needs_gpu=True,
+        tool=True,
+        explains_faults=True,
+    ),
     "racecheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
     "initcheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
     "synccheck": Mode("sanitized", "sanitizer", "deep", "varied", needs_gpu=True, tool=True),
-    "opcheck": Mode("opcheck", "tracing", "standard", "varied"),
-    "export": Mode("export", "tracing", "standard", "typical"),
-    "dynamo": Mode("compiled", "tracing", "standard", "typical"),
+    "opcheck": Mode("opcheck", "tracing", "standard", "varied", shrinks=True),
+    "export": Mode("export", "tracing", "standard", "typical", resizes=True),
+    "dynamo": Mode("compiled", "tracing", "standard", "typical", resizes=True),
     "aot_eager": Mode("compiled", "tracing", "standard", "typical"),
-    "inductor": Mode("compiled", "tracing", "standard", "typical"),
+    "inductor": Mode("compiled", "tracing", "standard", "typical", slow=True),
     "pipeline": Mode("pipeline", "tracing", "standard", "typical"),
     "cudagraph": Mode("cudagraph", "tracing", "standard", "typical", needs_gpu=True),
     "bench": Mode("bench", None, "standard", "timed"),

@@ -1,11 +1,13 @@
 """Runs a job in the caller's own process, on functions that it has already imported."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
+from unittest import mock
 
 import torch
 
@@ -16,13 +18,16 @@ from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers import engine, protocol
+from kvet_workers.commands import Describe, Load, RunCheck
 from kvet_workers.engine.executor import LoadedCandidate, NotLoaded, Stop
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.process import readiness
 from kvet_workers.harness.process.answers import Answers
 from kvet_workers.isolation.preparation import first_command
-from kvet_workers.protocol import Load, Loaded, Result, RunCheck
+from kvet_workers.protocol import Described, Loaded, Result, Undrawn
+
+_RUINED = "a CUDA fault has ruined this process"
 
 
 class LocalExecutor:
@@ -47,6 +52,7 @@ class LocalExecutor:
         with (
             places.in_authors_process(),
             patched(sys, path=list(sys.path)),  # loading a reference adds to it
+            mock.patch.dict(os.environ),  # and a candidate's `env` to this
             checking.prepared(self.environment.device),
             _plain_torch(),
         ):
@@ -83,21 +89,29 @@ class _LocalCandidate:
         self._crashed = False
 
     def load(self, tool: str | None) -> Loaded:
-        answer = self._answers.load(self._load, self._root, self._given)
-        reply = protocol.replies.validate_python(answer, from_attributes=True)
-        if isinstance(reply, Result):
-            raise NotLoaded(reply)
-        return cast(Loaded, reply)
+        return cast(Loaded, _reply(self._answers.load(self._load, self._root, self._given)))
+
+    def describe(self, command: Describe) -> Described | Undrawn:
+        if self._crashed:
+            raise NotLoaded(Result(skipped=_RUINED))
+        return cast(Described | Undrawn, _reply(self._answers.describe(command)))
 
     def run(self, command: RunCheck) -> Result:
         if self._crashed:
-            return Result(skipped="a CUDA fault has ruined this process")
+            return Result(skipped=_RUINED)
         result = Result.model_validate(self._answers.check(command), from_attributes=True)
         self._crashed = any(f.kind in ("crash", "misaligned") for f in result.findings)
         return result
 
     def trim(self, keep: int) -> None:
         pass
+
+
+def _reply(answer: dict[str, Any]) -> protocol.Reply:
+    reply = protocol.replies.validate_python(answer, from_attributes=True)
+    if isinstance(reply, Result):
+        raise NotLoaded(reply)
+    return reply
 
 
 @contextmanager

@@ -1,80 +1,23 @@
-"""What the supervisor and a job's process tell each other.
+"""The replies of a job's process, and the making of its commands from the models.
 
-The process may run in a Python without pydantic. So it gets each command's plain fields, and the
-supervisor checks each reply, which is a line of JSON.
+Commands go as pickles, which any Python can read. They go only that way, from the trusted side:
+each reply is a line of JSON, and is checked.
 """
 
 import pickle
-from types import SimpleNamespace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, JsonValue, TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from kvet_schemas.base import Model
-from kvet_schemas.cases import Case
+from kvet_schemas.cases import Case, TensorCase, with_derived
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Coverage, Engine, Environment
-from kvet_schemas.names import DeviceName
-from kvet_schemas.ops import OpSpec
-from kvet_schemas.requests import Intent
+from kvet_schemas.names import Scalar, Shape, Size
+from kvet_schemas.ops import DimSpec, OpSpec
+from kvet_workers import commands
 
 LOAD = "load"  # the mode of a finding made before any check
-
-
-class Start(Model):
-    """Asks the zygote for a process."""
-
-    sandbox_pid: int | None
-    directory: str
-    env: dict[str, str]
-    tool: list[str]  # starts the process anew under a sanitizer, given its channel
-    known_good: bool  # it first shows that the device works
-
-
-class Assignment(Model):
-    op: OpSpec
-    entry: str
-    args: dict[str, JsonValue]
-    intent: Intent
-    example: Case
-    seed: int
-    device: DeviceName
-    hang_limit_s: float
-    long_limit_s: float  # for loading, and for a kernel under a sanitizer
-    is_baseline: bool = False
-    every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
-    captures: dict[str, str] = {}
-
-
-class WarmUp(Model):
-    """A small check whose result does not matter. It starts CUDA and Triton's driver, and loads
-    the PyTorch kernels that every check uses."""
-
-    mode: str
-    assignment: Assignment
-
-
-class Prepare(Model):
-    """The first command, which is answered with `Ready`."""
-
-    device: DeviceName
-    modules: dict[str, str]  # each mode's file in the harness
-    warm_ups: list[WarmUp]
-    kernelvet: str
-
-
-class Load(Model):
-    type: Literal["load"] = "load"
-    assignment: Assignment
-    files: dict[str, str]
-
-
-class RunCheck(Model):
-    type: Literal["check"] = "check"
-    mode: str
-    case: Case
-    neighbours: list[Case] = []
-    heavy: bool = False
 
 
 class Ready(Model):
@@ -84,10 +27,56 @@ class Ready(Model):
 
 class Loaded(Model):
     type: Literal["loaded"] = "loaded"
-    fixed_scalars: list[str]
-    absent_inputs: list[str]
-    optional_inputs: list[str]
+    fixed_scalars: list[str] = []
+    absent_inputs: list[str] = []
+    optional_inputs: list[str] = []
     coverage: list[Coverage] = []
+
+
+class DrawnSize(Model):
+    value: Size
+    bounds: DimSpec
+
+
+class DrawnOption(Model):
+    value: Scalar
+    values: list[Scalar] = Field(min_length=1)
+
+
+class DrawnTensor(Model):
+    case: TensorCase
+    argument: str | None = Field(description="The one that is or holds it, or a view of it.")
+    unique: bool = False
+    shown: str | None = Field(None, description="Its values, if they are a few integers.")
+
+
+class Described(Model):
+    """What an input function drew, in its order, and what the case costs."""
+
+    type: Literal["described"] = "described"
+    sizes: dict[str, DrawnSize] = {}
+    options: dict[str, DrawnOption] = {}
+    tensors: dict[str, DrawnTensor] = {}
+    unmet: dict[str, str] = Field({}, description="Why a choice is not as the case wished.")
+    untaken: dict[str, str] = Field({}, description="Switches that do not reach the candidate.")
+    first: str = Field("", description="The name of the first tensor among the arguments.")
+    arguments: list[str] = []
+    shape: Shape = Field([], description="Of the first tensor.")
+    float_shape: Shape = Field([], description="Of the first tensor of floats.")
+    elements: int = 0
+    peak: int = 0
+    operations: int = 0
+    work: int = Field(0, description="The elements of all that the reference computes.")
+
+
+class Undrawn(Model):
+    """The choices make no case."""
+
+    type: Literal["undrawn"] = "undrawn"
+    reason: str
+    too_big: bool = False
+    needs: int = Field(0, description="A size that may make it possible.")
+    sizes: dict[str, DrawnSize] = Field({}, description="Those that were drawn until then.")
 
 
 class Launching(Model):
@@ -116,6 +105,8 @@ class Result(Model):
     findings: list[Finding] = []
     completed: bool = False
     skipped: str | None = None
+    rejected: bool = Field(False, description="It was skipped because the reference raised.")
+    bad_input: str | None = Field(None, description="A mistake in the op's own code.")
     error: str | None = None
     engine: Engine | None = None
     notes: list[str] = []
@@ -125,20 +116,41 @@ class Result(Model):
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 
-Reply = Annotated[Ready | Loaded | Launching | Result, Field(discriminator="type")]
+Reply = Annotated[
+    Ready | Loaded | Described | Undrawn | Launching | Result, Field(discriminator="type")
+]
 replies: TypeAdapter[Reply] = TypeAdapter(Reply)
+Command = commands.Load | commands.Describe | commands.RunCheck
+Answer = Loaded | Described | Undrawn | Result
 
 
-def encode(command: Start | Prepare | Load | RunCheck) -> bytes:
-    """Pickle goes only this way, from the trusted side. Any Python can read this protocol."""
-    return pickle.dumps(plain(command), protocol=4)
+def encode(command: commands.Start | commands.Prepare | Command) -> bytes:
+    return pickle.dumps(command, protocol=4)
 
 
-def plain(value: object) -> object:
-    """With a namespace in the place of each model."""
-    if isinstance(value, BaseModel):
-        fields = dict(value) | ({"table": value.table} if isinstance(value, OpSpec) else {})
-        return SimpleNamespace(**{name: plain(field) for name, field in fields.items()})
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list) else value
+def plain_op(op: OpSpec) -> commands.Op:
+    table = {
+        name: commands.TensorSpec(
+            spec.axes, list(map(op.dims_behind, spec.axes)), spec.optional, spec.low, spec.high,
+            spec.special, spec.unique,
+        )
+        for name, spec in op.table.items()
+    }  # fmt: skip
+    aliases = {name: list(spec.aliases) for name, spec in op.table.items()}
+    for name, others in [*op.scalar_aliases.items(), *op.aliases.items()]:
+        aliases.setdefault(name, []).extend(others)
+    return commands.Op(
+        op.name, table, op.function, list(op.scalars), aliases, op.mutates, op.independent,
+        op.reference,
+    )  # fmt: skip
+
+
+def plain_case(op: OpSpec, case: Case) -> commands.Case:
+    changed: dict[str, Any] = {
+        "elements": case.elements,
+        "dtype": case.dtype or "float32",
+        "dims": with_derived(op, case.dims),
+        "inputs": {name: t and commands.TensorCase(**dict(t)) for name, t in case.inputs.items()},
+        "grad": commands.TensorCase(**dict(case.grad)),
+    }
+    return commands.Case(**dict(case) | changed)

@@ -5,15 +5,20 @@ import pytest
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import JobRequest
 from kvet_workers.engine.plan import plan
-from kvet_workers.protocol import Loaded
+from kvet_workers.protocol import Described, Loaded
 from tests.service.acting import slot
 
 LOADED = Loaded(fixed_scalars=[], absent_inputs=[], optional_inputs=[])
 
 
+def linear(command):
+    """Stands in for a process, on an op whose work is its inputs."""
+    return Described(elements=command.case.elements, work=command.case.elements)
+
+
 def cases(device="cuda", **fields):
     environment = Environment(**slot(device)["environment"] | {"multiprocessors": 132})
-    tasks = plan(JobRequest(**fields), LOADED, environment)
+    tasks = plan(JobRequest(**fields), LOADED, environment, linear).tasks
     return [task.case for task in tasks if task.mode == "eager"]
 
 

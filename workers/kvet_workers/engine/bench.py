@@ -2,9 +2,10 @@
 
 from kvet_schemas.jobs import Timing
 from kvet_schemas.requests import JobRequest
+from kvet_workers.commands import RunCheck
 from kvet_workers.engine import timing
 from kvet_workers.engine.executor import LoadedCandidate
-from kvet_workers.protocol import Result, RunCheck, Samples
+from kvet_workers.protocol import Result, Samples
 
 # Each goes first as often as second, so a drifting clock favours neither.
 _TURNS = "bccbbccb"
@@ -45,4 +46,5 @@ def measure(
 def _trouble(result: Result) -> str | None:
     if result.completed:
         return None
-    return f"it cannot be timed: {result.error or result.skipped or result.findings[-1].message}"
+    cause = result.error or result.skipped or result.bad_input or result.findings[-1].message
+    return f"it cannot be timed: {cause}"

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Environment
-from kvet_workers.protocol import Load, Loaded, Result, RunCheck
+from kvet_workers.commands import Describe, Load, RunCheck
+from kvet_workers.protocol import Described, Loaded, Result, Undrawn
 
 Stop = Callable[[], bool]
 
@@ -17,6 +18,8 @@ class Interrupted(Exception):
 
 
 class NotLoaded(Exception):
+    """The candidate, or the op's own code, cannot be used."""
+
     def __init__(self, result: Result) -> None:
         self.result = result
 
@@ -28,6 +31,8 @@ class LoadedCandidate(Protocol):
     size: int
 
     def load(self, tool: str | None) -> Loaded: ...
+
+    def describe(self, command: Describe) -> Described | Undrawn: ...
 
     def run(self, command: RunCheck) -> Result: ...
 

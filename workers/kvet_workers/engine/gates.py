@@ -15,7 +15,7 @@ class Gates:
     def __init__(self, fail_fast: bool = False) -> None:
         self._fail_fast, self._failed = fail_fast, False
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
-        self._faulted: set[str] = set()  # cases on which memcheck can say more than CUDA did
+        self._faulted: set[str] = set()  # cases that ended in a CUDA fault
         self._failures: Counter[str] = Counter()
         self._hangs = 0
 
@@ -37,7 +37,7 @@ class Gates:
             return None
         if self._hangs >= MOST_HANGS:
             return "the candidate hung on other cases"
-        can_say_more = task.mode == "memcheck" and task.case.id in self._faulted
+        can_say_more = MODES[task.mode].explains_faults and task.case.id in self._faulted
         if (mode := self._broken.get(task.case.id)) and not can_say_more:
             return f"the case already failed in {mode}"
         if self._failures and (task.heavy or MODES[task.mode].reach == "timed"):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from kvet_schemas.cases import Case, complete
@@ -12,18 +13,21 @@ from kvet_schemas.jobs import Check, Timing
 from kvet_schemas.modes import MODES
 from kvet_schemas.requests import Candidate, JobRequest
 from kvet_schemas.workers import Ending
+from kvet_workers.commands import Assignment, Load, RunCheck
 from kvet_workers.engine import bench, outcomes, plan
-from kvet_workers.engine.cases import recipes, suites
+from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import merging, repro, shrinking
 from kvet_workers.engine.executor import Executor, Interrupted, Listener, NotLoaded
 from kvet_workers.engine.gates import Gates
-from kvet_workers.engine.plan import Task
-from kvet_workers.protocol import Assignment, Load, Result, RunCheck
+from kvet_workers.engine.plan import Plan, Task
+from kvet_workers.engine.rejections import Rejections
+from kvet_workers.protocol import Result, plain_case, plain_op
 
 Item = TypeVar("Item")
 
 HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
+INTERPRETER_BUDGET_S = 30.0  # for one generated case
 MOST_SHRUNK = 4
 
 
@@ -31,7 +35,11 @@ def run(
     request: JobRequest, executor: Executor, listener: Listener
 ) -> tuple[list[Finding], Ending]:
     """`listener` gets each check as it ends."""
-    return _Job(request, executor, listener).run()
+    try:
+        job = _Job(request, executor, listener)
+    except BadChoices as error:
+        return [], Ending(bad_input=str(error))
+    return job.run()
 
 
 class _Job:
@@ -39,6 +47,7 @@ class _Job:
         self._request, self._executor, self._listener = request, executor, listener
         self._op, self._environment = request.spec, executor.environment
         self._deadline = time.monotonic() + request.timeout_s
+        self._example = plan.first_example(request)
         self._load = self._load_command(request.subject)
         self._candidate = executor.open(self._load, self._stop)
         self._baseline = None
@@ -46,6 +55,9 @@ class _Job:
             load = self._load_command(request.baseline, is_baseline=True)
             self._baseline = executor.open(load, self._stop)
         self._gates, self._coverage = Gates(request.fail_fast), Tally()
+        self._rejections = Rejections()
+        self._bad_input: str | None = None
+        self._planned: Plan | None = None
         self._tasks: list[Task] = []
         self._checks: dict[tuple[str, str], Check] = {}
         self._time_spent: dict[str, float] = {}
@@ -61,7 +73,7 @@ class _Job:
                     if (task.mode, task.case.id) not in self._checks:
                         self._record(task, Result(skipped="the job ran out of time"))
             findings = self._findings()
-            if not out_of_time:
+            if not out_of_time and not self._bad_input:
                 with self._stage("shrink"):
                     findings = self._shrunk(findings)
             findings = [self._self_contained(finding) for finding in findings]
@@ -70,7 +82,8 @@ class _Job:
                 candidate.trim(0)
         return findings, Ending(
             out_of_time=out_of_time,
-            repro=repro.script(self._load.assignment, findings, self._environment),
+            bad_input=self._bad_input or self._rejections.mistake(bool(self._op.function)),
+            repro=repro.script(self._load.assignment, findings, self._command_for),
             log=self._candidate.log,
             time_spent=self._time_spent,
             coverage=self._coverage.total(),
@@ -88,7 +101,7 @@ class _Job:
         later = [task for task in light if MODES[task.mode].reach != "every"]
         tools = _grouped([task for task in later if MODES[task.mode].tool], lambda task: task.mode)
         tracers = [[task] for task in later if not MODES[task.mode].tool]
-        tracers.sort(key=lambda tasks: tasks[0].mode != "inductor")  # the slowest first
+        tracers.sort(key=lambda tasks: not MODES[tasks[0].mode].slow)
         with self._stage("sanitizers and tracers"):
             self._in_parallel(self._run_all, tools + tracers)
         if alone := [task for task in self._tasks if self._needs_whole_device(task)]:
@@ -110,25 +123,30 @@ class _Job:
             self._executor.expect(None, self._executor.processes)
         try:
             loaded = self._candidate.load(tools[0] if tools and tools == usable else None)
-        except NotLoaded as failure:
-            task = Task(modes[0], self._load.assignment.example, named=True, heavy=False)
-            self._listener.plan(1)
-            self._record(task, failure.result)
+            self._coverage.add(loaded.coverage)
+            self._planned = plan.plan(request, loaded, self._environment, self._candidate.describe)
+        except BadChoices as error:
+            self._bad_input = str(error)
             return False
-        self._coverage.add(loaded.coverage)
-        self._tasks = plan.plan(request, loaded, self._environment)
+        except NotLoaded as failure:
+            self._bad_input = failure.result.bad_input
+            if not self._bad_input:
+                self._listener.plan(1)
+                self._record(Task(modes[0], self._example, named=True, heavy=False), failure.result)
+            return False
+        self._example, self._tasks = self._planned.example, self._planned.tasks
         self._listener.plan(len(self._tasks))
         return True
 
     def _needs_whole_device(self, task: Task) -> bool:
-        large = task.case.elements > plan.HEAVY_ELEMENTS[self._environment.device]
-        return large or MODES[task.mode].reach == "timed"
+        return plan.is_heavy(task.case, self._environment) or MODES[task.mode].reach == "timed"
 
     def _run_all(self, tasks: list[Task]) -> None:
         for task in tasks:
             started = time.monotonic()
             reason = (
-                self._executor.unusable.get(task.mode)
+                (self._bad_input and outcomes.BAD_INPUT)
+                or self._executor.unusable.get(task.mode)
                 or plan.too_big(task.case, self._environment)
                 or self._gates.reason(task)
             )
@@ -157,8 +175,18 @@ class _Job:
         return result, timings
 
     def _command(self, task: Task) -> RunCheck:
-        neighbours = recipes.neighbours(self._op, task.case, task.mode)
-        return RunCheck(mode=task.mode, case=task.case, neighbours=neighbours, heavy=task.heavy)
+        case, example, *neighbours = (
+            plain_case(self._op, case) for case in (task.case, self._example, *task.neighbours)
+        )
+        is_paced = self._environment.interpreter and not task.named
+        budget_s = INTERPRETER_BUDGET_S if is_paced else None
+        return RunCheck(task.mode, case, example, neighbours, task.heavy, budget_s)
+
+    def _command_for(self, mode: str, case: Case) -> RunCheck:
+        """As a finding's check ran, but with all the time that it needs."""
+        planned = (task for task in self._tasks if (task.mode, task.case.id) == (mode, case.id))
+        task = next(planned, Task(mode, case, True, plan.is_heavy(case, self._environment)))
+        return self._command(replace(task, named=True))
 
     def _record(
         self, task: Task, result: Result, timings: Iterable[Timing] = (), duration_s: float = 0
@@ -168,6 +196,8 @@ class _Job:
         with self._listener.lock:
             self._checks[task.mode, task.case.id] = check
             self._gates.note(check)
+            self._rejections.note(task.case, result)
+            self._bad_input = self._bad_input or result.bad_input
             self._coverage.add(result.coverage)
             self._listener.add(check, self._findings() if check.findings else None)
 
@@ -185,8 +215,12 @@ class _Job:
             return outcomes.check_of(self._request, task, result)
 
         def shrink(index: int) -> None:
-            with suppress(Interrupted):
-                findings[index] = shrinking.shrink(self._request, findings[index], probe)
+            with suppress(Interrupted, NotLoaded):
+                if self._planned:
+                    outline = self._planned.outline
+                    findings[index] = shrinking.shrink(
+                        self._request, findings[index], outline, probe
+                    )
 
         chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
         self._in_parallel(shrink, chosen[:MOST_SHRUNK])
@@ -224,11 +258,14 @@ class _Job:
         request, op = self._request, self._op
         # A hang must show as one before the job as a whole runs out of time.
         assignment = Assignment(
-            op=op,
+            op=plain_op(op),
             entry=candidate.entry,
             args=candidate.args,
-            intent=request.intent,
-            example=suites.example_case(request),
+            env=candidate.env,
+            backward=request.intent.backward,
+            overwrites_grad=request.intent.overwrites_grad,
+            waived=[waiver.kind for waiver in request.intent.waivers],
+            example=plain_case(op, self._example),
             seed=request.seed,
             device=self._environment.device,
             hang_limit_s=min(HANG_LIMIT_S, request.timeout_s / 2),

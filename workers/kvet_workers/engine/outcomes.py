@@ -7,6 +7,8 @@ from kvet_schemas.requests import JobRequest, Waiver
 from kvet_workers.engine.plan import Task
 from kvet_workers.protocol import Result
 
+BAD_INPUT = "the op's own code has a mistake"
+
 
 def check_of(request: JobRequest, task: Task, result: Result) -> Check:
     findings = [_judged(request, task, finding) for finding in result.findings]
@@ -16,8 +18,8 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
         outcome = "failed"
     elif result.error:
         outcome, reason = "error", result.error
-    elif result.skipped:
-        outcome, reason = "skipped", result.skipped
+    elif result.skipped or result.bad_input:
+        outcome, reason = "skipped", result.skipped or BAD_INPUT
     elif findings and not result.completed:  # a limit or a waived fault cut it short
         label = "waived" if findings[-1].waiver else findings[-1].kind
         outcome, reason = "skipped", f"{label}: {findings[-1].message}"
@@ -28,7 +30,7 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
         reason=reason,
         engine=result.engine,
         findings=findings,
-        notes=result.notes,
+        notes=[*task.notes, *result.notes],
         artifacts=result.artifacts,
     )
 

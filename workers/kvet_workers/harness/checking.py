@@ -39,8 +39,8 @@ def prepared(device: str) -> Iterator[None]:
         yield
 
 
-def check(trial: Trial, module: str) -> str | None:
-    """Fills `trial.record`. Returns the reason if the check was skipped."""
+def check(trial: Trial, module: str) -> Skip | None:
+    """Fills `trial.record`. Returns why, if the check was skipped."""
     mode = importlib.import_module(f"kvet_workers.harness.modes.{module}")
     try:
         with ExitStack() as stack:
@@ -51,9 +51,9 @@ def check(trial: Trial, module: str) -> str | None:
     except Fault as fault:
         trial.record.faults.append(fault)
     except Skip as skip:
-        return str(skip)
+        return skip.with_traceback(None)
     except torch.OutOfMemoryError:
-        return "the case is too big for this device's free memory"
+        return Skip("the case is too big for this device's free memory")
     finally:
         for found in trial.record.faults:
             found.location = found.location or trial.subject.candidate.place

@@ -35,3 +35,23 @@ class Fault(Exception):
 
 class Skip(Exception):
     """The check cannot run here, through no fault of the candidate."""
+
+
+class Rejected(Skip):
+    """The reference raises on this case."""
+
+
+class Impossible(Skip):
+    """The case's choices contradict each other. A size of `needs` may mend that."""
+
+    def __init__(self, reason: str, needs: int = 0) -> None:
+        super().__init__(reason)
+        self.needs = needs
+
+
+class TooBig(Skip):
+    """The case is past its budget."""
+
+
+class BadInput(Exception):
+    """The op's input function or reference is wrong, and nothing can be said of the candidate."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,24 +14,27 @@ from torch import Tensor
 
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.candidate.blame import blame
-from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_differentiable
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import intercepting
 from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
 from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.inputs.table import TableSource
 from kvet_workers.harness.inputs.tensors import Tensors
 from kvet_workers.harness.numerics.expectation import Expectation
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
+from kvet_workers.harness.pace import Pace
 from kvet_workers.harness.places import Place
 
 if TYPE_CHECKING:
     from kvet_schemas.captures import Stored
-    from kvet_schemas.cases import Case
+    from kvet_workers.commands import Case, RunCheck
 
 SMALL_ELEMENTS = 2**24
 FORWARD_ONLY = "forward only: the candidate has no backward, so no gradient was checked"
@@ -76,43 +78,73 @@ class Run:
 @dataclass
 class Trial:
     subject: Subject
-    mode: str
-    case: Case
-    neighbours: Sequence[Case] = ()  # the same case with other numbers of rows
-    heavy: bool = False  # too costly to call more often than needed
+    check: RunCheck
     record: Record = field(default_factory=Record)
     differentiates: bool = True
     announce: Callable[[SeenLaunch], None] | None = None
 
     def __post_init__(self) -> None:
         self.assignment = self.subject.assignment
-        self.device = self.assignment.device
+        self.mode, self.case, self.device = self.check.mode, self.check.case, self.assignment.device
         self.hang_limit_s = self.assignment.hang_limit_s
-        self.differentiates &= self.assignment.intent.backward is not False
+        self.differentiates &= self.assignment.backward is not False
+        self.pace = Pace(self.subject.paces, self.check.budget_s)
+
+    @property
+    def heavy(self) -> bool:
+        """Too costly to call more often than needed."""
+        return self.check.heavy or self.pace.is_slow
 
     def on(self, case: Case) -> Trial:
-        return Trial(
-            self.subject, self.mode, case, (), self.heavy, self.record, self.differentiates
-        )
+        check = replace(self.check, case=case, neighbours=[])
+        return Trial(self.subject, check, self.record, self.differentiates)
+
+    def neighbours(self) -> Iterator[Trial]:
+        """The case with other outer sizes, where only the tensors differ."""
+        for other in map(self.on, self.check.neighbours):
+            try:
+                is_alike = other.arguments.constants == self.arguments.constants
+                is_alike = is_alike and other.expectation.keys == self.expectation.keys
+            except Skip:
+                continue
+            if is_alike:
+                yield other
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return self.subject.arguments(self.case)
 
     @cached_property
     def expectation(self) -> Expectation:
-        return Expectation(self.subject, self.case)
+        found = Expectation(self.subject, self.case, self.arguments, self.check.example)
+        if found.no_gradient and found.undeclared():
+            raise BadInput(found.undeclared())
+        if found.no_gradient and self.differentiates:
+            self.record.note(f"forward only: the reference has no gradient: {found.no_gradient}")
+        return found
+
+    @cached_property
+    def call(self) -> Call:
+        arguments = self.arguments
+        with self.blaming():
+            call = self.subject.candidate.fit(arguments, self.case)
+        self.subject.candidate.require_tensors(call, arguments)
+        return call
 
     @cached_property
     def function(self) -> OpFunction:
-        with self.blaming():
-            return self.subject.candidate.for_case(self.case, self.device)
+        return self.expectation.function(self.call)
 
     def prepare(self, variant: int = 0) -> Run:
-        """Fresh tensors. Each variant has other values, and only the first has captured ones."""
-        seed = self.assignment.seed + variant
-        captured = None if variant else self._captured
-        inputs = tensors.make_inputs(self.assignment.op, self.case, self.device, seed, captured)
-        given = {name: tensors.copy_of(tensor) for name, tensor in inputs.items()}
-        for name in self.expectation.trained if self.differentiates else []:
+        """Fresh tensors. Each variant has other values, unless those would change a shape."""
+        arguments = self.subject.arguments(self.case, variant) if variant else self.arguments
+        if variant and arguments.form != self.arguments.form:
+            arguments = self.arguments
+        trained = self.expectation.trained if self.differentiates else []
+        given = tensors.copies_of(arguments.tensors)
+        for name in trained:
             given[name].requires_grad_()
-        return Run(seed, inputs, given)
+        return Run(self.assignment.seed + variant, arguments.tensors, given)
 
     def run(
         self,
@@ -152,7 +184,8 @@ class Trial:
             for index in self.expectation.differentiable
             if run.outputs[index].requires_grad
         }
-        if not sources or registration.lacks_backward(list(sources.values())):
+        outputs = list(sources.values())
+        if all(map(only_looks_differentiable, outputs)) or registration.lacks_backward(outputs):
             return self._without_backward(run, tracer)
         self._require_every_output(run, sources)
         self.add_incoming(run, sources)
@@ -172,8 +205,8 @@ class Trial:
         """Makes a gradient for each output. A captured one goes to the first."""
         new_values = run.seed != self.assignment.seed
         for index, output in outputs.items():
-            captured = self._captured.get("grad") if index == min(outputs) else None
-            made = tensors.make_incoming(output, index, self.case, run.seed, captured, new_values)
+            captured = self._captured_gradient if index == min(outputs) else None
+            made = tensors.incoming(output, index, self.case, run.seed, captured, new_values)
             run.incoming[index], run.given_incoming[index] = made, tensors.copy_of(made)
 
     def gradients(self, run: Run, retain: bool = False) -> Sequence[Tensor | None]:
@@ -190,14 +223,18 @@ class Trial:
             if gradient is not None:
                 # It may be a view of an input, which autograd would object to our changing.
                 run.results[Key("gradient", name)] = gradient.data
-            elif math.prod(self.case.shape) and tensor.numel():
+            elif name not in self.expectation.unused and 0 not in (
+                *self.case.shape,
+                tensor.numel(),
+            ):
                 message = f"the gradient of `{name}` is missing: backward gave None for it"
                 raise Fault("wrong_gradient", message, argument=name, location=self.author(run))
 
     def misses(self, run: Run, results: Results | None = None) -> list[Miss]:
         """What is wrong in the run's results, or in other results for the same values."""
         if run.oracle is None:
-            run.oracle = Oracle(self.expectation.question(run.inputs, run.incoming, [*run.trained]))
+            call = self.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
+            run.oracle = Oracle(call)
         misses = run.oracle.misses(run.results if results is None else results)
         for key in sorted(run.oracle.weak):
             self.record.note(f"proves little about {key}: zeros would pass")
@@ -227,18 +264,20 @@ class Trial:
                     yield
                 if self.device == "cuda":
                     torch.cuda.synchronize()
-        except (Fault, Skip):
+        except (Fault, Skip, BadInput):
             raise
         except (Exception, SystemExit) as error:
             if errors.is_the_guard_s_own(error):
                 raise
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
-            small = math.prod(self.case.shape) <= SMALL_ELEMENTS
+            small = self.case.elements <= SMALL_ELEMENTS
             raise blame(error, self.device, small, tracer) from error
 
     @property
-    def _captured(self) -> dict[str, Stored]:
-        return self.subject.captured(self.case.capture) if self.case.capture else {}
+    def _captured_gradient(self) -> Stored | None:
+        if not isinstance(source := self.subject.source, TableSource) or "grad" in self.case.inputs:
+            return None
+        return source.captured(self.case).get("grad")
 
     def _require_every_output(self, run: Run, sources: dict[int, Tensor]) -> None:
         for index in self.expectation.differentiable:
@@ -259,9 +298,9 @@ class Trial:
         if 0 in self.case.shape:
             self.differentiates = False  # an early return for an empty batch loses nothing
             return run
-        expected = bool(self.assignment.intent.backward or tracer)
-        if not expected and self.case.id != self.assignment.example.id:
-            probe = Trial(self.subject, self.mode, self.assignment.example)
+        expected = bool(self.assignment.backward or tracer)
+        if not expected and self.case.id != self.check.example.id:
+            probe = Trial(self.subject, replace(self.check, case=self.check.example))
             # Only its graph matters, and a fault in its kernels is not this case's.
             unlaunched = intercepting(lambda launch: None)
             with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device):

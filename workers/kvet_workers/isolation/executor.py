@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from kvet_schemas.jobs import Environment
+from kvet_workers.commands import Load
 from kvet_workers.engine.executor import LoadedCandidate, Stop
 from kvet_workers.isolation.job_processes import JobProcesses
 from kvet_workers.isolation.pool import Pool
-from kvet_workers.protocol import Load
 
 
 @dataclass

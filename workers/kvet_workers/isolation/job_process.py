@@ -17,9 +17,10 @@ from pydantic import ValidationError
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
+from kvet_workers.commands import Describe, Load
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.isolation.sandbox import Sandbox
-from kvet_workers.protocol import Launching, Load, Loaded, Result, RunCheck
+from kvet_workers.protocol import Answer, Command, Described, Launching, Loaded, Result, Undrawn
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
@@ -83,12 +84,14 @@ class JobProcess:
         hang_up.register(self._channel, select.POLLRDHUP)
         return bool(hang_up.poll(0))
 
-    def ask(self, command: Load | RunCheck, stop: Callable[[], bool]) -> Loaded | Result:
+    def ask(self, command: Command, stop: Callable[[], bool]) -> Answer:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(protocol.encode(command))
         while isinstance(reply := self._receive(stop), Launching):
             self.launches[reply.name] = reply
-        if isinstance(reply, Result) or (isinstance(reply, Loaded) and command.type == "load"):
+        if isinstance(reply, Result) or (isinstance(reply, Loaded) and isinstance(command, Load)):
+            return reply
+        if isinstance(reply, Described | Undrawn) and isinstance(command, Describe):
             return reply
         raise Died("sent a reply that makes no sense")
 

@@ -8,11 +8,12 @@ from concurrent.futures import Executor
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol
+from kvet_workers.commands import Describe, Load, RunCheck
 from kvet_workers.engine.executor import NotLoaded
 from kvet_workers.engine.plan import HEAVY_ELEMENTS
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory
 from kvet_workers.isolation.pool import Pool
-from kvet_workers.protocol import Load, Loaded, Result, RunCheck
+from kvet_workers.protocol import Answer, Command, Described, Loaded, Result, Undrawn
 from kvet_workers.sanitizer import report as sanitizer_report
 
 LOG_CHARACTERS = 2**16
@@ -33,6 +34,21 @@ class JobProcesses:
         process, loaded = self._start(tool)
         self._release(tool, process)
         return loaded
+
+    def describe(self, command: Describe) -> Described | Undrawn:
+        process = self._acquire(None)
+        reply: Answer = Result()
+        try:
+            reply = self._ask(process, command, protocol.LOAD)
+        finally:
+            if isinstance(reply, Result):
+                self._dismiss(process)
+            else:
+                self._release(None, process)
+        if isinstance(reply, Described | Undrawn):
+            return reply
+        assert isinstance(reply, Result)
+        raise NotLoaded(reply)
 
     def run(self, command: RunCheck) -> Result:
         tool = command.mode if MODES[command.mode].tool else None
@@ -90,6 +106,7 @@ class JobProcesses:
             reply = self._ask(process, self._load, protocol.LOAD)
             if isinstance(reply, Result):
                 raise NotLoaded(reply)
+            assert isinstance(reply, Loaded)
         except BaseException:
             self._dismiss(process)
             raise
@@ -110,7 +127,7 @@ class JobProcesses:
         if tool and sanitizer_report.BANNER not in output:
             raise NotLoaded(Result(error="compute-sanitizer did not attach to the process"))
 
-    def _ask(self, process: JobProcess, command: Load | RunCheck, mode: str) -> Loaded | Result:
+    def _ask(self, process: JobProcess, command: Command, mode: str) -> Answer:
         death = None
         try:
             reply = process.ask(command, self._stop)
@@ -124,6 +141,10 @@ class JobProcesses:
             # On a large case, it may well be the float64 reference that took the memory.
             if isinstance(death, OverMemory) and elements > HEAVY_ELEMENTS["cpu"]:
                 reply.skipped = f"the case is too big: checking it {death}"
+            elif death and isinstance(command, Describe):  # the candidate was not called
+                place = self._crash(death, output, mode).location
+                at = f" (at {place.file}:{place.line}: {place.source})" if place else ""
+                reply.bad_input = f"in the input function or the reference, the process {death}{at}"
             elif death:
                 reply.findings.append(self._crash(death, output, mode))
                 reply.artifacts["output"] = output[-LOG_CHARACTERS // 4 :]

@@ -10,12 +10,13 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+from kvet_workers.commands import Start
 from kvet_workers.isolation import pythons, sandbox
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.job_process import JobProcess
 from kvet_workers.isolation.preparation import preparation
 from kvet_workers.isolation.pythons import Python
-from kvet_workers.protocol import Start, encode
+from kvet_workers.protocol import encode
 from kvet_workers.sanitizer import tool as sanitizer
 from kvet_workers.settings import WorkerSettings
 

@@ -7,8 +7,8 @@ from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.modes import MODES
 from kvet_schemas.names import FLOAT_DTYPES, DeviceName, FloatDType
-from kvet_schemas.requests import Intent
-from kvet_workers.protocol import Assignment, Prepare, WarmUp, encode
+from kvet_workers.commands import Assignment, Prepare, WarmUp
+from kvet_workers.protocol import encode, plain_case, plain_op
 
 
 @cache
@@ -29,11 +29,8 @@ def _warm_up(mode: str, dtype: FloatDType) -> WarmUp:
     op = BUILTIN_OPS["rmsnorm"]
     # One dtype is enough for Triton, whose kernels may have to be compiled first.
     entry = op.implementation if dtype == "bfloat16" else op.reference
-    assignment = Assignment(
-        op=op, entry=str(entry), args={}, intent=Intent(), seed=0, device="cuda",
-        example=complete(op, Case(shape=[4, 48], dtype=dtype)), hang_limit_s=60, long_limit_s=60,
-    )  # fmt: skip
-    return WarmUp(mode=mode, assignment=assignment)
+    example = plain_case(op, complete(op, Case(shape=[4, 48], dtype=dtype)))
+    return WarmUp(mode, Assignment(plain_op(op), str(entry), example, "cuda"))
 
 
 def _version() -> str:

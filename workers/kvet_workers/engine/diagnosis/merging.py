@@ -6,7 +6,7 @@ from typing import get_args
 
 from kvet_schemas.findings import Finding, Kind
 from kvet_schemas.modes import MODES
-from kvet_schemas.ops import GRAD
+from kvet_workers.engine.cases.choices import INCOMING
 
 _KINDS = get_args(Kind)
 _WRONG: set[Kind] = {"wrong_output", "wrong_gradient"}
@@ -94,7 +94,7 @@ def _strided(finding: Finding) -> set[str]:
     if finding.case is None:
         return set()
     layouts = {name: tensor.layout for name, tensor in finding.case.tensors.items()}
-    layouts[GRAD] = finding.case.grad.layout
+    layouts[INCOMING] = finding.case.grad.layout
     return {name for name, layout in layouts.items() if layout not in ("contiguous", "offset")}
 
 

@@ -2,68 +2,70 @@
 
 import ast
 import pprint
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
+from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES
-from kvet_workers.engine.cases import recipes
-from kvet_workers.engine.plan import is_heavy
-from kvet_workers.protocol import Assignment, plain
+from kvet_workers.commands import Assignment, RunCheck
 from kvet_workers.sanitizer import tool as sanitizer
 
-_REPLAY = "kvet_workers.harness.process.replay"
+_ROOTS = ["kvet_workers.commands", "kvet_workers.harness.process.replay"]
 _MARK = "# The job's failures and the checker's source go here.\n"
 
 
-def script(assignment: Assignment, findings: list[Finding], environment: Environment) -> str | None:
-    failures = [
-        _failure(assignment, finding, environment)
+def script(
+    assignment: Assignment, findings: list[Finding], command_for: Callable[[str, Case], RunCheck]
+) -> str | None:
+    shown = [
+        (finding, command_for(finding.mode if finding.mode in MODES else "eager", finding.case))
         for finding in findings
         if finding.severity == "error" and finding.case and finding.kind != "regression"
     ]
-    if not failures:
+    if not shown:
         return None
-    needed = {finding.case.capture for finding in findings if finding.case}
+    checks = [check for _, check in shown]
+    failures = [_failure(finding, check, assignment.device) for finding, check in shown]
+    needed = {check.case.capture for check in checks}
     captures = {name: file for name, file in assignment.captures.items() if name in needed}
-    assignment = assignment.model_copy(update={"captures": captures})
-    roots = [_REPLAY, assignment.op.reference.rpartition(":")[0]]
+    entries = filter(None, [assignment.op.reference, assignment.op.function])
+    roots = [*_ROOTS, *(entry.rpartition(":")[0] for entry in entries)]
     roots += [f"kvet_workers.harness.modes.{failure['module']}" for failure in failures]
     sources = "".join(f"    {name!r}: {_quoted(text)},\n" for name, text in _closure(roots).items())
     data = (
-        f"FAILURES = {pprint.pformat(failures, width=100, sort_dicts=False)}\n\n"
-        f"ASSIGNMENT = {plain(assignment)!r}\n\n"
+        f"ENTRY = {assignment.entry!r}\n\n"
+        f"FAILURES = {pprint.pformat(failures, width=100, sort_dicts=False)}\n\n\n"
+        "def commands():\n"
+        "    from math import inf, nan\n"
+        "    from kvet_workers.commands import Assignment, Case, Op, RunCheck\n"
+        "    from kvet_workers.commands import TensorCase, TensorSpec\n\n"
+        f"    assignment = {replace(assignment, captures=captures)!r}\n"
+        f"    checks = {checks!r}\n"
+        "    return assignment, checks\n\n\n"
         f"CHECKER = {{\n{sources}}}\n"
     )
     template = files(__package__).joinpath("repro_template.txt").read_text()
     return template.replace(_MARK, data)
 
 
-def _failure(
-    assignment: Assignment, finding: Finding, environment: Environment
-) -> dict[str, object]:
-    assert finding.case
-    mode = finding.mode if finding.mode in MODES else "eager"
-    tool = sanitizer.command(Path("compute-sanitizer"), mode) if MODES[mode].tool else []
+def _failure(finding: Finding, check: RunCheck, device: str) -> dict[str, object]:
+    mode = MODES[check.mode]
+    # A pass in the interpreter would say nothing about these.
+    only_on_gpu = device == "cuda" and finding.kind in ("crash", "race", "timeout")
     return {
         "kind": finding.kind,
         "message": finding.message,
-        "mode": mode,
-        "case": plain(finding.case),
-        "module": MODES[mode].module,
-        "neighbours": plain(recipes.neighbours(assignment.op, finding.case, mode)),
-        "heavy": is_heavy(finding.case, environment),
-        "tool": tool,
-        "needs_gpu": MODES[mode].needs_gpu or _only_on_gpu(finding, environment),
+        "mode": check.mode,
+        "case": check.case.id,
+        "module": mode.module,
+        "tool": sanitizer.command(Path("compute-sanitizer"), check.mode) if mode.tool else [],
+        "needs_gpu": mode.needs_gpu or only_on_gpu,
     }
-
-
-def _only_on_gpu(finding: Finding, environment: Environment) -> bool:
-    """Whether a pass in the interpreter would say nothing about it."""
-    return environment.device == "cuda" and finding.kind in ("crash", "race", "timeout")
 
 
 def _closure(roots: list[str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"
         kind: Kind = "misaligned" if "misaligned address" in summary else "crash"
         return Fault(kind, f"{message}: {summary}", location=location, launch=launch)
-    if _out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
+    if errors.is_out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
         return Skip("the case is too big for this device's free memory")
     if errors.is_refusal(error) and not tracer:
         source = location.source if location else ""
@@ -54,11 +54,6 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
 
 def _refuses_cpu(text: str, error: BaseException) -> bool:
     return bool(_NAMES_THE_DEVICE.search(text)) or errors.guarded_by(error, _NAMES_THE_DEVICE)
-
-
-def _out_of_memory(error: BaseException) -> bool:
-    texts = ("out of memory", "can't allocate memory")
-    return isinstance(error, MemoryError) or any(text in str(error) for text in texts)
 
 
 def _memory_is_plentiful(device: str) -> bool:

@@ -1,4 +1,4 @@
-"""Matches an op's inputs and scalars to the parameters of a function."""
+"""Matches an op's arguments to the parameters of a function."""
 
 from __future__ import annotations
 
@@ -6,20 +6,25 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
+from keyword import iskeyword
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 if TYPE_CHECKING:
-    from kvet_schemas.ops import OpSpec
+    from kvet_workers.commands import Op
+    from kvet_workers.harness.places import Place
 
-SHAPE = "normalized_shape"
+SHAPE, WIDTH = "normalized_shape", "_width"
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ANYTHING = [Parameter("args", Parameter.VAR_POSITIONAL)]
 
 
+@dataclass(eq=False)
 class Misfit(Exception):
-    """Its arguments are the cause, and perhaps a hint."""
+    cause: str
+    hint: str | None = None
+    place: Place | None = None
 
 
 @dataclass
@@ -52,23 +57,27 @@ class Binding:
         return args, kwargs
 
 
-def parameters_of(target: Any) -> tuple[Callable[..., Any], list[Parameter]]:
+def parameters_of(
+    target: Any, by_schema: bool = False
+) -> tuple[Callable[..., Any], list[Parameter]]:
     """What to call for `target`, and that callable's parameters."""
     function = getattr(target, "__self__", target) if is_apply(target) else target
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
         takes_ctx = function.setup_context is torch.autograd.Function.setup_context
         return function.apply, _signature(function.forward)[takes_ctx:]
+    if by_schema and (schema := getattr(getattr(target, "default", target), "_schema", None)):
+        return target, list(map(_from_schema, schema.arguments))
     # A `custom_op` hides its function's signature behind *args.
     return target, _signature(getattr(target, "_init_fn", target))
 
 
-def spellings(op: OpSpec, name: str) -> set[str]:
-    aliases = op.table[name].aliases if name in op.table else op.scalar_aliases.get(name, [])
-    return {spelling.lower() for spelling in (name, *aliases)}
+def spellings(op: Op, name: str) -> set[str]:
+    names = (name, name.replace(".", "_"), *op.aliases.get(name, []))
+    return {spelling.lower() for spelling in names}
 
 
 def bind(
-    op: OpSpec, parameters: Sequence[Parameter], offered: Sequence[str], extras: Sequence[str]
+    op: Op, parameters: Sequence[Parameter], offered: Sequence[str], extras: Sequence[str]
 ) -> Binding:
     """By name first; what is left of `offered` then fills required parameters in order.
 
@@ -92,8 +101,11 @@ def bind(
             sources[parameter.name] = left.pop(0)
     bound = [(parameter, sources.get(parameter.name)) for parameter in named]
     kinds = {parameter.kind for parameter in parameters}
-    if Parameter.VAR_POSITIONAL in kinds:
-        bound += [(Parameter(name, Parameter.POSITIONAL_ONLY), name) for name in left]
+    if op.function and Parameter.VAR_KEYWORD in kinds:
+        keywords = [name for name in left if name.isidentifier() and not iskeyword(name)]
+        bound += [(Parameter(name, Parameter.KEYWORD_ONLY), name) for name in keywords]
+    elif Parameter.VAR_POSITIONAL in kinds:
+        bound += [(Parameter("arg", Parameter.POSITIONAL_ONLY), name) for name in left]
     return Binding(bound)
 
 
@@ -105,6 +117,12 @@ def pass_by_keyword(binding: Binding, parameters: Sequence[Parameter], names: se
 
 def is_apply(target: Any) -> bool:
     return inspect.isroutine(target) and target.__name__ == "apply"
+
+
+def _from_schema(argument: Any) -> Parameter:
+    kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
+    default = argument.default_value if argument.has_default_value() else Parameter.empty
+    return Parameter(argument.name, kind, default=default)
 
 
 def _signature(function: Any) -> list[Parameter]:

@@ -1,20 +1,33 @@
-"""What a process checks: one candidate, loaded, beside its op's reference."""
+"""What a process checks: one candidate, loaded, beside its op's inputs and reference."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kvet_schemas.captures import Stored, read_capture
+import torch
+
 from kvet_workers.harness import places, watchdog
-from kvet_workers.harness.candidate import loading
+from kvet_workers.harness.candidate import loading, modules
+from kvet_workers.harness.candidate.call import Call
 from kvet_workers.harness.candidate.callee import Callee
-from kvet_workers.harness.faults import Skip
+from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip, TooBig
+from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.inputs import function
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.inputs.function import FunctionSource, at
+from kvet_workers.harness.inputs.table import TableSource
 
 if TYPE_CHECKING:
-    from kvet_workers.protocol import Assignment
+    from kvet_workers.commands import Assignment, Case
+
+REFERENCE = "the reference"
+# On a larger case the op's own code may honestly take long.
+_QUICK_ELEMENTS = 2**18
 
 
 class Subject:
@@ -22,48 +35,136 @@ class Subject:
         self, assignment: Assignment, root: Path | None, given: Mapping[str, Any] | None = None
     ) -> None:
         """`root` holds the submitted files, if any. `given` holds entries that need no import."""
-        given = given or {}
+        self.assignment, self._root, self._given = assignment, root, given or {}
+        self.running: str | None = None  # the part of the op's own code that runs just now
+        self.paces: dict[object, float] = {}  # each kernel's least seconds for a program
+        self.written_by_reference: set[str] | None = None  # on the example
+        self.timers: dict[str, list[Any]] = {}  # of the case that `bench` timed last
 
-        def load(entry: str) -> Any:
-            return given[entry] if entry in given else loading.load(root, entry)
+    def load(self) -> None:
+        os.environ.update(self.assignment.env)
+        if self._root:
+            places.add_source_root(self._root)
+        with watchdog.watching(self.assignment.long_limit_s):
+            # The candidate last, or a custom op in another file would replace its own.
+            _ = self.source, self.reference, self.candidate
+            if self.assignment.op.table:
+                self.require_fit(self._table_example, self.assignment.example, "meta")
 
-        self.assignment = assignment
-        self._captures: dict[str, dict[str, Stored]] = {}
-        op, args, example = assignment.op, assignment.args, assignment.example
-        if root:
-            places.add_source_root(root)
-        with watchdog.watching(assignment.long_limit_s):
-            # First, or a custom op in its file would replace the candidate's of the same name.
-            reference = load(op.reference)
-            self.candidate = Callee(load(assignment.entry), assignment.entry, op, args, example)
-            self.reference = Callee(reference, op.reference, op, args, example)
-        used = self.candidate.takes | self.reference.takes | {*op.scalars, *op.table}
-        if unused := args.keys() - used:
-            hint = loading.did_you_mean(min(unused), self.candidate.parameter_names)
-            raise self.candidate.misfit(f"it takes no argument `{min(unused)}`", hint)
+    @cached_property
+    def source(self) -> TableSource | FunctionSource:
+        if not (entry := self.assignment.op.function):
+            return TableSource(self.assignment)
+        return FunctionSource(self.assignment, self._op_s_own(function.ROLE, entry), self.watched)
 
-    def captured(self, name: str) -> dict[str, Stored]:
-        if name not in self.assignment.captures:
-            raise Skip(f"the request does not hold the capture {name!r}")
-        if name not in self._captures:
-            file = base64.b64decode(self.assignment.captures[name])
-            self._captures[name] = read_capture(file).tensors
-        return self._captures[name]
+    @cached_property
+    def reference(self) -> Callee:
+        entry = self.assignment.op.reference
+        return Callee(self._op_s_own(REFERENCE, entry), entry, self.assignment)
 
-    @property
-    def fixed_scalars(self) -> list[str]:
-        """Scalars that cannot be varied, because the candidate or the reference lacks them."""
-        shared = self.candidate.takes & self.reference.takes
-        return [name for name in self.assignment.op.scalars if name not in shared]
+    @cached_property
+    def candidate(self) -> Callee:
+        entry = self.assignment.entry
+        return Callee(self._imported(entry), entry, self.assignment)
 
-    @property
-    def absent_inputs(self) -> list[str]:
-        """Optional inputs that are always None."""
-        op, args = self.assignment.op, self.assignment.args
-        return [name for name in op.table if name not in self.candidate.takes or name in args]
+    def arguments(self, case: Case, variant: int = 0) -> Arguments:
+        return self.with_state(self.source.arguments(case, variant), case, variant)
 
-    @property
-    def optional_inputs(self) -> list[str]:
-        """Inputs that the op and the candidate both allow to be None."""
-        inputs = self.assignment.op.table
-        return [n for n, spec in inputs.items() if spec.optional and self.candidate.allows_none(n)]
+    def with_state(self, arguments: Arguments, case: Case, variant: int = 0) -> Arguments:
+        """A reference that is a module brings the parameters and buffers that the op does not."""
+        if not self.reference.is_module:
+            return arguments
+        seed, on_gpu = self.assignment.seed + variant, self.assignment.device == "cuda"
+        with self._blamed_on(REFERENCE), torch.random.fork_rng([0] if on_gpu else []):
+            torch.manual_seed(seed)
+            reference = self.reference.built(arguments, case)
+        own = self.candidate.built(arguments, case).module if self.candidate.is_module else None
+        shared = own.state_dict().keys() if own else ()
+        return modules.with_state(arguments, reference, shared, case, seed)
+
+    def reference_for(self, arguments: Arguments, case: Case, device: str | None = None) -> Call:
+        with self._blamed_on(REFERENCE):
+            call = self.reference.fit(arguments, case, device)
+            if self.assignment.op.table:  # a function may also make a kernel's scratch space
+                self.reference.require_tensors(call, arguments)
+            return call
+
+    def require_fit(self, arguments: Arguments, case: Case, device: str | None = None) -> None:
+        call = self.candidate.fit(arguments, case)
+        self.candidate.require_tensors(call, arguments)
+        used = call.takes | self.reference_for(arguments, case, device).takes | {*arguments.tree}
+        if unused := self.assignment.args.keys() - used:
+            hint = loading.did_you_mean(min(unused), call.parameter_names)
+            raise self.candidate.misfit(arguments, f"it takes no argument `{min(unused)}`", hint)
+
+    @contextmanager
+    def watched(self, role: str, case: Case | None = None) -> Iterator[None]:
+        """A hang in this block is not the candidate's."""
+        limits, outer = self.assignment, self.running
+        is_quick = case is not None and case.elements <= _QUICK_ELEMENTS
+        self.running = role
+        try:
+            with watchdog.watching(limits.hang_limit_s if is_quick else limits.long_limit_s):
+                yield
+        finally:
+            self.running = outer
+
+    @contextmanager
+    def asking_reference(self, case: Case) -> Iterator[None]:
+        try:
+            with self.watched(REFERENCE, case):
+                yield
+        except Skip:
+            raise
+        except (Exception, SystemExit) as error:
+            if errors.is_out_of_memory(error):
+                raise TooBig("the case is too big for this device's free memory") from error
+            place = at(errors.location(error) or self.reference.place)
+            reason = f"{REFERENCE} does not take this case: {errors.summary(error)}{place}"
+            raise Rejected(reason) from error
+
+    def hung(self, fault: Fault) -> Fault | BadInput:
+        """What the watchdog's finding means, by whose code was running."""
+        if not self.running:
+            return fault
+        return BadInput(f"{self.running} hangs: {fault.message.split(',')[0]}{at(fault.location)}")
+
+    @cached_property
+    def table_fit(self) -> dict[str, list[str]]:
+        """What of a table cannot be varied, as the fields of `Loaded`."""
+        op, example = self.assignment.op, self.assignment.example
+        if not op.table:
+            return {}
+        call = self.candidate.fit(self._table_example, example)
+        shared = call.takes & self.reference_for(self._table_example, example, "meta").takes
+        optional = [name for name, spec in op.table.items() if spec.optional]
+        return {
+            "fixed_scalars": [name for name in op.scalars if name not in shared],
+            "absent_inputs": [n for n in op.table if n not in call.takes or n in call.overrides],
+            "optional_inputs": [name for name in optional if call.binding.allows_none(name)],
+        }
+
+    @cached_property
+    def _table_example(self) -> Arguments:
+        assert isinstance(self.source, TableSource)
+        example = self.assignment.example
+        return self.with_state(self.source.arguments(example, 0, "meta"), example)
+
+    def _imported(self, entry: str) -> Any:
+        return self._given[entry] if entry in self._given else loading.load(self._root, entry)
+
+    def _op_s_own(self, role: str, entry: str) -> Any:
+        file = entry.rpartition(":")[0]
+        if file == self.assignment.entry.rpartition(":")[0] and entry not in self._given:
+            self._imported(self.assignment.entry)  # if their file does not load, that is its fault
+        with self.watched(role), self._blamed_on(role):
+            return self._imported(entry)
+
+    @contextmanager
+    def _blamed_on(self, role: str) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            hint = f" {fault.hint}" if fault.hint else ""
+            message = f"{role} cannot be used: {fault.message}{at(fault.location)}.{hint}"
+            raise BadInput(message.removesuffix(".")) from fault

@@ -73,6 +73,11 @@ def is_cuda_fault(error: BaseException) -> bool:
     return any(text in str(link) for link in chain(error) for text in _CUDA_FAULTS)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    texts = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(text in str(error) for text in texts)
+
+
 def needs_cuda(error: BaseException) -> bool:
     return any(text in str(link).lower() for link in chain(error) for text in _NEEDS_CUDA)
 

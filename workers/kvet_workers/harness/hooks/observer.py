@@ -13,10 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from kvet_workers.harness import places, watchdog
 from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.hooks.launches import Launch, intercepting
-from kvet_workers.harness.inputs.tensors import copy_of, storage_of
+from kvet_workers.harness.inputs.tensors import ALLOCATIONS, copy_of, storage_of
 from kvet_workers.harness.places import Place
 
-_ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _REWORKINGS = {"sum", "_to_copy", "clone"}
 _HOST_READS = {"_local_scalar_dense", "is_nonzero", "equal", "nonzero"}
 _BUILT_IN = {"aten", "prim", "prims", "profiler", "inductor", "c10d", "_c10d_functional"}
@@ -95,7 +94,7 @@ class Observer(TorchDispatchMode):
         if isinstance(result, Tensor) and not func.is_view and result.layout == torch.strided:
             derived = name in _REWORKINGS and isinstance(args[0], Tensor)
             self._origins[_storage(result)] = self._origin(args[0]) if derived else _storage(result)
-        if name in _ALLOCATIONS and self._poison is not None and (site := places.caller()):
+        if name in ALLOCATIONS and self._poison is not None and (site := places.caller()):
             if site not in self.allocations:
                 self.allocations.append(site)
             # Integers may be indices, and a wild one would turn this finding into a crash.

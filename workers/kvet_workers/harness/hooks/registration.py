@@ -23,6 +23,11 @@ def nodes(outputs: Sequence[Tensor]) -> Iterator[Any]:
             waiting += [parent for parent, _ in node.next_functions]
 
 
+def leaves_behind(outputs: Sequence[Tensor]) -> set[int]:
+    """The ids of the tensors that gradients from `outputs` reach."""
+    return {*map(id, outputs), *(id(n.variable) for n in nodes(outputs) if hasattr(n, "variable"))}
+
+
 def plain_functions(outputs: Sequence[Tensor]) -> list[Any]:
     """The `autograd.Function` classes behind `outputs` that no op's registration made."""
     classes = (getattr(node, "_forward_cls", None) for node in nodes(outputs))

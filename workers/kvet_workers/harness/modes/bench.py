@@ -9,12 +9,12 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.modes.graphs import Graphs
@@ -35,23 +35,13 @@ class _Timer:
     keep: Any = None  # tensors that a graph refers to
 
 
-@dataclass
-class _Prepared:
-    """Kept from one command to the next, so that a baseline's samples can lie between ours."""
-
-    case: str = ""
-    timers: list[_Timer] = field(default_factory=list)
-
-
-_prepared = _Prepared()
-
-
 def run(trial: Trial) -> None:
-    if _prepared.case != trial.case.id:
-        _prepared.case, _prepared.timers = "", []
-        _prepared.timers = _timers(trial)
-        _prepared.case = trial.case.id
-    timers = _prepared.timers
+    # Kept from one command to the next, so that a baseline's samples can lie between ours.
+    kept = trial.subject.timers
+    if trial.case.id not in kept:
+        kept.clear()
+        kept[trial.case.id] = _timers(trial)
+    timers = kept[trial.case.id]
     with trial.blaming():
         rounds = _sample_gpu(timers) if trial.device == "cuda" else _sample_cpu(timers, trial.heavy)
     for timer, times in zip(timers, zip(*rounds, strict=True), strict=True):
@@ -71,7 +61,8 @@ def _timers(trial: Trial) -> list[_Timer]:
     else:
         timers = _replayed(trial, "candidate", trial.function, first)
     if not trial.heavy and not trial.assignment.is_baseline:
-        reference = trial.subject.reference.for_case(trial.case, trial.device)
+        call = trial.subject.reference_for(trial.arguments, trial.case)
+        reference = trial.expectation.function(call)
         watcher = Observer()
         with suppress(Fault, Skip):  # a reference need not run in the case's own dtypes
             plain = trial.run(reference, observer=watcher)

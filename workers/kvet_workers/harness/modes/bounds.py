@@ -8,7 +8,7 @@ from kvet_workers.harness.trial import Run, Trial
 
 def run(trial: Trial) -> None:
     checker = Checker()
-    with checker.checking(trial.record.launches.note):
+    with trial.pace.kept(), checker.checking(trial.record.launches.note):
         plain = trial.run()
     if not checker.guarded:
         raise Skip("; ".join(checker.not_checked) or "no Triton kernel is launched on this case")

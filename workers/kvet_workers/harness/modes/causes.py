@@ -90,7 +90,9 @@ def _blame_allocation(
 
 
 def _mention_fixed_scalars(trial: Trial, fault: Fault) -> None:
-    for name in trial.subject.fixed_scalars:
-        if name not in trial.assignment.args and not fault.hint:
+    fixed = trial.subject.table_fit.get("fixed_scalars", [])
+    for name in trial.case.scalars:
+        is_fixed = name in fixed or (name in trial.arguments.tree and name not in trial.call.takes)
+        if is_fixed and name not in trial.assignment.args and not fault.hint:
             value = trial.case.scalars[name]
             fault.hint = f"`{name}` was taken to be {value}. If it is not, pass --arg {name}=VALUE."

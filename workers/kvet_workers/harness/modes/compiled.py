@@ -1,5 +1,6 @@
 """`torch.compile(fullgraph=True)`, forward and backward, with the mode's backend."""
 
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ SIZES, TOO_MANY = 5, 4
 
 def run(trial: Trial) -> None:
     # Every backend sees the same guards, so the cheapest one counts compilations over sizes.
-    others = [trial.on(case) for case in trial.neighbours[: SIZES - 1] if trial.mode == "dynamo"]
+    others = list(islice(trial.neighbours(), SIZES - 1))
     if len(others) + 1 == SIZES and not trial.heavy:
         _count_triton_compilations(trial, others)
     traceability.require(trial)
@@ -28,13 +29,15 @@ def run(trial: Trial) -> None:
         return torch._dynamo.lookup_backend(backend)(graph, examples)
 
     torch.compiler.reset()
-    compiled = torch.compile(trial.function, fullgraph=True, backend=counting)
+    compiled = torch.compile(trial.call.invoke, fullgraph=True, backend=counting)
+    function = trial.expectation.function(trial.call, compiled)
     calls = 1 if trial.heavy else 2
     for variant in range(calls):
-        trial.verify(trial.run(compiled, variant, tracer=tracer), f" under {tracer}")
+        trial.verify(trial.run(function, variant, tracer=tracer), f" under {tracer}")
     for other in others if not trial.heavy else []:
         other.differentiates = trial.differentiates
-        other.verify(other.run(compiled, tracer=tracer), f" on {other.case.shape} under {tracer}")
+        function = other.expectation.function(other.call, compiled)
+        other.verify(other.run(function, tracer=tracer), f" on {other.case.shape} under {tracer}")
         calls += 1
     trial.record.note(f"compilations: {len(graphs)} in {calls} calls")
     if len(graphs) >= min(TOO_MANY, calls) > 1:

@@ -13,10 +13,8 @@ def run(trial: Trial) -> None:
     fresh = trial.prepare(variant=1)
     trial.add_incoming(fresh, static.given_incoming)
     static.inputs, static.incoming = fresh.inputs, fresh.incoming
-    for name, tensor in static.given.items():
-        tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.inputs[name]))
-    for index, tensor in static.given_incoming.items():
-        tensors.storage_of(tensor).copy_(tensors.storage_of(fresh.incoming[index]))
+    tensors.overwrite(static.given, fresh.inputs)
+    tensors.overwrite(static.given_incoming, fresh.incoming)
     with trial.blaming(TRACER):
         replayed = graphs.replay(static)
     if misses := trial.misses(replayed):

@@ -2,7 +2,7 @@
 
 import torch
 
-from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.faults import BadInput, Fault
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.modes.causes import explain
@@ -10,8 +10,15 @@ from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
 from kvet_workers.harness.trial import Run, Trial
 
+_INCOMING = "the incoming gradient"
+
 
 def run(trial: Trial) -> None:
+    with trial.pace.kept():
+        _check_calls(trial)
+
+
+def _check_calls(trial: Trial) -> None:
     observer = Observer()
     first = trial.forward(trial.prepare(), observer=observer)
     changed = _check_inputs(trial, first, observer, "forward", [])
@@ -37,6 +44,8 @@ def _check_inputs(
         for name, original in run.inputs.items()
         if name not in known and not tensors.same_bits(run.given[name], original)
     ]
+    if mistake := trial.expectation.undeclared(changed):
+        raise BadInput(mistake)
     for name in changed:
         _report_write(trial, observer, phase, name, f"the input `{name}`", run.given[name])
     return changed
@@ -46,7 +55,8 @@ def _check_aliasing(trial: Trial, run: Run, changed: list[str]) -> None:
     for index, output in run.outputs.items():
         for name, tensor in run.given.items():
             shared = output.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
-            if shared and output.numel() and name not in changed:
+            expected = name in changed or index in trial.expectation.aliases
+            if shared and output.numel() and not expected:
                 message = f"{trial.expectation.keys[index]} shares its memory with `{name}`"
                 trial.record.faults.append(Fault("aliased_output", message, argument=name))
 
@@ -55,9 +65,9 @@ def _check_backward_writes(trial: Trial, run: Run, observer: Observer) -> list[s
     changed = []
     for index, original in run.incoming.items():
         given = run.given_incoming[index]
-        if not trial.assignment.intent.overwrites_grad and not tensors.same_bits(given, original):
-            _report_write(trial, observer, "backward", "grad", "the incoming gradient", given)
-    for key in _changed_outputs(trial, run) if not trial.assignment.op.mutates else []:
+        if not trial.assignment.overwrites_grad and not tensors.same_bits(given, original):
+            _report_write(trial, observer, "backward", "grad", _INCOMING, given)
+    for key in _changed_outputs(trial, run) if not trial.call.written else []:
         if not any(fault.kind == "input_mutated" for fault in trial.record.faults):
             _report_write(trial, observer, "backward", key.name, str(key), None)
         changed.append(key.name)
@@ -78,7 +88,7 @@ def _report_write(
 ) -> None:
     fault = Fault("input_mutated", f"{phase} overwrites {what}", argument=argument)
     fault.location, fault.launch = observer.writer_of(tensor, in_backward=phase == "backward")
-    if argument == "grad":
+    if what == _INCOMING:
         fault.hint = (
             "Autograd may hand the same gradient to other nodes. "
             "If callers know of this, declare `overwrites_grad = true` in kvet.toml."
@@ -124,14 +134,13 @@ def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
     if intact and (keys := _changed_outputs(trial, first)):
         message = f"a second call overwrites {keys[0]} of the first"
         raise Fault("wrong_output", message, argument=keys[0].name)
-    if first.incoming and not trial.assignment.op.mutates:
+    if first.incoming and not trial.call.written:
         if intact:
             _check_second_backward(trial, first)
         else:
             trial.record.note("not checked: a second backward, as the first overwrites its inputs")
     # New values at old addresses expose a result that is cached by address.
-    for name, tensor in first.given.items():
-        tensors.storage_of(tensor).copy_(tensors.storage_of(second.inputs[name]))
+    tensors.overwrite(first.given, second.inputs)
     again = trial.backward(trial.forward(Run(second.seed, second.inputs, first.given)))
     if misses := trial.misses(again) or trial.misses(again, second.results):
         raise explain(trial, again, misses, None, " in a second call, on new values,")

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
-from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Trial
@@ -28,7 +29,8 @@ def run(trial: Trial) -> None:
     traceability.require(trial, loses_backward=True)
     trial.differentiates = False
     given = trial.prepare().given
-    dynamic = tuple(_dynamic_axes(trial, name) for name in given)
+    others = list(trial.neighbours())
+    dynamic = tuple(_dynamic_axes(trial, name, others) for name in given)
     model, saved = _Forward(trial.function), io.BytesIO()
     with trial.blaming(_TRACER):
         with trial.autocast():
@@ -45,8 +47,8 @@ def run(trial: Trial) -> None:
         return loaded(tensors)
 
     trial.verify(trial.run(exported, tracer=_TRACER), " after export")
-    for case in trial.neighbours if any(dynamic) else []:
-        other = trial.on(case)
+    for other in others if any(dynamic) else []:
+        case = other.case
         try:
             resized = other.run(exported, tracer=_TRACER)
         except Fault as fault:
@@ -60,11 +62,8 @@ def run(trial: Trial) -> None:
     trial.record.note("the exported program ran on no other size: none tried fits its guards")
 
 
-def _dynamic_axes(trial: Trial, name: str) -> dict[int, Any]:
-    dim, sizes = trial.expectation.rows
-    axes = trial.assignment.op.table[name].shape.split()
-    if axes[:1] != [dim]:
-        # It may have the dimension elsewhere, or one that is tied to it.
-        return dict.fromkeys(range(len(axes)), torch.export.Dim.AUTO) if dim in axes else {}
-    # Tracers take sizes 0 and 1 for constants.
-    return {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(sizes) if size > 1}
+def _dynamic_axes(trial: Trial, name: str, others: list[Trial]) -> dict[int, Any]:
+    axes = trial.subject.source.dynamic_axes(
+        trial.case, name, others[0].arguments if others else None
+    )
+    return {axis: Dim.DYNAMIC if must else Dim.AUTO for axis, must in axes.items()}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.trial import Run, Trial
 
 TRACER = "CUDA graph recording"

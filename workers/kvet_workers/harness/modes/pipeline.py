@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kvet_workers.harness.candidate.callee import OpFunction
+from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.faults import Skip
 from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Run, Trial
@@ -23,7 +23,10 @@ class _Gain(nn.Module):
         self.gain = nn.Parameter(torch.ones(()), requires_grad=False)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(tensor * self.gain.to(tensor.dtype) for tensor in tensors)
+        # PyTorch has no arithmetic on float8.
+        return tuple(
+            t.clone() if t.element_size() == 1 else t * self.gain.to(t.dtype) for t in tensors
+        )
 
 
 class _Layer(nn.Module):
@@ -37,7 +40,7 @@ class _Layer(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Any, ...]:
         weights = [getattr(self, f"input{index}") for index in range(self.count)]
-        return tuple(t for t in self.function(x, *weights) if isinstance(t, Tensor))
+        return self.function(x, *weights)
 
 
 class _Model(nn.Module):

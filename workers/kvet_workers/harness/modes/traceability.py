@@ -1,7 +1,5 @@
 """Whether a tracer can take the candidate at all."""
 
-from torch import Tensor
-
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.dry_run import without_data
@@ -50,7 +48,7 @@ def _look_for_branches(trial: Trial) -> None:
     given, function = trial.prepare().given, trial.function
     try:
         with trial.blaming("tracing"), without_data(list(given.values())) as fakes:
-            outputs = [t for t in function(*fakes) if isinstance(t, Tensor) and t.requires_grad]
+            outputs = [t for t in function(*fakes) if t.requires_grad]
             for output in outputs[:1]:
                 output.backward(output.detach())
     except Fault as fault:

@@ -13,7 +13,7 @@ An integer or a float8 must be the reference's, unless it moves in those runs.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -77,12 +77,18 @@ class ReferenceCall:
     # An axis along which the op is independent, and the inputs that have it.
     axis: int | None = None
     split: list[str] = field(default_factory=list)
+    blaming: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def exact(self, part: slice | None = None) -> Results:
+        """What goes wrong here is the reference's doing. With noise, it may well be ours."""
+        with self.blaming():
+            return self.answer(Float64(), part)
 
     def answer(self, arithmetic: Arithmetic, part: slice | None = None) -> Results:
         def widened(tensor: Tensor, is_split: bool) -> Tensor:
             if part and is_split:
                 tensor = tensor[(slice(None),) * (self.axis or 0) + (part,)]
-            dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+            dtype = tensor.dtype if is_discrete(tensor.dtype) else torch.float64
             return tensor.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
 
         inputs = {name: widened(t, name in self.split) for name, t in self.inputs.items()}
@@ -99,37 +105,40 @@ class ReferenceCall:
                 }
         return results
 
+    @property
+    def split_elements(self) -> int:
+        return max((self.inputs[name].numel() for name in self.split), default=0)
+
     def parts(self) -> Iterator[slice]:
-        first = next(iter(self.inputs.values()))
-        length = first.shape[self.axis or 0]
-        step = max(CHUNK_ELEMENTS * length // first.numel(), 1)
+        length = self.inputs[self.split[0]].shape[self.axis or 0]
+        step = max(CHUNK_ELEMENTS * length // self.split_elements, 1)
         return (slice(start, start + step) for start in range(0, length, step))
 
 
 class Oracle:
-    def __init__(self, question: ReferenceCall) -> None:
-        self._question = question
-        self._first = next(iter(question.inputs.values()))
-        self._roundoff = torch.finfo(question.dtype).eps / 2
+    def __init__(self, call: ReferenceCall) -> None:
+        self._call = call
+        self._device = next(iter(call.inputs.values())).device
+        self._roundoff = torch.finfo(call.dtype).eps / 2
         self._exact: Results | None = None
         self.weak: set[Key] = set()  # tensors for which zeros would have passed
 
     def misses(self, got: Results) -> list[Miss]:
-        question = self._question
-        if question.axis is not None and self._first.numel() > CHUNK_ELEMENTS:
-            return self._misses_in_chunks(got, question.axis)
-        self._exact = self._exact or question.answer(Float64())
-        return self._compare(got, self._exact, question.answer)
+        call = self._call
+        if call.axis is not None and call.split_elements > CHUNK_ELEMENTS:
+            return self._misses_in_chunks(got, call.axis)
+        self._exact = self._exact or call.exact()
+        return self._compare(got, self._exact, call.answer)
 
     def _misses_in_chunks(self, got: Results, axis: int) -> list[Miss]:
-        question = self._question
-        summed = [key for key in got if key.role == "gradient" and key.name not in question.split]
+        call = self._call
+        summed = [key for key in got if key.role == "gradient" and key.name not in call.split]
         totals = {key: torch.zeros_like(got[key], dtype=torch.float64) for key in summed}
-        for part in question.parts():
+        for part in call.parts():
             index = (slice(None),) * axis + (part,)
-            exact = question.answer(Float64(), part)
+            exact = call.exact(part)
             chunk = {key: tensor[index] for key, tensor in got.items() if key not in summed}
-            if misses := self._compare(chunk, exact, partial(question.answer, part=part)):
+            if misses := self._compare(chunk, exact, partial(call.answer, part=part)):
                 for miss in misses:
                     miss.start = [part.start * (dim == axis) for dim in range(miss.got.dim())]
                 return misses
@@ -138,8 +147,8 @@ class Oracle:
 
         def total(arithmetic: Arithmetic) -> Results:
             sums = {key: torch.zeros_like(tensor) for key, tensor in totals.items()}
-            for part in question.parts():
-                answer = question.answer(arithmetic, part)
+            for part in call.parts():
+                answer = call.answer(arithmetic, part)
                 for key in sums:
                     sums[key] += answer[key]
             return sums
@@ -154,7 +163,7 @@ class Oracle:
         # Of each element's squared moves: their sum, or for a discrete value the greatest.
         moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
         # Anew, so that the same results always get the same answer.
-        generator = torch.Generator(self._first.device).manual_seed(0)
+        generator = torch.Generator(self._device).manual_seed(0)
         done = 0
         for runs in (NOISY_RUNS, CONFIRMING_RUNS):
             excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
@@ -175,11 +184,12 @@ class Oracle:
         for key, tensor in got.items():
             if not tensor.numel():
                 continue
-            value, truth = tensor.detach().double(), exact[key].double()
+            value, truth = tensor.detach().double().to(exact[key].device), exact[key].double()
             if is_discrete(tensor.dtype):
                 allowance = 2 * variances.get(key, torch.zeros_like(truth)).sqrt()
                 # Great integers differ by less than float64 can tell.
-                right = value == truth if tensor.is_floating_point() else tensor == exact[key]
+                whole = not tensor.is_floating_point()
+                right = tensor.to(truth.device) == exact[key] if whole else value == truth
                 right |= truth.isnan() | ((value - truth).abs() < allowance)
             else:
                 allowance = self._allowance(truth, variances.get(key))
@@ -198,7 +208,7 @@ class Oracle:
         spread = 4 * self._roundoff * _row_mean(finite.square()).sqrt()
         if variance is not None:
             spread = spread.maximum(10 * variance.maximum(_row_mean(variance)).sqrt())
-        info = torch.finfo(self._question.dtype)
+        info = torch.finfo(self._call.dtype)
         # GPUs may flush float32's subnormals to zero.
         least = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
         return spread + 2 * self._roundoff * finite.abs() + least

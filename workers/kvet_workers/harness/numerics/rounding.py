@@ -119,9 +119,17 @@ class Rounding(Float64):
             error += self._logit_error(abs(args[0]) + abs(args[1]))
         # Small whole numbers are exact in any dtype, and may be on their way to an integer.
         error.masked_fill_(result == result.round().clamp_(-1 / roundoff, 1 / roundoff), 0)
+        if name in ("add", "sub") and not func._schema.is_mutable and _is_float64(args[0]):
+            error += self._cancelled(result, args[0], name) * self._noise(result, roundoff)
         if name in _THROUGH_ONE:
             error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
         return error
+
+    def _cancelled(self, result: Tensor, term: Tensor, name: str) -> Tensor:
+        """Terms that cancel exactly here are one number, which a kernel may compute in two ways."""
+        # In a difference, a few zeros are the usual thing: x - max(x) has one in each row.
+        gone = result == 0 if name == "add" else ~result.any()
+        return term * (gone & (term != term.round()))
 
     def _logit_error(self, logits: Tensor) -> Tensor:
         size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)

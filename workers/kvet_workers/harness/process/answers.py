@@ -13,15 +13,17 @@ import torch
 from kvet_workers.harness import checking
 from kvet_workers.harness.candidate import coverage
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.faults import BadInput, Fault, Rejected
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.observer import SeenLaunch
+from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.interpreter.execution import Launched
+from kvet_workers.harness.process import describing
 from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
     from kvet_schemas.jobs import Engine
-    from kvet_workers.protocol import Load, RunCheck
+    from kvet_workers.commands import Describe, Load, RunCheck
 
 Answer = dict[str, Any]
 
@@ -44,27 +46,34 @@ class Answers:
 
     def load(self, command: Load, root: Path, given: Mapping[str, Any] | None = None) -> Answer:
         """`given` holds, by entry, what is already imported."""
+        subject = self._subject = Subject(command.assignment, root, given)
         try:
-            subject = self._subject = Subject(command.assignment, root, given)
-        except Fault as fault:
-            if self._device == "cpu" and errors.needs_cuda(fault):
-                reason = text(f"the candidate needs a GPU: {fault.message}")
-                return {"type": "result", "skipped": reason, "spent": True}
-            return self.ended_by(fault)
-        return {
-            "type": "loaded",
-            "fixed_scalars": subject.fixed_scalars,
-            "absent_inputs": subject.absent_inputs,
-            "optional_inputs": subject.optional_inputs,
-            "coverage": list(coverage.defined(command.files)),
-        }
+            subject.load()
+            fit = subject.table_fit
+        except (Fault, BadInput) as error:
+            return self._not_loaded(error)
+        return {"type": "loaded", **fit, "coverage": list(coverage.defined(command.files))}
+
+    def describe(self, command: Describe) -> Answer:
+        assert self._subject, "a case came before the candidate"
+        self._mode = "load"
+        try:
+            answer = describing.describe(self._subject, command)
+        except (Fault, BadInput) as error:
+            return self._not_loaded(error)
+        if self._device == "cuda" and not _tidy_gpu():
+            place = at(self._subject.reference.place)
+            return self._ended_by(BadInput(f"the reference hit a CUDA fault on its inputs{place}"))
+        return answer | {"reason": text(answer["reason"])} if "reason" in answer else answer
 
     def check(self, command: RunCheck) -> Answer:
         assert self._subject, "a check came before the candidate"
         self._mode, launches = command.mode, Launched.count
-        trial = Trial(self._subject, command.mode, command.case, command.neighbours, command.heavy)
-        trial.announce = self._announce
-        skipped = checking.check(trial, self._modules[command.mode])
+        trial = Trial(self._subject, command, announce=self._announce)
+        try:
+            skipped = checking.check(trial, self._modules[command.mode])
+        except BadInput as error:
+            return self._ended_by(error)
         record = trial.record
         engine: Engine = "interpreter" if Launched.count > launches else "pytorch"
         judged = command.mode == "eager" and not skipped
@@ -72,7 +81,8 @@ class Answers:
             "type": "result",
             "findings": [self._finding(fault) for fault in record.faults],
             "completed": record.completed,
-            "skipped": skipped and text(skipped),
+            "skipped": skipped and text(str(skipped)),
+            "rejected": isinstance(skipped, Rejected),
             "engine": "gpu" if self._device == "cuda" else engine,
             "notes": record.notes,
             "artifacts": {k: text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()},
@@ -80,13 +90,24 @@ class Answers:
             "coverage": list(record.launches.report(record.tuning, judged)),
             "spent": self._spent(record.faults),
         }
-        del trial, record
+        del trial, record, skipped
         if self._device == "cuda" and not result["spent"]:
             result["spent"] = not _tidy_gpu()
         return result
 
-    def ended_by(self, fault: Fault) -> Answer:
-        return {"type": "result", "findings": [self._finding(fault)], "spent": True}
+    def hung(self, fault: Fault) -> Answer:
+        return self._ended_by(self._subject.hung(fault) if self._subject else fault)
+
+    def _not_loaded(self, error: Fault | BadInput) -> Answer:
+        if self._device == "cpu" and isinstance(error, Fault) and errors.needs_cuda(error):
+            reason = text(f"the candidate needs a GPU: {error.message}")
+            return {"type": "result", "skipped": reason, "spent": True}
+        return self._ended_by(error)
+
+    def _ended_by(self, error: Fault | BadInput) -> Answer:
+        if isinstance(error, BadInput):
+            return {"type": "result", "bad_input": text(str(error)), "spent": True}
+        return {"type": "result", "findings": [self._finding(error)], "spent": True}
 
     def _spent(self, faults: list[Fault]) -> bool:
         kinds = {fault.kind for fault in faults if fault.severity == "error"}

@@ -12,6 +12,7 @@ import torch
 import triton
 
 from kvet_kernels import references
+from kvet_workers.commands import RunCheck
 from kvet_workers.harness import checking, modes
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.hooks import launches
@@ -19,7 +20,7 @@ from kvet_workers.harness.interpreter.stand_in_card import MULTIPROCESSORS
 from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
-    from kvet_workers.protocol import Prepare
+    from kvet_workers.commands import Prepare
 
 
 def preload() -> None:
@@ -38,7 +39,9 @@ def preload() -> None:
 
 def warm_up(command: Prepare) -> None:
     for check in command.warm_ups:
-        trial = Trial(Subject(check.assignment, None), check.mode, check.assignment.example)
+        subject, example = Subject(check.assignment, None), check.assignment.example
+        subject.load()
+        trial = Trial(subject, RunCheck(check.mode, example, example))
         checking.check(trial, command.modules[check.mode])
 
 

@@ -8,31 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.faults import BadInput, Fault
 from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
-    from kvet_workers.protocol import Assignment
+    from kvet_workers.commands import Assignment, RunCheck
 
 PASSED, FAILED, NOT_TRIED = 0, 1, 3
 
 
-def replay(assignment: Assignment, root: Path, failure: dict[str, Any]) -> int:
+def replay(assignment: Assignment, check: RunCheck, root: Path, failure: dict[str, Any]) -> int:
     if failure["needs_gpu"] and assignment.device != "cuda":
         print("not tried: this failure shows only on a GPU")
         return NOT_TRIED
-    watchdog.start(_hung)
+    subject = Subject(assignment, root)
+    trial = Trial(subject, check)
+    watchdog.start(lambda fault: os._exit(_ended_by(subject.hung(fault))))
     with checking.prepared(assignment.device):
         try:
-            subject = Subject(assignment, root)
-        except Fault as fault:
-            print(fault)
-            return FAILED
-        trial = Trial(
-            subject, failure["mode"], failure["case"], failure["neighbours"], failure["heavy"]
-        )
-        skipped = checking.check(trial, failure["module"])
-    waived = {waiver.kind for waiver in assignment.intent.waivers} - {failure["kind"]}
+            subject.load()
+            skipped = checking.check(trial, failure["module"])
+        except (Fault, BadInput) as error:
+            return _ended_by(error)
+    waived = {*assignment.waived} - {failure["kind"]}
     faults = [f for f in trial.record.faults if f.severity == "error" and f.kind not in waived]
     for found in faults:
         print(found)
@@ -41,6 +39,6 @@ def replay(assignment: Assignment, root: Path, failure: dict[str, Any]) -> int:
     return FAILED if faults else NOT_TRIED if skipped else PASSED
 
 
-def _hung(fault: Fault) -> None:
-    print(fault, flush=True)
-    os._exit(FAILED)
+def _ended_by(error: Fault | BadInput) -> int:
+    print(error if isinstance(error, Fault) else f"not tried: {error}", flush=True)
+    return FAILED if isinstance(error, Fault) else NOT_TRIED

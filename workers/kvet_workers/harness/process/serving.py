@@ -1,7 +1,4 @@
-"""The main loop of a job's process: warm up, load one candidate, then run its checks.
-
-Commands come as the plain fields of the protocol's models, and replies go as such.
-"""
+"""The main loop of a job's process: warm up, load one candidate, then run its checks."""
 
 from __future__ import annotations
 
@@ -13,16 +10,14 @@ import pickle
 import socket
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
+from kvet_workers.commands import Describe, Load, Prepare, RunCheck
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.process import readiness
 from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
-
-if TYPE_CHECKING:
-    from kvet_workers.protocol import Load, Prepare, RunCheck
 
 
 def main(descriptor: int) -> NoReturn:
@@ -44,7 +39,7 @@ class _Process:
             watchdog.start(self._hung)
             self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
             while self._commands.peek(1):
-                command: Load | RunCheck = pickle.load(self._commands)
+                command: Load | Describe | RunCheck = pickle.load(self._commands)
                 try:
                     self._send(self._answer(command))
                 except Exception as error:
@@ -54,9 +49,11 @@ class _Process:
                         {"type": "result", "error": cause, "artifacts": details, "spent": True}
                     )
 
-    def _answer(self, command: Load | RunCheck) -> Answer:
-        if command.type == "check":
+    def _answer(self, command: Load | Describe | RunCheck) -> Answer:
+        if isinstance(command, RunCheck):
             return self._answers.check(command)
+        if isinstance(command, Describe):
+            return self._answers.describe(command)
         root = Path("source").absolute()
         root.mkdir()
         for name, source in command.files.items():
@@ -70,7 +67,7 @@ class _Process:
         self._send({"type": "launching", **{name: getattr(launch, name) for name in names}})
 
     def _hung(self, fault: Fault) -> None:
-        self._send(self._answers.ended_by(fault))
+        self._send(self._answers.hung(fault))
         os._exit(1)
 
     def _send(self, answer: Answer) -> None:

@@ -19,7 +19,7 @@ from kvet_workers.harness.process import known_good, readiness, serving
 from kvet_workers.isolation import namespaces
 
 if TYPE_CHECKING:
-    from kvet_workers.protocol import Start
+    from kvet_workers.commands import Start
 
 
 def main(descriptor: int) -> NoReturn:

@@ -1,0 +1,103 @@
+"""Shrinking and merging, with a plain function in the place of a process."""
+
+import math
+
+import pytest
+
+from kvet_schemas.cases import Case, complete
+from kvet_schemas.findings import Finding, Location
+from kvet_schemas.jobs import Check
+from kvet_schemas.requests import JobRequest
+from kvet_workers.engine.cases.outline import outline_of
+from kvet_workers.engine.cases.sources import TableSource
+from kvet_workers.engine.diagnosis.merging import merge
+from kvet_workers.engine.diagnosis.shrinking import shrink
+from kvet_workers.protocol import Loaded
+
+REQUEST = JobRequest()
+HARD = {
+    "shape": [3, 40, 300],
+    "dtype": "float16",
+    "scalars": {"eps": 1e-3},
+    "inputs": {"x": {"layout": "sliced", "values": "large"}, "weight": {"requires_grad": False}},
+    "grad": {"layout": "transposed"},
+}
+
+
+def finding(case, kind="wrong_output", mode="eager", **fields):
+    return Finding(kind=kind, mode=mode, message="wrong", case=case, cases=[case.id], **fields)
+
+
+def case_of(**fields):
+    return complete(REQUEST.spec, Case(**fields))
+
+
+def shrunk(fails, request=REQUEST, **start):
+    def probe(mode, case):
+        found = [finding(case)] if fails(case) else []
+        return Check(mode=mode, case=case, outcome="failed" if found else "passed", findings=found)
+
+    outline = outline_of(TableSource(request.spec, Loaded()), "float32")
+    return shrink(request, finding(case_of(**HARD | start)), outline, probe)
+
+
+@pytest.mark.parametrize(
+    ("fails", "case", "conditions"),
+    [
+        (lambda c: True, "1x2 fp32", []),
+        (lambda c: c.shape[-1] > 128, "1x129 fp32", ["fails with N=129; 128 passes"]),
+        (lambda c: math.prod(c.shape[:-1]) > 8, "9x2 fp32", ["fails with 9 rows; 8 passes"]),
+        (lambda c: len(c.shape) > 2, "1x1x2 fp32", ["fails at rank 3 and up; 2-D passes"]),
+        (lambda c: c.dtype == "float16", "1x2 fp16", ["fails in float16; float32 passes"]),
+        (
+            lambda c: c.scalars["eps"] > 1e-4,
+            "1x2 fp32 eps=0.001",
+            ["fails with eps=0.001; 1e-06 passes"],
+        ),
+        (
+            lambda c: c.grad.layout != "contiguous",
+            "1x2 fp32 grad:transposed",
+            ["fails when the incoming gradient has the layout `transposed`; contiguous passes"],
+        ),
+    ],
+)
+def test_only_what_matters_is_left(fails, case, conditions):
+    found = shrunk(fails)
+
+    assert (found.case.id, found.conditions) == (case, conditions)
+
+
+def test_a_case_that_needs_every_configuration_keeps_it():
+    found = shrunk(lambda case: case.every_configuration, every_configuration=True)
+
+    assert found.case.id == "1x2 fp32 configurations:all"
+
+
+def test_a_pinned_size_is_not_shrunk():
+    assert shrunk(lambda case: True, JobRequest(sizes={"N": 300})).case.shape == [1, 300]
+
+
+def test_strides_without_a_name_are_left_as_they_are():
+    found = shrunk(lambda case: True, inputs={"x": {"strides": [1, 7, 400]}})
+
+    assert found.case.shape == HARD["shape"]
+
+
+def test_failures_of_one_kind_merge_on_the_plainest_case():
+    hard, plain = case_of(**HARD), case_of(shape=[5, 257])
+
+    [merged] = merge([finding(hard), finding(plain)])
+
+    assert (merged.case, merged.cases) == (plain, [plain.id, hard.id])
+
+
+def test_a_cause_takes_in_only_the_symptoms_of_its_own_cases():
+    one, other = case_of(shape=[1, 2]), case_of(shape=[3, 4])
+    cause = finding(one, "out_of_bounds", "bounds", location=Location(file="k.py", line=3))
+
+    merged = merge([finding(one), finding(other, "wrong_gradient"), cause])
+
+    assert [(f.kind, len(f.symptoms)) for f in merged] == [
+        ("out_of_bounds", 1),
+        ("wrong_gradient", 0),
+    ]

@@ -1,0 +1,142 @@
+"""What a job's process is told. It may run in a Python without pydantic, so these are plain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kvet_schemas.layouts import Layout
+
+
+@dataclass
+class TensorCase:
+    """Of a tensor that an input function draws, only the layout, values and gradient are heeded."""
+
+    dtype: str | None = None
+    shape: list[int] = field(default_factory=list)
+    layout: Layout | None = None
+    strides: list[int] | None = None
+    offset: int | None = None
+    values: str = "normal"
+    requires_grad: bool | None = None
+
+
+@dataclass
+class Case:
+    id: str
+    shape: list[int]
+    elements: int
+    dtype: str
+    dims: dict[str, int | list[int]]  # derived ones too
+    scalars: dict[str, Any]
+    inputs: dict[str, TensorCase | None]
+    grad: TensorCase
+    autocast: str | None
+    every_configuration: bool
+    capture: str | None
+
+
+@dataclass
+class TensorSpec:
+    axes: list[str]
+    behind: list[list[str]]  # for each axis, the chosen dimensions that it depends on
+    optional: bool
+    low: float | None
+    high: float | str | None
+    special: int | None
+    unique: bool
+
+
+@dataclass
+class Op:
+    name: str
+    table: dict[str, TensorSpec]
+    function: str | None
+    scalars: list[str]
+    aliases: dict[str, list[str]]
+    mutates: list[str]
+    independent: list[str]
+    reference: str
+
+
+@dataclass
+class Assignment:
+    op: Op
+    entry: str
+    example: Case
+    device: str
+    args: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    seed: int = 0
+    backward: bool | None = None
+    overwrites_grad: bool = False
+    waived: list[str] = field(default_factory=list)  # kinds of findings
+    hang_limit_s: float = 60
+    long_limit_s: float = 60  # for loading, and for a kernel under a sanitizer
+    is_baseline: bool = False
+    every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
+    captures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Start:
+    """Asks the zygote for a process."""
+
+    sandbox_pid: int | None
+    directory: str
+    env: dict[str, str]
+    tool: list[str]  # starts the process anew under a sanitizer, given its channel
+    known_good: bool  # it first shows that the device works
+
+
+@dataclass
+class WarmUp:
+    """A small check whose result does not matter. It starts CUDA and Triton's driver, and loads
+    the PyTorch kernels that every check uses."""
+
+    mode: str
+    assignment: Assignment
+
+
+@dataclass
+class Prepare:
+    """The first command, which is answered with `Ready`."""
+
+    device: str
+    modules: dict[str, str]  # each mode's file in the harness
+    warm_ups: list[WarmUp]
+    kernelvet: str
+
+
+@dataclass
+class Load:
+    assignment: Assignment
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a case may ask for."""
+
+    elements: int  # of an input
+    peak: int | None = None  # elements of any tensor in the reference. None: it is not run
+    operations: int = 2**62  # of the input function and the reference together
+
+
+@dataclass
+class Describe:
+    """Asks what the op's inputs make of some choices, and what the reference then costs."""
+
+    case: Case
+    budget: Budget
+    first: bool = False  # the op's own code is then tried for mistakes
+
+
+@dataclass
+class RunCheck:
+    mode: str
+    case: Case
+    example: Case  # a small and ordinary one
+    neighbours: list[Case] = field(default_factory=list)  # the case with another outer size
+    heavy: bool = False  # too costly to call more often than needed
+    budget_s: float | None = None  # of the interpreter's time

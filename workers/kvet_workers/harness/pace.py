@@ -1,0 +1,54 @@
+"""Keeps a check within the interpreter's time, where each program of a launch runs in turn."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kvet_workers.harness.faults import Skip
+from kvet_workers.harness.hooks.launches import Launch, intercepting
+
+MANY_PROGRAMS = 1024
+
+
+class Pace:
+    def __init__(self, known: dict[object, float], budget_s: float | None) -> None:
+        """`known` has the least that a program of each kernel has taken, and is added to."""
+        self._known, self._budget_s = known, budget_s or math.inf
+        self._programs, self._spent_s = 0, 0.0
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the calls so far were too costly to repeat."""
+        return self._programs >= MANY_PROGRAMS or self._spent_s > self._budget_s / 8
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        with intercepting(self._launch):
+            yield
+
+    def _launch(self, launch: Launch) -> Any:
+        if not launch.interpreted:
+            return launch.proceed()
+        programs, kernel = _programs(launch), launch.kernel.fn.__code__
+        if self._spent_s + programs * self._known.get(kernel, 0) > self._budget_s:
+            raise Skip(f"the case would take the interpreter more than {self._budget_s:g} s")
+        started = time.process_time()  # a busy machine then makes no difference
+        result = launch.proceed()
+        took_s = time.process_time() - started
+        if programs > 1:  # a lone program's time is mostly the launch's own
+            self._known[kernel] = min(took_s / programs, self._known.get(kernel, math.inf))
+        self._programs, self._spent_s = max(self._programs, programs), self._spent_s + took_s
+        return result
+
+
+def _programs(launch: Launch) -> int:
+    with suppress(Exception):  # the launch itself then says what is wrong with its grid
+        grid = launch.grid
+        return int(
+            math.prod(grid({**launch.kwargs, **launch.arguments}) if callable(grid) else grid)
+        )
+    return 1
