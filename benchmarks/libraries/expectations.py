@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from kvet_schemas.base import Model
+from kvet_schemas.base import Input
 from kvet_schemas.findings import Finding, Kind
 from kvet_schemas.jobs import Job
 from kvet_schemas.names import DeviceName
 
 
-class Fault(Model):
+class Fault(Input):
     confirmation: str
     kinds: list[Kind]
     only_on: DeviceName | None = None
