@@ -21,6 +21,7 @@ from expectations import confirmed_faults, errors, surprise
 from installing import installed_site
 
 from kvet import Client
+from kvet.embedded import PrivateLab
 from kvet.project import CheckOptions, request_for
 from kvet_schemas.jobs import Job
 from kvet_schemas.requests import JobRequest
@@ -69,7 +70,9 @@ def run_all(requests: dict[Kernel, JobRequest], labs: int) -> Iterator[tuple[Ker
 
     with ExitStack() as stack:
         for _ in range(labs):
-            idle.put(stack.enter_context(Client(python=sys.executable)))
+            lab = stack.enter_context(PrivateLab())  # no other has the libraries on its path
+            lab.start_worker(next(iter(requests.values())))
+            idle.put(stack.enter_context(Client(*lab.serve())))
         pool = ThreadPoolExecutor(labs)
         stack.callback(pool.shutdown, cancel_futures=True)
         futures = {pool.submit(run, request): kernel for kernel, request in requests.items()}
@@ -85,6 +88,8 @@ def cause(job: Job) -> str:
     """The first error's kind and line, or else the verdict's reason."""
     if not (found := errors(job)):
         return (job.reason or "").partition("\n")[0]
+    if found[0].kind == "bad_candidate":
+        return found[0].message.partition("\n")[0]
     place = found[0].location
     where = f" at {place.file}:{place.line}" if place else ""
     return found[0].kind + where + (f", and {len(found) - 1} more" if found[1:] else "")
