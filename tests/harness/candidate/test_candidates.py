@@ -86,8 +86,8 @@ def test_a_package_keeps_its_own_imports_and_its_own_reference(cpu_lab):
         ("assert x.shape[-1] == 256", {"suite": "quick", "strict": True}, "fail"),
         ("assert x.shape[-1] == 256", CASE, "fail"),
         ("raise ValueError('never')", {"suite": "quick"}, "incomplete"),
-        ("assert x.is_cuda", CASE, "incomplete"),
-        ("torch.empty(1, device='cuda')", CASE, "incomplete"),
+        ("assert x.is_cuda and torch.empty(1, device='cuda').is_cuda", CASE, "pass"),
+        ("torch.cuda.CUDAGraph()", CASE, "incomplete"),
     ],
 )
 def test_a_limit_is_not_a_fault(cpu_lab, guard, fields, verdict):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Literal
@@ -12,11 +11,8 @@ import torch
 from triton import knobs
 
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.interpreter import execution
-from kvet_workers.harness.interpreter.stand_in_card import stand_in_card
+from kvet_workers.harness.hooks import manager
 from kvet_workers.harness.trial import Trial
-
-_in_use = threading.RLock()
 
 
 def device_here() -> Literal["cuda", "cpu"]:
@@ -26,16 +22,7 @@ def device_here() -> Literal["cuda", "cpu"]:
 @contextmanager
 def prepared(device: str) -> Iterator[None]:
     """The state in which candidates are loaded and checked."""
-    # Patches are the whole process's, and two threads would undo each other's out of order.
-    if not _in_use.acquire(blocking=False):
-        raise RuntimeError("another thread is checking; one `bounds()` covers every thread")
-    with ExitStack() as stack:
-        stack.callback(_in_use.release)
-        # Backward then runs on this thread, where the watchdog can see its stack.
-        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-        if device == "cpu":
-            stack.enter_context(execution.mended())
-            stack.enter_context(stand_in_card())
+    with manager.standing(device):
         yield
 
 

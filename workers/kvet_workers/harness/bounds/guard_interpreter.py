@@ -21,9 +21,8 @@ from kvet_workers.harness.bounds.model import (
     Site,
     Violation,
 )
-from kvet_workers.harness.hooks.launches import Launch
+from kvet_workers.harness.hooks.launches import Launch, interpreter_in_charge
 from kvet_workers.harness.hooks.patching import patched
-from kvet_workers.harness.interpreter import execution, front_end
 
 Array = np.ndarray[Any, Any]
 
@@ -31,7 +30,8 @@ Array = np.ndarray[Any, Any]
 def run(
     launch: Launch, extents: list[Extent], experiment: Experiment, sightings: Sightings
 ) -> Violation | None:
-    front_end.check(launch.kernel, {**launch.kwargs, **launch.arguments})
+    interpreter = interpreter_in_charge()
+    interpreter.front_end.check(launch.kernel, {**launch.kwargs, **launch.arguments})
     guard = _Guard(extents, experiment, sightings)
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
     plain_load = TritonSemantic.load
@@ -54,7 +54,7 @@ def run(
             ),
         ),
     ):
-        execution.execute(launch.kernel, launch.arguments, launch.grid, tags)
+        interpreter.execute(launch.kernel, launch.arguments, launch.grid, tags)
     # With atomics, programs may be taking turns properly.
     if not guard.saw_atomic:
         sightings.foreign |= guard.foreign

@@ -11,6 +11,7 @@ from types import TracebackType
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from kvet_workers.harness import bounds, interpreter, places
+from kvet_workers.harness.hooks.patching import MissingTarget
 from kvet_workers.harness.interpreter.execution import LaunchError
 from kvet_workers.harness.interpreter.front_end import INTERPRETER, lost_method
 from kvet_workers.harness.places import Place, runs_in
@@ -61,10 +62,7 @@ def summary(error: BaseException) -> str:
 def location(error: BaseException) -> Place | None:
     """The innermost line of the candidate's that an exception points to."""
     for link in reversed(list(chain(error))):
-        frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(link.__traceback__)]
-        # Dynamo does not run the code that it traces, and keeps its own stack.
-        frames += [(f.filename, f.lineno) for f in getattr(link, "real_stack", None) or []]
-        if found := _compiled_line(link) or places.innermost(frames):
+        if found := _compiled_line(link) or places.innermost(_lines(link)):
             return found
     return None
 
@@ -102,14 +100,16 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def guarded_by(error: BaseException, pattern: re.Pattern[str]) -> bool:
-    """Whether the `if` just above the `raise` matches `pattern`."""
-    step = _steps(error)[-1]
-    above = linecache.getline(step.tb_frame.f_code.co_filename, step.tb_lineno - 1).strip()
+    """Whether the `if` just above the candidate's last line matches `pattern`."""
+    own = [(file, line) for file, line in _lines(error) if places.short_name(file)]
+    above = linecache.getline(own[-1][0], own[-1][1] - 1).strip() if own else ""
     return above.startswith("if ") and bool(pattern.search(above))
 
 
 def is_the_guard_s_own(error: BaseException) -> bool:
-    """Whether the bounds checker broke, which must not pass for the candidate's doing."""
+    """Whether the bounds checker or a patch broke, which is not the candidate's doing."""
+    if any(isinstance(link, MissingTarget) for link in chain(error)):
+        return True
     frames = [step.tb_frame for step in _steps(error) if not runs_in(step.tb_frame, "numpy")]
     own = bool(frames) and runs_in(frames[-1], bounds.__name__)
     return own and not isinstance(error, RuntimeError)  # CUDA's errors surface there too
@@ -127,6 +127,12 @@ def is_interpreter_limit(error: BaseException) -> bool:
     in_interpreter = runs_in(frames[-1], *INTERPRETER, "numpy")
     python_number = isinstance(error, AttributeError) and type(error.obj) in (int, float, bool)
     return in_interpreter or python_number or lost_method(error) or "_semantic" in str(error)
+
+
+def _lines(error: BaseException) -> list[tuple[str, int]]:
+    ran = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    # Dynamo does not run the code that it traces, and keeps its own stack.
+    return ran + [(f.filename, f.lineno) for f in getattr(error, "real_stack", None) or []]
 
 
 def _steps(error: BaseException) -> list[TracebackType]:

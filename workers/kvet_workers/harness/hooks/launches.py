@@ -11,14 +11,15 @@ from typing import Any
 import torch
 from triton.runtime.cache import triton_key
 from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from kvet_workers.harness import places
 from kvet_workers.harness.hooks.patching import patched
 
 
-class Interpreting:
-    on = False
+def interpreter_in_charge() -> Any:
+    """The `Interpreter` whose patches are on, if any."""
+    return getattr(KernelInterface, "kvet_interpreter", None)
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Launch:
 
     @property
     def interpreted(self) -> bool:
-        return Interpreting.on
+        return interpreter_in_charge() is not None
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -110,7 +111,7 @@ def intercepting(
             note(launch := Launch(kernel, args, kwargs, grid, caller, original))
             return handle(launch)
 
-        return torch.compiler.disable(run) if Interpreting.on else run
+        return torch.compiler.disable(run) if interpreter_in_charge() else run
 
     with ExitStack() as stack:
         for kind in (JITFunction, InterpretedFunction):

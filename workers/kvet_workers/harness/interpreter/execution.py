@@ -25,9 +25,10 @@ from triton.runtime.interpreter import interpreter_builder as builder
 from triton.runtime.interpreter import interpreter_semantic as semantic
 
 from kvet_workers.harness import watchdog
-from kvet_workers.harness.hooks.launches import Interpreting, bound_arguments
-from kvet_workers.harness.hooks.patching import patched
-from kvet_workers.harness.interpreter import fp8, front_end, libdevice_functions, numbers, speed
+from kvet_workers.harness.hooks.launches import bound_arguments, interpreter_in_charge
+from kvet_workers.harness.hooks.patching import added, patched
+from kvet_workers.harness.interpreter import libdevice_functions
+from kvet_workers.harness.interpreter.front_end import FrontEnd
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
@@ -40,74 +41,79 @@ class StaticAssertion(AssertionError):
     """The compiler would refuse this kernel."""
 
 
-class Launched:
-    count = 0
-
-
 @contextmanager
-def mended() -> Iterator[None]:
-    rewriter = interpreter.FunctionRewriter
-    run = torch.compiler.disable(_run)  # a candidate's own `torch.compile` must not trace us
+def interpreting() -> Iterator[None]:
+    ours, rewriter = Interpreter(), interpreter.FunctionRewriter
+    # A candidate's own `torch.compile` must not trace us.
+    run = torch.compiler.disable(lambda *args, **kwargs: ours.run(*args, **kwargs))
+    launching = {"run": run, "__call__": lambda *args, **kwargs: ours.call(*args, **kwargs)}
     with (
-        numbers.mended(),
-        fp8.mended(),
-        libdevice_functions.mended(),
-        speed.hastened(),
+        added(jit.KernelInterface, kvet_interpreter=ours),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
-        patched(InterpretedFunction, run=run, __call__=_call),
+        patched(InterpretedFunction, **launching),
         # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
-        patched(jit.JITFunction, run=run, __call__=_call, __get__=_as_method),
+        patched(jit.JITFunction, **launching),
+        added(jit.JITFunction, __get__=_as_method),
         knobs.runtime.scope(),
-        patched(Interpreting, on=True),
     ):
         knobs.runtime.interpret = True
+        yield
+
+
+def launches_so_far() -> int:
+    return ours.launches if (ours := interpreter_in_charge()) else 0
+
+
+class Interpreter:
+    """Lasts as long as its patches: what it prepares holds copies of globals, which may change."""
+
+    def __init__(self) -> None:
+        self.launches = 0
+        self.front_end = FrontEnd()
+        self._prepared = cache(_prepared)
+
+    def execute(
+        self, kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]
+    ) -> None:
+        """Runs every program in turn. `tags` are added to the addresses of the arguments named."""
+        sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
+        sizes += [1] * (3 - len(sizes))
+        for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS, strict=True)):
+            if size > limit:
+                raise LaunchError(f"grid axis {axis} has {size:,} programs; CUDA allows {limit:,}")
+        self.launches += 1
+        function = self._prepared(kernel.fn)
+        language = interpreter._patch_lang(
+            types.SimpleNamespace(__globals__={"": tl, " ": tl.core})
+        )
         try:
-            yield
+            language.set_attr(tl, "range", _range)
+            language.set_attr(tl, "static_assert", _static_assert)
+            language.set_attr(tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
+            notes = kernel.fn.__annotations__
+            values = {name: _argument(value, notes.get(name)) for name, value in arguments.items()}
+            for name, tag in tags.items():
+                values[name].handle.data += np.uint64(tag)
+            builder.set_grid_dim(*sizes)
+            with np.errstate(all="ignore"):
+                for z, y, x in itertools.product(*map(range, reversed(sizes))):
+                    builder.set_grid_idx(x, y, z)
+                    watchdog.progress()
+                    function(**values)
         finally:
-            _prepared.cache_clear()  # they hold copies of their globals, which may change
-            front_end.forget()
+            language.restore()
 
+    def run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        if warmup:
+            raise NotImplementedError("the interpreter cannot compile a kernel ahead of its launch")
+        for hook in kernel.pre_run_hooks:
+            hook(*args, **kwargs)
+        arguments = bound_arguments(kernel, args, kwargs)
+        self.front_end.check(kernel, {**kwargs, **arguments})
+        self.execute(kernel, arguments, grid, {})
 
-def execute(kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]) -> None:
-    """Runs every program in turn. `tags` are added to the addresses of the arguments named."""
-    sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
-    sizes += [1] * (3 - len(sizes))
-    for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS, strict=True)):
-        if size > limit:
-            raise LaunchError(f"grid axis {axis} has {size:,} programs; CUDA allows {limit:,}")
-    Launched.count += 1
-    function = _prepared(kernel.fn)
-    language = interpreter._patch_lang(types.SimpleNamespace(__globals__={"": tl, " ": tl.core}))
-    try:
-        language.set_attr(tl, "range", _range)
-        language.set_attr(tl, "static_assert", _static_assert)
-        language.set_attr(tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
-        notes = kernel.fn.__annotations__
-        values = {name: _argument(value, notes.get(name)) for name, value in arguments.items()}
-        for name, tag in tags.items():
-            values[name].handle.data += np.uint64(tag)
-        builder.set_grid_dim(*sizes)
-        with np.errstate(all="ignore"):
-            for z, y, x in itertools.product(*map(range, reversed(sizes))):
-                builder.set_grid_idx(x, y, z)
-                watchdog.progress()
-                function(**values)
-    finally:
-        language.restore()
-
-
-def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-    if warmup:
-        raise NotImplementedError("the interpreter cannot compile a kernel ahead of its launch")
-    for hook in kernel.pre_run_hooks:
-        hook(*args, **kwargs)
-    arguments = bound_arguments(kernel, args, kwargs)
-    front_end.check(kernel, {**kwargs, **arguments})
-    execute(kernel, arguments, grid, {})
-
-
-def _call(helper: Any, *args: Any, **kwargs: Any) -> Any:
-    return _prepared(helper.fn)(*args, **kwargs)
+    def call(self, helper: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._prepared(helper.fn)(*args, **kwargs)
 
 
 def _as_method(helper: Any, owner: Any, _: Any = None) -> Any:
@@ -129,7 +135,6 @@ def _argument(value: Any, annotation: Any) -> Any:
     return interpreter._implicit_cvt(value)
 
 
-@cache
 def _prepared(plain: Any) -> Callable[..., Any]:
     """The kernel's function, seeing its closure and Triton's meaning of Python's built-ins."""
     # Triton's rewriting adds its own names to a function's globals, so it gets a copy.

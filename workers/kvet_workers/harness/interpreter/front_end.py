@@ -5,9 +5,9 @@ The interpreter runs any Python: `break`, plain globals, a variable whose type c
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from types import FrameType
 from typing import Any
 
@@ -23,7 +23,7 @@ from triton.runtime import jit
 from triton.runtime.interpreter import InterpretedFunction
 
 from kvet_workers.harness import interpreter, places
-from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.hooks.patching import MissingTarget, added, patched
 
 # Newer than the stand-in card, so that fp8 and tensor descriptors exist.
 _TARGET = GPUTarget("cuda", 90, 32)
@@ -33,51 +33,89 @@ _REAL_LIBDEVICE = {name: value for name, value in vars(libdevice).items() if cal
 INTERPRETER = (InterpretedFunction.__module__, interpreter.__name__)  # Triton's, and our part
 
 
-def check(kernel: Any, arguments: dict[str, Any]) -> None:
-    """Raises what a GPU's first launch would, unless the failure may be the interpreter's doing.
+class FrontEnd:
+    def __init__(self) -> None:
+        self._compiled: set[tuple[Any, str]] = set()
+        self._methods = _hidden_methods()
+        self._twin = cache(lambda own: jit.JITFunction(own.fn, **own.kwargs))
+        self._binder = cache(
+            lambda f: jit.create_function_from_signature(f.signature, f.params, self._backend)
+        )
 
-    `arguments` may hold options such as `num_warps`.
-    """
-    is_built_in = str(kernel.fn.__module__).startswith("kvet_kernels.")
-    if is_built_in or not places.short_name(kernel.fn.__code__.co_filename):
-        return
-    # Triton's own interpreter leaves the language patched once it has called a helper.
-    if not tl.core.is_builtin(tl.core.load):
-        return
-    try:
-        _compile(kernel, arguments)
-    except Exception as error:
-        if _is_the_kernel_s(error):
-            raise
+    @cached_property
+    def _backend(self) -> Any:
+        return make_backend(_TARGET)
 
+    def check(self, kernel: Any, arguments: dict[str, Any]) -> None:
+        """Raises what a GPU's first launch would, unless the interpreter may be the cause.
 
-def forget() -> None:
-    for remembered in (_twin, _binder, _tried):
-        remembered.cache_clear()
+        `arguments` may hold options such as `num_warps`.
+        """
+        is_built_in = str(kernel.fn.__module__).startswith("kvet_kernels.")
+        if is_built_in or not places.short_name(kernel.fn.__code__.co_filename):
+            return
+        # Triton's own interpreter leaves the language patched once it has called a helper.
+        if not tl.core.is_builtin(tl.core.load):
+            return
+        try:
+            self._compile(kernel, arguments)
+        except Exception as error:
+            if isinstance(error, MissingTarget) or _is_the_kernel_s(error):
+                raise
+
+    def _compile(self, kernel: Any, arguments: dict[str, Any]) -> None:
+        function, backend = self._compilable(kernel), self._backend
+        kwargs = {name: self._compilable(value) for name, value in arguments.items()}
+        kwargs |= _OPTIONS
+        with self._as_on_a_gpu():
+            bound = self._binder(function)(**kwargs)
+            parsed, signature, constants, _hints = function._pack_args(backend, kwargs, *bound)
+            specialisation = function, repr((signature, constants))
+            if specialisation in self._compiled:
+                return
+            context = ir.context()
+            ir.load_dialects(context)
+            backend.load_dialects(context)
+            codegen = backend.get_codegen_implementation(parsed)
+            source = ASTSource(function, signature, constants)
+            source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
+            self._compiled.add(specialisation)
+
+    @contextmanager
+    def _as_on_a_gpu(self) -> Iterator[None]:
+        """Undoes what interpreting does to the language, and makes its functions compilable."""
+        call = CodeGenerator.call_JitFunction
+
+        def call_compilable(generator: Any, helper: Any, *args: Any, **kwargs: Any) -> Any:
+            return call(generator, self._compilable(helper), *args, **kwargs)
+
+        with (
+            knobs.runtime.scope(),
+            patched(libdevice, **_REAL_LIBDEVICE),
+            patched(tl.tensor, **self._methods),
+            added(jit.JITFunction, __get__=lambda helper, *_: helper),
+            # The real key is slow, and would stay on the author's function with our patches in it.
+            patched(jit.JITCallable, cache_key=property(lambda helper: str(id(helper)))),
+            added(
+                InterpretedFunction, __getattr__=lambda own, name: getattr(self._twin(own), name)
+            ),
+            patched(CodeGenerator, call_JitFunction=call_compilable),
+            patched(
+                code_generator,
+                JITFunction=(jit.JITFunction, InterpretedFunction),
+                JITCallable=(jit.JITCallable, InterpretedFunction),
+            ),
+        ):
+            knobs.runtime.interpret = False
+            yield
+
+    def _compilable(self, value: Any) -> Any:
+        return self._twin(value) if isinstance(value, InterpretedFunction) else value
 
 
 def lost_method(error: BaseException) -> bool:
     """An aggregate that is defined while Triton interprets is left without its jit methods."""
     return isinstance(error, AttributeError) and hasattr(error.obj, "__triton_aggregate__")
-
-
-def _compile(kernel: Any, arguments: dict[str, Any]) -> None:
-    function, backend = _compilable(kernel), _backend()
-    kwargs = {name: _compilable(value) for name, value in arguments.items()}
-    kwargs |= _OPTIONS
-    with _as_on_a_gpu():
-        bound = _binder(function)(**kwargs)
-        parsed, signature, constants, _hints = function._pack_args(backend, kwargs, *bound)
-        specialisation = repr((signature, constants))
-        if specialisation in _tried(function):
-            return
-        context = ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
-        codegen = backend.get_codegen_implementation(parsed)
-        source = ASTSource(function, signature, constants)
-        source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
-        _tried(function).add(specialisation)
 
 
 def _is_the_kernel_s(error: BaseException) -> bool:
@@ -95,62 +133,7 @@ def _interprets(frame: FrameType) -> bool:
     return places.runs_in(frame, *INTERPRETER) and not places.runs_in(frame, __name__)
 
 
-@contextmanager
-def _as_on_a_gpu() -> Iterator[None]:
-    """Undoes what interpreting does to the language, and lets its functions pass for compilable."""
-    call = CodeGenerator.call_JitFunction
-
-    def call_compilable(generator: Any, helper: Any, *args: Any, **kwargs: Any) -> Any:
-        return call(generator, _compilable(helper), *args, **kwargs)
-
-    with (
-        knobs.runtime.scope(),
-        patched(libdevice, **_REAL_LIBDEVICE),
-        patched(tl.tensor, **_methods()),
-        patched(jit.JITFunction, __get__=lambda helper, *_: helper),
-        # The real key is slow, and would stay on the author's function with our patches in it.
-        patched(jit.JITCallable, cache_key=property(lambda helper: str(id(helper)))),
-        patched(InterpretedFunction, __getattr__=lambda own, name: getattr(_twin(own), name)),
-        patched(CodeGenerator, call_JitFunction=call_compilable),
-        patched(
-            code_generator,
-            JITFunction=(jit.JITFunction, InterpretedFunction),
-            JITCallable=(jit.JITCallable, InterpretedFunction),
-        ),
-    ):
-        knobs.runtime.interpret = False
-        yield
-
-
-def _compilable(value: Any) -> Any:
-    return _twin(value) if isinstance(value, InterpretedFunction) else value
-
-
-@cache
-def _twin(interpreted: Any) -> Any:
-    return jit.JITFunction(interpreted.fn, **interpreted.kwargs)
-
-
-@cache
-def _binder(function: Any) -> Callable[..., Any]:
-    binder: Callable[..., Any] = jit.create_function_from_signature(
-        function.signature, function.params, _backend()
-    )
-    return binder
-
-
-@cache
-def _tried(_function: Any) -> set[str]:
-    return set()
-
-
-@cache
-def _backend() -> Any:
-    return make_backend(_TARGET)
-
-
-@cache
-def _methods() -> dict[str, Any]:
+def _hidden_methods() -> dict[str, Any]:
     """With TRITON_INTERPRET, `x.sum` and its kin are wrappers that hide their Triton function."""
     wrappers = {n: f for n, f in vars(tl.tensor).items() if inspect.isfunction(f) and f.__closure__}
     inner = {name: inspect.getclosurevars(f).nonlocals.get("fn") for name, f in wrappers.items()}

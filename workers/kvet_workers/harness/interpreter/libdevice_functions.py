@@ -81,7 +81,8 @@ _RESULTS = {"bool": tl.int1, "int32": tl.int32, "int64": tl.int64}
 def mended() -> Iterator[None]:
     names = [n for n, value in vars(libdevice).items() if callable(value) and n[0] != "_"]
     functions = {name: _in_numpy(name) for name in names}
-    with patched(libdevice, **functions), patched(cuda_libdevice, **functions):
+    for_cuda = {name: functions[name] for name in names if hasattr(cuda_libdevice, name)}
+    with patched(libdevice, **functions), patched(cuda_libdevice, **for_cuda):
         yield
 
 

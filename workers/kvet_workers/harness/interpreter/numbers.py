@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
-from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.hooks.patching import added, patched
 
 
 def widen(value: Any) -> Any:
@@ -39,8 +39,8 @@ def mended() -> Iterator[None]:
                 cast_impl=_cast(builder.cast_impl),
                 create_fp_to_fp=_cast(builder.create_fp_to_fp),
                 create_atomic_rmw=_atomic(builder.create_atomic_rmw),
-                get_bf16=lambda value: narrow(builder.get_fp32(value)),
             ),
+            added(builder, get_bf16=lambda value: narrow(builder.get_fp32(value))),
             patched(interpreter.ReduceOps, apply_impl=_reduce(interpreter.ReduceOps.apply_impl)),
             patched(interpreter.ScanOps, apply_impl=_reduce(interpreter.ScanOps.apply_impl)),
         ):

@@ -17,7 +17,7 @@ from kvet_workers.harness.faults import BadInput, Fault, Rejected
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.inputs.function import at
-from kvet_workers.harness.interpreter.execution import Launched
+from kvet_workers.harness.interpreter.execution import launches_so_far
 from kvet_workers.harness.process import describing
 from kvet_workers.harness.trial import Trial
 
@@ -68,14 +68,14 @@ class Answers:
 
     def check(self, command: RunCheck) -> Answer:
         assert self._subject, "a check came before the candidate"
-        self._mode, launches = command.mode, Launched.count
+        self._mode, launches = command.mode, launches_so_far()
         trial = Trial(self._subject, command, announce=self._announce)
         try:
             skipped = checking.check(trial, self._modules[command.mode])
         except BadInput as error:
             return self._ended_by(error)
         record = trial.record
-        engine: Engine = "interpreter" if Launched.count > launches else "pytorch"
+        engine: Engine = "interpreter" if launches_so_far() > launches else "pytorch"
         judged = command.mode == "eager" and not skipped
         result = {
             "type": "result",
