@@ -4,15 +4,18 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePath
 
 from kvet_schemas import limits
+from kvet_schemas.project import imports
 from kvet_schemas.trees import SourceError, Tree, normal, read_text
 
 # Files that a string may name, for kernels that are compiled when they load.
 _DATA = re.compile(r"[\w./-]+\.(cu|cuh|cpp|cc|h|hpp|json|toml|ya?ml|txt)")
+Wanted = tuple[PurePath, str | None]  # a file, and a name that is asked of it
 
 
 @dataclass
@@ -27,17 +30,21 @@ def collect(
 ) -> Bundle:
     """Paths in `entries` are relative to `base`. So are those sent, if they all lie below it."""
     located = [_locate(tree, entry, base) for entry in entries]
-    texts: dict[PurePath, str] = {}
     starts = [path for path, _ in located if path]
     searched = [*(folder for start in starts for folder in (_top(tree, start), start.parent)), base]
-    waiting = [*starts, *extra]
-    while waiting:
-        path = normal(waiting.pop())
-        if path not in texts:
-            if len(texts) >= limits.FILES:
-                raise SourceError(f"the entry needs more than the limit of {limits.FILES} files")
-            texts[path] = read_text(tree, path)
-            waiting += _needs(tree, path, texts[path], searched) if path.suffix == ".py" else []
+    wanted: list[Wanted] = [(path, name.partition(".")[0]) for path, name in located if path]
+    wanted += [(path, None) for path in extra]
+    reader = _Reader(tree, searched)
+    # All that might be imported is safest. Of a large package, only what must be imported fits.
+    texts = reader.closure(wanted, lean=False)
+    if texts is None:
+        texts = reader.closure(wanted, lean=True)
+    if texts is None:
+        raise SourceError(
+            f"the entry needs more than the limit of {limits.FILES} files or "
+            f"{limits.SOURCE_BYTES:,} bytes; install its package where the worker runs, and name "
+            "it as package.module:NAME from another folder"
+        )
     folders = [_top(tree, path) for path in texts]
     inside = all(folder.is_relative_to(base) for folder in folders)
     root = base if inside else PurePath(os.path.commonpath(folders))
@@ -88,26 +95,65 @@ def parse(text: str) -> ast.Module:
         return ast.Module([], [])  # the lab reports it, with its line
 
 
-def _needs(
-    tree: Tree, path: PurePath, text: str, searched: Sequence[PurePath]
-) -> Iterator[PurePath]:
-    packages = path.parents[: len(path.relative_to(_top(tree, path)).parts) - 1]
-    yield from (folder / "__init__.py" for folder in packages)
-    for node in ast.walk(parse(text)):
-        folders, modules = searched, []
-        if isinstance(node, ast.Import):
-            modules = [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            stem = node.module.split(".") if node.module else []
-            modules = [stem, *([*stem, alias.name] for alias in node.names)]
-            folders = path.parents[node.level - 1 : node.level] if node.level else searched
+class _Reader:
+    def __init__(self, tree: Tree, searched: Sequence[PurePath]) -> None:
+        self._tree, self._searched = tree, searched
+        self._text = cache(lambda path: read_text(tree, path))
+        self._parsed = cache(lambda path: parse(self._text(path)))
+        self._attributes = cache(lambda path: imports.attributes(self._parsed(path)))
+        self._module_files = cache(lambda folder, parts: _module_files(tree, folder, parts))
+
+    def closure(self, wanted: Sequence[Wanted], lean: bool) -> dict[PurePath, str] | None:
+        """The files that `wanted` lead to, or None if they are past the limits."""
+        waiting = [(normal(path), name) for path, name in wanted]
+        own, seen, size = {path for path, _ in waiting}, set(), 0
+        texts: dict[PurePath, str] = {}
+        while waiting:
+            path, name = item = waiting.pop()
+            choosy = lean and path.name == "__init__.py"
+            if item in seen or (path in texts and not choosy):
+                continue
+            seen.add(item)
+            if path not in texts:
+                texts[path] = self._text(path)
+                size += len(texts[path].encode())
+                if len(texts) > limits.FILES or size > limits.SOURCE_BYTES:
+                    return None
+                depth = len(path.relative_to(_top(self._tree, path)).parts) - 1
+                waiting += [(folder / "__init__.py", None) for folder in path.parents[:depth]]
+            if path.suffix == ".py":
+                module = self._parsed(path)
+                nodes: Iterable[ast.AST] = ast.walk(module)
+                if choosy:
+                    is_module = bool(name and self._module_files(path.parent, (name,)))
+                    nodes = imports.for_name(module, name, is_module)
+                elif lean and path not in own:
+                    nodes = imports.on_import(module)
+                waiting += [need for node in nodes for need in self._needs(path, node)]
+        return texts
+
+    def _needs(self, path: PurePath, node: ast.AST) -> Iterator[Wanted]:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)
+            for parts in imports.dotted_names(node, self._attributes(path)):
+                yield from self._along(path, level, parts)
         elif isinstance(node, ast.Constant) and _DATA.fullmatch(str(node.value)):
             data = normal(path.parent / str(node.value))
-            if data.is_relative_to(_top(tree, path)) and tree.is_file(data):
-                yield data
-        for parts in filter(None, modules):
-            if folders is not searched or parts[0] not in sys.builtin_module_names:
-                yield from next(filter(None, (_module_files(tree, f, parts) for f in folders)), [])
+            if data.is_relative_to(_top(self._tree, path)) and self._tree.is_file(data):
+                yield data, None
+
+    def _along(self, path: PurePath, level: int, parts: imports.Dotted) -> Iterator[Wanted]:
+        """Each local module on the way of a dotted name, with the name that is asked of it."""
+        if not level and parts[0] in sys.builtin_module_names:
+            return
+        folders = path.parents[level - 1 : level] if level else self._searched
+        if level and folders and self._tree.is_file(folders[0] / "__init__.py"):
+            yield folders[0] / "__init__.py", parts[0]
+        for end in range(1, len(parts) + 1):
+            found = (self._module_files(folder, parts[:end]) for folder in folders)
+            if files := next(filter(None, found), None):
+                yield from ((normal(file), None) for file in files)
+                yield normal(files[-1]), next(iter(parts[end:]), None)
 
 
 def _module_files(tree: Tree, folder: PurePath, parts: Sequence[str]) -> list[PurePath]:

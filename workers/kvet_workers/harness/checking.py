@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from triton import knobs
 
+from kvet_workers.harness.candidate import packages
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import manager
 from kvet_workers.harness.trial import Trial
@@ -22,7 +23,7 @@ def device_here() -> Literal["cuda", "cpu"]:
 @contextmanager
 def prepared(device: str) -> Iterator[None]:
     """The state in which candidates are loaded and checked."""
-    with manager.standing(device):
+    with manager.standing(device), packages.forgiving():
         yield
 
 
@@ -42,6 +43,7 @@ def check(trial: Trial, module: str) -> Skip | None:
     except torch.OutOfMemoryError:
         return Skip("the case is too big for this device's free memory")
     finally:
+        trial.record.notes += packages.notes()
         for found in trial.record.faults:
             found.location = found.location or trial.subject.candidate.place
     return None

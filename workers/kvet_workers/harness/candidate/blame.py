@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from kvet_workers.harness.candidate import loading, packages
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import errors
 
@@ -14,13 +15,16 @@ if TYPE_CHECKING:
     from kvet_schemas.findings import Kind
 
 _NAMES_THE_DEVICE = re.compile(r"cuda|gpu|\bcpu\b|is_cpu|device\.type", re.IGNORECASE)
+_ASKS_FOR_CUDA = re.compile(r"cuda|is_cpu|device\.type", re.IGNORECASE)
 
 
 def blame(error: BaseException, device: str, small_case: bool, tracer: str | None) -> Fault | Skip:
     """For an exception from the candidate, or from `tracer` at work on it."""
+    error = packages.cause_of(error)
     summary, location, launch = errors.summary(error), errors.location(error), None
     if seen := getattr(error, "failed_launch", None):
         location, launch = (seen.definition if location == seen.site else location), seen.site
+    source = location.source if location else ""
     if errors.is_cuda_fault(error):
         message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"
         kind: Kind = "misaligned" if "misaligned address" in summary else "crash"
@@ -28,7 +32,6 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
     if errors.is_out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
         return Skip("the case is too big for this device's free memory")
     if errors.is_refusal(error) and not tracer:
-        source = location.source if location else ""
         if device == "cpu" and _refuses_cpu(f"{summary} {source}", error):
             return Skip(f"the candidate refuses the CPU: {summary}")
         message = f"the candidate turned this case down with {summary}"
@@ -39,6 +42,8 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         return Skip(f"Triton's interpreter cannot run {location or 'this kernel'}: {summary}")
     if "may not alias" in str(error):
         return Fault("bad_registration", summary, location=location)
+    if tracer and device == "cpu" and _asks_for_cuda(f"{summary} {source}", error):
+        return Skip(f"{tracer} sees that there is no GPU, which {location or 'the code'} needs")
     if tracer:
         branches = errors.depends_on_data(error) or "data-dependent" in summary.lower()
         hint = "Host code must not branch on a tensor's values; move the test into the kernel."
@@ -47,6 +52,8 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         message = f"{tracer} failed with {errors.summary(general) if general else summary}"
         return Fault("trace_failure", message, location=location, hint=hint if branches else None)
     fault = Fault("exception", summary, location=location, launch=launch)
+    if isinstance(error, ModuleNotFoundError):
+        fault.hint = loading.how_to_provide(error)
     if "[CUDA]: invalid argument" in summary:
         fault.hint = "CUDA refused the launch. A grid's second and third axes end at 65,535."
     return fault
@@ -54,6 +61,11 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
 
 def _refuses_cpu(text: str, error: BaseException) -> bool:
     return bool(_NAMES_THE_DEVICE.search(text)) or errors.guarded_by(error, _NAMES_THE_DEVICE)
+
+
+def _asks_for_cuda(text: str, error: BaseException) -> bool:
+    """Dynamo reads the user's code but does not run it, so the stand-in card cannot answer."""
+    return bool(_ASKS_FOR_CUDA.search(text)) or errors.guarded_by(error, _ASKS_FOR_CUDA)
 
 
 def _memory_is_plentiful(device: str) -> bool:

@@ -10,17 +10,23 @@ from types import ModuleType
 from typing import Any
 
 from kvet_workers.harness import places
+from kvet_workers.harness.candidate import packages
 from kvet_workers.harness.faults import Fault
 
 
 def load(root: Path | None, entry: str) -> Any:
     where, _, name = entry.rpartition(":")
     try:
-        found = (
-            _import_file(root, where) if root and where.endswith(".py") else _import(root, where)
-        )
+        is_file = root and where.endswith(".py")
+        module = _import_file(root, where) if root and is_file else _import(root, where)
+        return _member(module, where, name)
+    except Fault:
+        raise
     except (Exception, SystemExit) as error:
-        raise _does_not_load(where, error) from error
+        raise _does_not_load(where, packages.cause_of(error)) from error
+
+
+def _member(found: Any, where: str, name: str) -> Any:
     for part in name.split("."):
         if not hasattr(found, part):
             names = [n for n in dir(found) if callable(getattr(found, n, None)) and "__" not in n]
@@ -77,9 +83,13 @@ def _does_not_load(where: str, error: BaseException) -> Fault:
         frames.append((error.filename or "", error.lineno or 0))
         cause = f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, ModuleNotFoundError):
-        hint = f"Send `{error.name}` with the candidate, or install it where the worker runs."
+        hint = how_to_provide(error)
     message = f"{where} does not load: {cause}"
     return Fault("bad_candidate", message, location=places.innermost(frames), hint=hint)
+
+
+def how_to_provide(missing: ModuleNotFoundError) -> str:
+    return f"Send `{missing.name}` with the candidate, or install it where the worker runs."
 
 
 def did_you_mean(name: str, names: list[str]) -> str | None:
