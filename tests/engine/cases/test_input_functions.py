@@ -91,6 +91,16 @@ def test_a_usual_value_that_matters_is_named():
     assert "fails with group" not in told
 
 
+def test_a_named_case_is_explained_though_it_departs_from_a_pin():
+    def wrong(q, k, cu_seqlens, window):
+        return totals(q, k, cu_seqlens, window) + (q.shape[2] == 32)
+
+    told = report(wrong, sizes={"head_size": 16}, cases=[{"scalars": {"head_size": 32}}])
+
+    assert told.count("fails with") == 1
+    assert "fails with head_size=32; 16 passes" in told
+
+
 def test_a_fault_of_two_choices_names_both():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k.repeat(1, q.shape[1] // k.shape[1], 1), cu_seqlens, window)

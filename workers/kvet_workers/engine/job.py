@@ -196,7 +196,8 @@ class _Job:
         with self._listener.lock:
             self._checks[task.mode, task.case.id] = check
             self._gates.note(check)
-            self._rejections.note(task.case, result)
+            if not task.named:  # the verdict tells of those
+                self._rejections.note(task.case, result)
             self._bad_input = self._bad_input or result.bad_input
             self._coverage.add(result.coverage)
             self._listener.add(check, self._findings() if check.findings else None)

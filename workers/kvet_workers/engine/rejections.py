@@ -20,7 +20,7 @@ class Rejections:
     def mistake(self, by_option: bool) -> str | None:
         """If it took no case at all, or with `by_option` none that has some option's value."""
         if reason := self._if_all(lambda case: 0 not in case.shape):
-            return reason
+            return f"on every case, {reason}"
         options = {pair for case in self._tried.values() for pair in case.scalars.items()}
         for name, value in sorted(options, key=repr) if by_option else []:
 

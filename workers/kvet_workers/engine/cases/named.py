@@ -18,7 +18,7 @@ def require_known(request: JobRequest, outline: Outline, source: FunctionSource)
     """An input function's names are known only once it has run."""
     _require_among("size or choice", request.sizes, [*outline.sizes, *outline.options])
     for name in request.sizes:
-        drawn = source.draw(choices.wish(outline.least.case, scalars=outline.behind[name]))
+        drawn = source.draw(Case(scalars=outline.behind[name]))
         if isinstance(drawn, Drawn) and name in drawn.told.unmet:
             raise BadChoices(f"{name} cannot be pinned: {drawn.told.unmet[name]}")
     arguments = [tensor.argument for tensor in outline.tensors.values() if tensor.argument]
@@ -31,9 +31,7 @@ def drawn_case(named: Case, source: FunctionSource, example: Case) -> Case:
     """What the case leaves open is as in the example. It keeps its id."""
     pins = source.pinned(Case()).scalars
     dims = {name: size for name, size in example.dims.items() if name not in named.scalars}
-    scalars = {name: value for name, value in pins.items() if name not in named.dims}
-    wish = named.model_copy(update={"dims": dims | named.dims, "scalars": scalars | named.scalars})
-    drawn = source.as_named(wish)
+    drawn = source.as_named(source.pinned(named.model_copy(update={"dims": dims | named.dims})))
     if isinstance(drawn, Undrawn):
         raise BadChoices(f"the case {named.id} cannot be drawn: {drawn.reason}")
     for name in (*named.dims, *named.scalars, *named.inputs):

@@ -8,7 +8,6 @@ from typing import Protocol
 from kvet_schemas.cases import Case, complete, with_derived
 from kvet_schemas.expressions import evaluate
 from kvet_schemas.jobs import Environment
-from kvet_schemas.names import Scalar
 from kvet_schemas.ops import LEADING, DimSpec, OpSpec
 from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import Budget, Describe
@@ -149,17 +148,17 @@ class FunctionSource:
             self.untried[changed[0]] = reason
             return Undrawn(reason=reason)
         for name, option in drawn.told.options.items():
-            if name in self._pins or name in self._args:
+            if name in self._args or (name, option.value) in self._pins.items():
                 option.values = [option.value]
+        for name in drawn.told.sizes.keys() & self._pins.keys():
+            drawn.told.sizes[name].bounds = DimSpec(values=[drawn.told.sizes[name].value])
         return drawn
 
     def pinned(self, wish: Case) -> Case:
-        """A draw looks for its name among both sizes and options, so pins need not know which."""
-        dims = {name: size for name, size in wish.dims.items() if name not in self._pins}
-        scalars: dict[str, Scalar] = {n: v for n, v in self._args.items() if n not in dims}
-        return wish.model_copy(
-            update={"dims": dims, "scalars": wish.scalars | scalars | self._pins}
-        )
+        """Pins fill what a wish leaves open. A draw looks for its name among both sizes and
+        options, so they need not know which they are."""
+        pins = {n: v for n, v in (self._args | self._pins).items() if n not in wish.dims}
+        return wish.model_copy(update={"scalars": pins | wish.scalars})
 
     def as_named(self, wish: Case, budget: Budget | None = None) -> Drawn | Undrawn:
         """Whatever the job pins, and whatever the candidate takes."""

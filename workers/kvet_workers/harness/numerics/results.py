@@ -52,6 +52,7 @@ def picked(outcome: Outcome, all_wanted: Sequence[Wanted], device: Any) -> tuple
     if outcome.returned is None:  # it may leave in a buffer what the reference returns
         judged = [each.path for each in all_wanted if each.is_written]
         returned = [leaf for path, leaf in _judgeable(outcome.written) if path not in judged]
+        returned = returned or [None]
     count = max((each.path[0].idx + 1 for each in all_wanted if not each.is_written), default=0)
     if len(returned) < count:
         message = f"it returns {len(returned)} outputs where the reference has {count}"
