@@ -111,6 +111,37 @@ def test_a_pinned_case_runs_whatever_else_is_asked_for(run, folder):
     assert [case.id for case in request.named_cases()] == ["1x1x2 fp32", "4x8 bf16"]
 
 
+DRAWN = """
+def inputs(draw):
+    x = draw.tensor("x", (draw.size("rows", max=9), 2))
+    return {"x": x, "power": draw.choice("power", [2, None])}
+
+def reference(x, power):
+    return x ** (power or 1)
+
+def f(x, power):
+    return x ** (power or 1 + (len(x) > 2))
+"""
+
+
+def test_a_drawn_case_fails_again_when_pinned_and_is_dropped_once_its_size_is_gone(run, folder):
+    op = '[ops.f]\ninputs = "drawn.py:inputs"\nreference = "drawn.py:reference"\n'
+    toml = op + '[kernels.f]\nentry = "drawn.py:f"\nsuite = "quick"\nmodes = ["eager"]\n'
+    (folder / "kvet.toml").write_text(toml)
+    (folder / "drawn.py").write_text(DRAWN)
+
+    def outcomes(*args):
+        checks = json.loads(run("check", *args, "--json").stdout)["checks"]
+        return [(c["case"]["dims"], c["case"]["scalars"]["power"], c["outcome"]) for c in checks]
+
+    run("pin", json.loads(run("check", "--json").stdout)["id"])
+    assert ({"rows": 3}, None, "failed") in outcomes("--size", "power=2")
+
+    (folder / "kvet.toml").write_text(toml)
+    (folder / "drawn.py").write_text(DRAWN.replace('"rows", max=9', '"few", max=2'))
+    assert {outcome for *_, outcome in outcomes("--last-failed")} == {"passed"}
+
+
 def test_a_capture_is_a_case_and_its_failure_has_a_repro(run, http, folder):
     save(folder / "broken.py", "bool((x > 5000).any())")
     capture("step.safetensors", x=torch.full((8, 3), 9000.0).T, grad=torch.ones(3, 8))

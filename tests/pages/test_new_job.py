@@ -19,7 +19,7 @@ SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\
 FORM = {"kernel": "paste", "source": SOURCE.replace("\n", "\r\n"), "file": "my $(kernel)"}
 FORM |= {"shapes": "8x16, 2x3x4", "dtypes": ["bfloat16"], "modes": ["eager", "bounds"]}
 FORM |= {"suite": "quick", "device": "cuda", "card": "H100 80GB"}
-OWN_OP = {"inputs": "helper", "reference": "softmax", "function": "softmax"}
+OWN_OP = {"inputs": "helper", "reference": "softmax", "function": "softmax", "mutates": "a, b"}
 
 
 def commands(page):
@@ -59,6 +59,7 @@ def test_the_form_and_its_two_commands_make_the_same_request(
     CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
 
     assert (request.spec.name, request.candidate.entry) == (op, "my $(kernel).py:softmax")
+    assert request.spec.mutates == (["a", "b"] if "mutates" in more else [])
     assert (request.shapes, request.sizes) == ([[8, 16], [2, 3, 4]], sizes)
     assert [JobRequest(**json.loads(body))] == sent == [request]
 

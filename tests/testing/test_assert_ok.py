@@ -197,3 +197,30 @@ def test_a_capture_keeps_values_strides_and_alignment(here, tmp_path):
 
     assert seen[1:3] + seen[5:6] == [(1, 2000), 2, (0, 1)]
     assert all(map(torch.equal, (seen[i].cpu() for i in (0, 3, 4)), (x, weight, grad)))
+
+
+def test_an_input_function_and_a_reference_make_an_op(here):
+    def inputs(draw):
+        act = draw.choice("act", [torch.sin, torch.cos])
+        return {"x": draw.tensor("x", (draw.size("n"),)), "act": act}
+
+    def apply(x, act):
+        return act(x)
+
+    small = {"shapes": [[5]], "dtypes": ["fp32"], "modes": ["eager"], "sizes": {"act": torch.cos}}
+    [check] = assert_ok(apply, inputs=inputs, reference=apply, **small).checks
+
+    assert (check.case.dims, check.case.scalars) == ({"n": 5}, {"act": "cos"})
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"inputs": lambda draw: 1 / 0}, r"raised ZeroDivisionError.*test_assert_ok.py:\d+"),
+        ({"inputs": {"x": "... N"}}, "`inputs` takes a function or an entry, not dict"),
+        ({"env": {"FAST": "1"}}, "before the kernel's import"),
+    ],
+)
+def test_bad_input_is_no_failed_assertion(here, given, words):
+    with pytest.raises(ValueError, match=words):
+        assert_ok(references.softmax, "softmax", **given)

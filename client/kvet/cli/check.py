@@ -122,7 +122,7 @@ def check(
             if watch:
                 watching.watch(checking, lambda: project.select(options, targets or []))
             chosen = project.Selection(again) if again else project.select(options, targets or [])
-            results = checking.run(chosen.targets)
+            results = checking.rerun(again) if again else checking.run(chosen.targets)
         raise typer.Exit(checking.show(results, chosen))
 
 

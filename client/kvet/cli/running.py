@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -51,6 +52,15 @@ class Checking:
                     self.cancel()
         finally:
             self.cancel()
+        return results
+
+    def rerun(self, failed: Sequence[CheckOptions]) -> list[Result]:
+        """Only a job can tell that an input function has lost a case. Then all its cases run."""
+        results = self.run(failed)
+        for place, (options, result) in enumerate(zip(failed, results, strict=True)):
+            may_be_lost = options.only and result.job.bad_input and result.state != "fail"
+            if may_be_lost and not self._key:  # a key names one job
+                [results[place]] = self.run([replace(options, only={})])
         return results
 
     def cancel(self) -> None:

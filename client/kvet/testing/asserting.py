@@ -50,6 +50,11 @@ def assert_ok(
     __tracebackhide__ = True
     if isinstance(candidate, torch.nn.Module):
         raise ValueError("pass the module's class: each case builds it with its own sizes")
+    for role, value in (("inputs", inputs), ("reference", reference)):
+        if not (callable(value) or isinstance(value, str | None)):
+            raise ValueError(f"`{role}` takes a function or an entry, not {type(value).__name__}")
+    if "env" in fields:
+        raise ValueError("`env` comes too late here: set the variables before the kernel's import")
     if inputs is not None and reference is None and op is None:
         raise ValueError("`inputs` needs a `reference`, or an `op` that has one")
     entry = _entry_of(candidate, "candidate")

@@ -26,6 +26,7 @@ class Draft(Model):
     function: str = ""
     inputs: str = ""  # like `reference`, the name of a function in `source`
     reference: str = ""
+    mutates: str = ""
     shapes: str = ""
     sizes: str = ""
     dtypes: list[str] = []
@@ -107,7 +108,8 @@ def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
     function = _defined(source, "function", function)
     function = function or _only_choice(source, draft.op, {inputs, reference})
     inputs, reference = (name and f"{file}:{name}" for name in (inputs, reference))
-    chosen = replace(overrides, op=draft.op, inputs=inputs, reference=reference)
+    written = draft.mutates.replace(",", " ").split()
+    chosen = replace(overrides, op=draft.op, inputs=inputs, reference=reference, mutates=written)
     try:
         return building.for_text({file: source}, f"{file}:{function}", chosen)
     except ValidationError:
