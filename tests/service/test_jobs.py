@@ -166,3 +166,11 @@ def test_lists_are_filtered_by_names_as_people_type_them(http):
     assert listed(card="A10") == listed(owner="admin", card="nvidia") == [other]
     assert listed(op="softmax", verdict="fail") == listed(owner="nobody\0") == []
     assert "did you mean 'fail'" in http.get("/v1/jobs?verdict=fial").json()["detail"][0]["msg"]
+
+
+def test_ops_with_an_input_function_are_listed_on_request(http):
+    usual, every = (
+        {op["name"] for op in http.get(f"/v1/ops{q}").json()} for q in ("", "?all=true")
+    )
+
+    assert "rmsnorm" in usual and "attention" in every - usual
