@@ -60,6 +60,7 @@ def test_the_card_answers(no_gpu):
     assert (cuda.get_device_capability(), driver.get_current_target().arch) == ((8, 9), 89)
     assert cuda.get_device_properties(x.device).multi_processor_count == 8
     assert driver.utils.get_device_properties(0)["multiprocessor_count"] == 8
+    assert [n for n, b in triton.backends.backends.items() if b.driver.is_active()] == ["nvidia"]
     assert x.device == driver.get_active_torch_device()
     assert not torch.ones(2, device="meta").is_cuda
 

@@ -38,6 +38,11 @@ def instances_viewed(cls: type, **views: View) -> Any:
     return patched(cls, **attributes)
 
 
+def class_viewed(cls: type, **views: View) -> Any:
+    """For static methods."""
+    return patched(cls, **{name: _OfClass(getattr(cls, name), v) for name, v in views.items()})
+
+
 def fixed(value: Any) -> View:
     return partial(_fixed, value)
 
@@ -60,6 +65,11 @@ class _OfInstance:
             return self._real
         real = self._real.__get__(instance, cls)
         return self._view(instance, real) if _is_users(sys._getframe(1)) else real
+
+
+class _OfClass(_OfInstance):
+    def __get__(self, instance: Any, cls: type | None = None) -> Any:
+        return self._view(cls, self._real) if _is_users(sys._getframe(1)) else self._real
 
 
 class _OfModule:
@@ -90,4 +100,5 @@ def _builds_layer(frame: FrameType) -> bool:
 
 # After a graph break Dynamo would trace these, and they would see its frame as their caller's.
 skip_code(_OfInstance.__get__.__code__)
+skip_code(_OfClass.__get__.__code__)
 skip_code(_OfModule.__get__.__code__)

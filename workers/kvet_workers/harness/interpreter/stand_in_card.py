@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaDriver
 from triton.runtime import driver
 
 from kvet_workers.harness.hooks.patching import patched
-from kvet_workers.harness.hooks.users_view import fixed, module_viewed
+from kvet_workers.harness.hooks.users_view import class_viewed, fixed, module_viewed
 
 # Few, so that the small cases of a CPU suite reach every path of a persistent kernel.
 MULTIPROCESSORS = 8
@@ -143,6 +144,7 @@ _DRIVER = SimpleNamespace(
 def stand_in_card() -> Iterator[None]:
     with (
         patched(driver, _active=_DRIVER),
+        class_viewed(CudaDriver, is_active=fixed(_DRIVER.is_active)),
         module_viewed(torch.cuda, **{name: fixed(value) for name, value in _CUDA.items()}),
         module_viewed(torch.accelerator, **{n: fixed(value) for n, value in _ACCELERATOR.items()}),
         module_viewed(torch.cuda.nvtx, **{name: fixed(value) for name, value in _NVTX.items()}),
