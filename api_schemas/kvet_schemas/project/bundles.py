@@ -15,6 +15,7 @@ from kvet_schemas.trees import SourceError, Tree, normal, read_text
 
 # Files that a string may name, for kernels that are compiled when they load.
 _DATA = re.compile(r"[\w./-]+\.(cu|cuh|cpp|cc|h|hpp|json|toml|ya?ml|txt)")
+_TELLING = (ast.Import, ast.ImportFrom, ast.Constant)
 Wanted = tuple[PurePath, str | None]  # a file, and a name that is asked of it
 
 
@@ -100,7 +101,6 @@ class _Reader:
         self._tree, self._searched = tree, searched
         self._text = cache(lambda path: read_text(tree, path))
         self._parsed = cache(lambda path: parse(self._text(path)))
-        self._attributes = cache(lambda path: imports.attributes(self._parsed(path)))
         self._module_files = cache(lambda folder, parts: _module_files(tree, folder, parts))
 
     def closure(self, wanted: Sequence[Wanted], lean: bool) -> dict[PurePath, str] | None:
@@ -122,20 +122,22 @@ class _Reader:
                 depth = len(path.relative_to(_top(self._tree, path)).parts) - 1
                 waiting += [(folder / "__init__.py", None) for folder in path.parents[:depth]]
             if path.suffix == ".py":
-                module = self._parsed(path)
+                module = self._parsed(path) if choosy else parse(texts[path])
                 nodes: Iterable[ast.AST] = ast.walk(module)
                 if choosy:
                     is_module = bool(name and self._module_files(path.parent, (name,)))
                     nodes = imports.for_name(module, name, is_module)
                 elif lean and path not in own:
                     nodes = imports.on_import(module)
-                waiting += [need for node in nodes for need in self._needs(path, node)]
+                taken = imports.attributes(module) if lean else {}
+                telling = (node for node in nodes if isinstance(node, _TELLING))
+                waiting += [need for node in telling for need in self._needs(path, node, taken)]
         return texts
 
-    def _needs(self, path: PurePath, node: ast.AST) -> Iterator[Wanted]:
+    def _needs(self, path: PurePath, node: ast.AST, taken: imports.Attributes) -> Iterator[Wanted]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             level = getattr(node, "level", 0)
-            for parts in imports.dotted_names(node, self._attributes(path)):
+            for parts in imports.dotted_names(node, taken):
                 yield from self._along(path, level, parts)
         elif isinstance(node, ast.Constant) and _DATA.fullmatch(str(node.value)):
             data = normal(path.parent / str(node.value))

@@ -35,11 +35,10 @@ def for_name(package: ast.Module, name: str | None, is_module: bool) -> Iterator
     """As `on_import`, for an `__init__.py` that is asked for `name`, or only passed through."""
     plain = [s for s in package.body if isinstance(s, ast.Import | ast.ImportFrom)]
     others = [statement for statement in package.body if statement not in plain]
-    wanted = {name}
-    for statement in reversed(others):  # so that what a wanted definition uses is wanted too
+    wanted = {name}  # and what the package's own code uses, but not what it only passes on
+    for statement in others:
         yield from on_import(statement)
-        if isinstance(statement, ast.Try) or wanted & _defined(statement):
-            wanted |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        wanted |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
     if name and not is_module and name not in _defined(package):
         wanted.add(_EVERY_NAME)
     for statement in plain:

@@ -135,10 +135,16 @@ def test_the_caller_s_own_imports_fail_as_they_did(write, tmp_path):
 
 def test_of_a_package_past_the_limits_only_what_must_load_is_sent(write, tmp_path, monkeypatch):
     optional = "try:\n    from . import tuned\nexcept ImportError:\n    tuned = None\n"
-    unsent = {"big/models.py", "big/serving.py", "big/ops/fused.py", "big/util/hub.py"}
+    unsent = {"big/serving.py", "big/ops/fused.py", "big/util/hub.py"}
     files = LIBRARY | {
         "big/sizes.py": f"{optional}BLOCK = tuned.BLOCK if tuned else 0\ndef f(): import big.rare",
-        "big/tuned.py": "BLOCK = 4",
+        "big/tuned.py": "from .cards import BLOCK",
+        "big/cards/__init__.py": (
+            "from ..blocks import best\ndef _pick(): return best\n"
+            "def __getattr__(name):\n"
+            "    if name == 'BLOCK': return _pick()\n    raise AttributeError"
+        ),
+        "big/blocks.py": "best = 4",
     }
     write(files | {"big/rare.py": ""})
     monkeypatch.setattr(limits, "FILES", len(files) - len(unsent))
