@@ -25,6 +25,14 @@ def test_a_pass_says_what_it_left_out(lab):
     assert "never ran: forgotten_kernel (tests/testing/tuned.py:47)" in job_as_text(job)
     assert f"not judged with {NARROW}" in job_as_text(job)
 
+    unused = job.coverage[-1]
+    elsewhere = unused.location.model_copy(update={"file": "a.py"})
+    job.coverage[:0] = [
+        unused.model_copy(update={"name": f"k{n}", "location": elsewhere}) for n in range(12)
+    ]
+    lines = [line for line in job_as_text(job).splitlines() if line.startswith("never ran")]
+    assert [line.split()[2] for line in lines[-3:]] == ["k8", "forgotten_kernel", "3"]
+
 
 def test_deep_fails_a_configuration_that_tuning_does_not_pick(lab):
     job = kept(lab.check(tuned(1), **CASE, suite="deep", fail_fast=True))

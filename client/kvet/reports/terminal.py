@@ -16,6 +16,7 @@ from kvet_schemas.modes import MODES
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
 MOST_REMARKS = 8
+MOST_UNUSED = 10
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -162,14 +163,20 @@ def _timings(checks: list[Check]) -> Table:
 
 
 def _coverage(kernels: list[Coverage]) -> Iterator[Text]:
+    # A library's package brings dozens. Those beside a kernel that ran matter most.
+    used = {kernel.location.file for kernel in kernels if kernel.use != "never"}
+    unused = [kernel for kernel in kernels if kernel.use == "never"]
+    unlisted = sorted(unused, key=lambda kernel: kernel.location.file not in used)[MOST_UNUSED:]
     for kernel in kernels:
         named = f"{kernel.name} ({kernel.location.file}:{kernel.location.line})"
-        if kernel.use == "never":
+        if kernel.use == "never" and kernel not in unlisted:
             yield plain("never ran: ", "yellow") + plain(named)
         elif kernel.use == "launched":
             yield plain("ran: ", "dim") + plain(named)
             yield from _configurations("judged with", kernel.judged)
             yield from _configurations("not judged with", kernel.unjudged)
+    if unlisted:
+        yield plain("never ran: ", "yellow") + plain(f"{len(unlisted)} more, which --json lists")
     if any(kernel.unjudged for kernel in kernels):
         yield plain("The `deep` suite judges every configuration.", "dim")
 
