@@ -274,6 +274,21 @@ def test_pytorch_s_fused_ops_pass_on_shifted_values(reference):
     assert not judge.misses(results)
 
 
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_fused_loss_may_compute_the_target_s_logit_apart(classes):
+    def reference(x, weight):
+        return F.cross_entropy((x @ weight.T).float(), x.new_zeros(len(x)).long(), reduction="none")
+
+    def fused(x, weight):
+        return (x.float() @ weight.float().T).logsumexp(1) - (x * weight[0]).float().sum(1)
+
+    shapes = {"x": (16, 257), "weight": (classes, 257)}
+    for seed in range(10):
+        judge, results = called(fused, reference, shapes, torch.float16, seed)
+        assert not judge.misses({OUTPUT: results[OUTPUT]}), seed
+    assert judge.misses({OUTPUT: results[OUTPUT] + 0.5})
+
+
 def test_the_same_results_get_the_same_answer():
     judge, results = norm(built_in, (4, 64), torch.float16, 0)
     near = {OUTPUT: results[OUTPUT] * 1.01}

@@ -53,6 +53,7 @@ class Rounding(Float64):
         super().__init__()
         self._roundoff, self._generator, self._lean = roundoff, generator, lean
         self._tables: set[int] = set()  # the addresses of tensors that no input has a part in
+        self._product: Tensor | None = None  # the size of the terms of the latest product
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
         # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
@@ -73,7 +74,9 @@ class Rounding(Float64):
             if name in ("_softmax", "_log_softmax"):
                 # Many kernels keep only each row's logsumexp, which rounds it.
                 error = self._logit_error(args[0].logsumexp(args[1], keepdim=True))
-                return results * error.exp() if name == "_softmax" else results + error
+                if name == "_softmax":
+                    return results * error.exp()
+                return results + error + self._recomputed(results, roundoff)
             return results
         if name in _SCALED and not func._schema.is_mutable:
             error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
@@ -87,6 +90,8 @@ class Rounding(Float64):
                 continue  # an expanded view cannot be written
             error = self._own_error(result, name, func, args, roundoff)
             steps = [TF32_ROUNDOFF] if name in _PRODUCTS else []
+            if name in ("mm", "bmm"):
+                self._product = square.detach().sqrt()
             if (terms := _terms(name, args, result)) > 1:
                 steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
             for step in steps:
@@ -130,6 +135,12 @@ class Rounding(Float64):
         # In a difference, a few zeros are the usual thing: x - max(x) has one in each row.
         gone = result == 0 if name == "add" else ~result.any()
         return term * (gone & (term != term.round()))
+
+    def _recomputed(self, logits: Tensor, roundoff: float) -> Tensor | float:
+        """A loss that is fused with its product may compute the target's logit a second time."""
+        if self._product is None or self._product.numel() != logits.numel():
+            return 0.0
+        return self._product.reshape(logits.shape).nan_to_num(0, 0) * self._noise(logits, roundoff)
 
     def _logit_error(self, logits: Tensor) -> Tensor:
         size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
