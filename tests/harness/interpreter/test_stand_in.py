@@ -62,6 +62,7 @@ def test_the_card_answers(no_gpu):
     assert driver.utils.get_device_properties(0)["multiprocessor_count"] == 8
     assert [n for n, b in triton.backends.backends.items() if b.driver.is_active()] == ["nvidia"]
     assert x.device == driver.get_active_torch_device()
+    assert torch.utils._triton.has_triton()
     assert not torch.ones(2, device="meta").is_cuda
 
 

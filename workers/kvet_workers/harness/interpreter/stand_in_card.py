@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils import _triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver
 from triton.runtime import driver
@@ -148,6 +149,7 @@ def stand_in_card() -> Iterator[None]:
         module_viewed(torch.cuda, **{name: fixed(value) for name, value in _CUDA.items()}),
         module_viewed(torch.accelerator, **{n: fixed(value) for n, value in _ACCELERATOR.items()}),
         module_viewed(torch.cuda.nvtx, **{name: fixed(value) for name, value in _NVTX.items()}),
+        module_viewed(_triton, has_triton=fixed(_answer(True))),
         module_viewed(torch.version, cuda=lambda _, real: real or "12.8"),
     ):
         yield
