@@ -289,6 +289,26 @@ def test_a_fused_loss_may_compute_the_target_s_logit_apart(classes):
     assert judge.misses({OUTPUT: results[OUTPUT] + 0.5})
 
 
+@pytest.mark.parametrize("keys", [1, 5])
+def test_attention_s_backward_may_take_its_row_sums_from_the_output(keys):
+    def weights(q, k):
+        hidden = torch.ones(keys, keys, dtype=torch.bool).triu(1)
+        return (q @ k.mT / 8).masked_fill(hidden, -math.inf).softmax(-1)
+
+    def reference(q, k, v):
+        return torch.einsum("hqk,hkd->hqd", weights(q, k), v)
+
+    shapes = dict.fromkeys("xkv", (200, keys, 64))
+    judge, results = called(reference, reference, shapes, torch.float32, 0)
+    (q, k, v), (dy,) = judge._call.inputs.values(), judge._call.incoming.values()
+    as_tf32 = dy.half().float() @ v.half().float().mT
+    row_sums = (results[OUTPUT] * dy).sum(-1, keepdim=True)
+    dq = weights(q, k) * (as_tf32 - row_sums) @ k / 8
+
+    assert not judge.misses({Key("gradient", "x"): dq})
+    assert judge.misses({Key("gradient", "x"): dq + 0.05})
+
+
 def test_the_same_results_get_the_same_answer():
     judge, results = norm(built_in, (4, 64), torch.float16, 0)
     near = {OUTPUT: results[OUTPUT] * 1.01}

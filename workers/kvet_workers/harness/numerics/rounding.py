@@ -1,6 +1,7 @@
 """Runs PyTorch code in float64, with noise of the size that rounding would add."""
 
 import math
+from collections import deque
 from typing import Any, TypeGuard
 
 import torch
@@ -31,6 +32,9 @@ _FUSED = (
     "addmm baddbmm addcmul lerp _safe_softmax elu softplus glu glu_backward mish_backward "
     "hardswish_backward native_batch_norm native_batch_norm_backward"
 ).split()
+# A dominant element of their argument cancels itself, and its error too. A fused kernel computes
+# it twice: a loss takes the target's logit apart, and attention its row sums from the output.
+_OF_A_PRODUCT = {"_log_softmax", "_softmax_backward_data"}
 _STEPS = {"round", "floor", "ceil", "trunc"}
 _SUMS = {"sum", "mean", "cumsum"}
 _SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
@@ -53,7 +57,7 @@ class Rounding(Float64):
         super().__init__()
         self._roundoff, self._generator, self._lean = roundoff, generator, lean
         self._tables: set[int] = set()  # the addresses of tensors that no input has a part in
-        self._product: Tensor | None = None  # the size of the terms of the latest product
+        self._sums: deque[Tensor] = deque(maxlen=4)  # the latest ones' terms, squared and summed
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
         # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
@@ -69,15 +73,14 @@ class Rounding(Float64):
         if func.is_view or name in _EXACT:
             return func(*args, **kwargs)
         if name in _FUSED and func in decomposition_table and not func._schema.is_mutable:
+            again = self._recomputed(args[0], roundoff) if name in _OF_A_PRODUCT else 0
             with self:
                 results = decomposition_table[func](*args, **kwargs)
             if name in ("_softmax", "_log_softmax"):
                 # Many kernels keep only each row's logsumexp, which rounds it.
                 error = self._logit_error(args[0].logsumexp(args[1], keepdim=True))
-                if name == "_softmax":
-                    return results * error.exp()
-                return results + error + self._recomputed(results, roundoff)
-            return results
+                return results * error.exp() if name == "_softmax" else results + error + again
+            return results + args[1] * again if name == "_softmax_backward_data" else results
         if name in _SCALED and not func._schema.is_mutable:
             error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
@@ -90,8 +93,8 @@ class Rounding(Float64):
                 continue  # an expanded view cannot be written
             error = self._own_error(result, name, func, args, roundoff)
             steps = [TF32_ROUNDOFF] if name in _PRODUCTS else []
-            if name in ("mm", "bmm"):
-                self._product = square.detach().sqrt()
+            if name in ("mm", "bmm", "sum"):
+                self._sums.appendleft(square.detach())
             if (terms := _terms(name, args, result)) > 1:
                 steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
             for step in steps:
@@ -136,11 +139,13 @@ class Rounding(Float64):
         gone = result == 0 if name == "add" else ~result.any()
         return term * (gone & (term != term.round()))
 
-    def _recomputed(self, logits: Tensor, roundoff: float) -> Tensor | float:
-        """A loss that is fused with its product may compute the target's logit a second time."""
-        if self._product is None or self._product.numel() != logits.numel():
+    def _recomputed(self, product: Tensor, roundoff: float) -> Tensor | float:
+        """How far a second way to compute `product` may lie from the first."""
+        square = next((s for s in self._sums if s.numel() == product.numel()), None)
+        if square is None:
             return 0.0
-        return self._product.reshape(logits.shape).nan_to_num(0, 0) * self._noise(logits, roundoff)
+        size = square.sqrt().reshape(product.shape).nan_to_num(0, 0)
+        return size * self._noise(product, max(roundoff, TF32_ROUNDOFF))
 
     def _logit_error(self, logits: Tensor) -> Tensor:
         size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
