@@ -47,6 +47,7 @@ class DrawnTensor(Model):
     case: TensorCase
     argument: str | None = Field(description="The one that is or holds it, or a view of it.")
     unique: bool = False
+    has_ends: bool = Field(False, description="Its integers may be put at their range's ends.")
     shown: str | None = Field(None, description="Its values, if they are a few integers.")
 
 

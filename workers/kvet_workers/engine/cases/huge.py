@@ -63,8 +63,7 @@ def _resized(outline: Outline, case: Case, name: str, size: int) -> Case:
 
 def _with_random_indices(outline: Outline, drawn: Drawn) -> Case:
     """Both ends of an index are reached, and not all of its elements meet at one."""
-    tensors = drawn.told.tensors.items()
-    indices = [name for name, t in tensors if t.argument and choices.is_integer(t.case)]
+    indices = [name for name in drawn.integers if drawn.told.tensors[name].argument]
     wish = choices.with_traits(drawn.case, *indices, values="ends")
     other = outline.source.draw(wish) if indices else None
     is_huge = isinstance(other, Drawn) and other.case.elements > PAST_INT32

@@ -97,9 +97,8 @@ def outline_of(source: Source, dtype: FloatName) -> Outline:
 
 def steady(source: Source, drawn: Drawn) -> Drawn:
     """With its lengths at their highest, a case's shapes follow from its sizes alone."""
-    tensors = drawn.told.tensors.items()
-    integers = [name for name, tensor in tensors if choices.is_integer(tensor.case)]
-    highest = integers and source.draw(choices.with_traits(drawn.case, *integers, values="highest"))
+    wish = choices.with_traits(drawn.case, *drawn.integers, values="highest")
+    highest = source.draw(wish) if drawn.integers else None
     return highest if isinstance(highest, Drawn) else drawn
 
 

@@ -36,6 +36,12 @@ class Drawn:
     case: Case
     told: Described
 
+    @property
+    def integers(self) -> list[str]:
+        """Those whose kind of values is varied. A table's stay random: the first release, whose
+        clients read its cases, has no names for the other kinds."""
+        return [name for name, tensor in self.told.tensors.items() if tensor.has_ends]
+
 
 class Source(Protocol):
     def draw(self, wish: Case, budget: Budget | None = None) -> Drawn | Undrawn:

@@ -46,8 +46,8 @@ class Writer:
         families = {re.sub(r"\d+$", "", name): name for name in reversed(outline.tensors)}
         kin = outline.tensors if request.spec.table else families.values()
         tensors = {name: tensor for name, tensor in outline.tensors.items() if name in kin}
-        self.integers = [name for name, t in tensors.items() if choices.is_integer(t.case)]
-        self.floats = [name for name in tensors if name not in self.integers]
+        self.integers = [name for name, t in tensors.items() if t.has_ends]
+        self.floats = [name for name, t in tensors.items() if not choices.is_integer(t.case)]
         self.passed = [name for name, tensor in tensors.items() if tensor.argument]
         first = outline.least.told.first
         self.first = next((n for n in self.passed if tensors[n].argument == first), None)

@@ -106,7 +106,7 @@ def _settle_integers(search: Search) -> None:
     """Random lengths would make each smaller case a matter of luck, so they get a fixed kind.
     So does an index, if its values matter."""
     for name, tensor in list(search.drawn.told.tensors.items()):
-        if not choices.is_integer(tensor.case):
+        if not tensor.has_ends:
             continue
         wishes = [with_traits(search.case, name, values=k) for k in ("highest", "ends", "lowest")]
         if tensor.argument and not any(map(search.passes, wishes)):

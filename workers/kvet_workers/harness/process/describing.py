@@ -129,5 +129,6 @@ def _tensor(drawn: Drawn, passed: dict[tuple[int, torch.dtype], str]) -> dict[st
         "case": dataclasses.asdict(drawn.case),
         "argument": passed.get(tensors.memory_of(tensor)),
         "unique": drawn.unique,
+        "has_ends": not tensor.is_floating_point(),
         "shown": str(tensor.tolist()) if is_shown else None,
     }
