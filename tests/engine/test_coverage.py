@@ -3,7 +3,7 @@
 import pytest
 
 from kvet.reports.terminal import job_as_text
-from tests.helpers import errors, kept, stored, told
+from tests.helpers import errors, kept, stored, told, written
 
 WIDE, NARROW = "BLOCK=4096 num_warps=8 num_stages=3", "BLOCK=16 num_warps=1 num_stages=3"
 CASE = {"shapes": ["2x600"], "dtypes": ["fp32"], "modes": ["eager"]}
@@ -50,3 +50,28 @@ def test_deep_passes_a_kernel_that_is_right_in_each_configuration_that_compiles(
 
     assert job.verdict == "pass", told(job)
     assert (sorted(job.coverage[0].judged), job.coverage[0].unjudged) == ([NARROW, WIDE], [])
+
+
+MANY = """
+RAN = set()
+
+def config(block):
+    return triton.Config({"BLOCK": block}, pre_hook=lambda _: RAN.add(block))
+
+@triton.autotune([config(block) for block in (8, 16, 32, 64, 128)], key=[])
+@triton.jit
+def kernel(X, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK < 128)
+
+def rms_norm(x, weight, eps):
+    kernel[(1,)](x)
+    assert RAN == {8, 128, 64}, RAN
+    return right(x, weight, eps)
+"""
+
+
+def test_quick_runs_two_configurations_that_compile_and_lists_the_others(lab):
+    job = lab.check(written(MANY), suite="quick", dtypes=["fp32"], modes=["eager"])
+
+    assert (job.verdict, job.findings) == ("pass", []), told(job)
+    assert {"BLOCK=16", "BLOCK=32"} <= {label.split()[0] for label in job.coverage[0].unjudged}

@@ -75,6 +75,7 @@ class Assignment:
     long_limit_s: float = 60  # for loading, and for a kernel under a sanitizer
     is_baseline: bool = False
     every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
+    most_configurations: int | None = None  # that tuning tries for one key
     captures: dict[str, str] = field(default_factory=dict)
 
 

@@ -29,6 +29,7 @@ Item = TypeVar("Item")
 HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
 INTERPRETER_BUDGET_S = 30.0  # for one generated case
 MOST_SHRUNK = 4
+QUICK_CONFIGURATIONS = 2  # each is a compilation, and a library's kernel may have dozens
 
 
 def run(
@@ -273,6 +274,7 @@ class _Job:
             long_limit_s=min(LONG_LIMIT_S, request.timeout_s / 2),
             is_baseline=is_baseline,
             every_configuration=request.suite == "deep",
+            most_configurations=QUICK_CONFIGURATIONS if request.suite == "quick" else None,
             captures=request.captures,
         )
         # A baseline may lack the file that holds the job's reference.

@@ -33,7 +33,8 @@ def check(trial: Trial, module: str) -> Skip | None:
     try:
         with ExitStack() as stack:
             if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
-                stack.enter_context(trial.record.tuning.brief(trial.device))
+                most = not trial.case.every_configuration and trial.assignment.most_configurations
+                stack.enter_context(trial.record.tuning.brief(trial.device, most=most or None))
             mode.run(trial)
         trial.record.completed = True
     except Fault as fault:

@@ -14,12 +14,13 @@ from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.interpreter.execution import StaticAssertion
 
 _plain_run = Autotuner.run
+_NOT_TRIED = 1e30  # a time that never wins, but is not the infinity of one that cannot run
 Cache = dict[Any, Any]  # a key's winning configuration
 
 
 @dataclass
 class Choice:
-    """A configuration that tuning tried for one key, and could have picked."""
+    """A configuration that tuning could have picked for one key."""
 
     function: Callable[..., Any]
     label: str
@@ -35,10 +36,11 @@ class Tuning:
         self._forced: dict[Any, Cache] = {}  # what a tuner that is built anew starts with
 
     @contextmanager
-    def brief(self, device: str, cold: bool = True) -> Iterator[None]:
+    def brief(self, device: str, cold: bool = True, most: int | None = None) -> Iterator[None]:
         """Each configuration still runs on the real arguments, which is where tuning does harm.
 
-        Unless `cold`, keys that were tuned before keep their winners.
+        Unless `cold`, keys that were tuned before keep their winners. With `most`, only that many
+        configurations run, from both ends of the list.
         """
         timer = _time_on_gpu if device == "cuda" else _run_once
 
@@ -52,7 +54,8 @@ class Tuning:
                 }
             cache = self._caches[owner]
             known = len(cache)
-            with patched(tuner, cache=cache, cache_results=False, do_bench=timer):
+            few = _limited(tuner, most) if most else {}
+            with patched(tuner, cache=cache, cache_results=False, do_bench=timer, **few):
                 result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
                 self.choices += self._choices(tuner, cache)
@@ -78,6 +81,23 @@ class Tuning:
             if math.isfinite(times[0]):
                 won = config is winner
                 yield Choice(tuner.base_fn, _label(config), won, partial(forced, config))
+
+
+def _limited(tuner: Any, most: int) -> dict[str, Any]:
+    """A tuner's methods, such that it stops once `most` configurations have run."""
+    prune, bench = tuner.prune_configs, tuner._bench
+    ran: list[float] = []
+
+    def ends_first(kwargs: dict[str, Any]) -> list[Any]:
+        first, *others = prune(kwargs)
+        return [first, *reversed(others)]
+
+    def bench_few(*args: Any, **kwargs: Any) -> list[float]:
+        times: list[float] = bench(*args, **kwargs) if len(ran) < most else [_NOT_TRIED]
+        ran.extend(filter(math.isfinite, times[:1]))
+        return times
+
+    return {"prune_configs": ends_first, "_bench": bench_few}
 
 
 def _kind(tuner: Any) -> tuple[Any, ...]:
