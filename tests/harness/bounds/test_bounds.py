@@ -106,3 +106,18 @@ def test_masked_lanes_that_reach_the_result_are_a_warning(lab):
     [finding] = job.findings
     assert (job.verdict, finding.kind, errors(job)) == ("pass", "uninitialized", [])
     assert finding.location.source == "x = tl.load(X + at, at < n)"
+
+
+UNUSED = "tl.load(\n        X + n + 5,\n    )\n    tl.store(Y, tl.load(X))"
+USED = "tl.store(Y, tl.load(X + n))"
+
+
+@pytest.mark.parametrize(
+    ("body", "severities"),
+    [(UNUSED, ["warning"]), (USED, ["error"]), (f"{UNUSED}\n    {USED}", ["warning", "error"])],
+    ids=["unused", "used", "used after unused"],
+)
+def test_a_load_that_the_compiler_drops_is_a_warning_and_hides_nothing(lab, body, severities):
+    job = check(lab, body)
+
+    assert [finding.severity for finding in job.checks[0].findings] == severities, told(job)

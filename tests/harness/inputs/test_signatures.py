@@ -144,16 +144,22 @@ def test_an_output_that_cancels_is_right_though_it_is_not_zero():
     assert "wrong_output" in failure(lambda x: x / 100, **op)
 
 
-def test_a_kernel_that_writes_its_input_and_returns_it_is_forward_only():
-    def in_place(x, scale):
-        x.data.mul_(scale.data)  # as a kernel does, out of autograd's sight
-        return x
+def in_place(x, scale):
+    x.data.mul_(scale.data)  # as a kernel does, out of autograd's sight
+    return x
 
+
+@pytest.mark.parametrize("kernel", [in_place, lambda x, scale: x.copy_(in_place(x.clone(), scale))])
+def test_a_kernel_that_writes_its_input_and_returns_it_is_forward_only(kernel):
     table = {"inputs": {"x": "M 8", "scale": "M 8"}, "mutates": ["x"]}
 
-    job = assert_ok(in_place, table, reference=lambda x, scale: x * scale, **FAST)
+    job = assert_ok(kernel, table, reference=lambda x, scale: x * scale, **FAST)
 
     assert any("forward only" in note for check in job.checks for note in check.notes)
+
+
+def test_a_write_that_autograd_forbids_is_a_mutated_input():
+    assert "input_mutated" in failure(lambda x: x.mul_(2), inputs=one, reference=lambda x: x * 2)
 
 
 class Norm(nn.Module):

@@ -18,7 +18,7 @@ from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_dif
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.faults import BadInput, Fault, Skip
-from kvet_workers.harness.hooks import errors, registration
+from kvet_workers.harness.hooks import compiled_code, errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import intercepting
 from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
@@ -29,6 +29,7 @@ from kvet_workers.harness.inputs.tensors import Tensors
 from kvet_workers.harness.numerics.expectation import Expectation
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
+from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
 from kvet_workers.harness.pace import Pace
 from kvet_workers.harness.places import Place
 
@@ -235,7 +236,12 @@ class Trial:
         if run.oracle is None:
             call = self.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
             run.oracle = Oracle(call)
-        misses = run.oracle.misses(run.results if results is None else results)
+        got = run.results if results is None else results
+        misses = run.oracle.misses(got)
+        if misses and run.oracle.roundoff < TF32_ROUNDOFF and self._multiplies_in_tf32:
+            run.oracle = run.oracle.coarser(TF32_ROUNDOFF)
+            misses = run.oracle.misses(got)
+            self.record.note("judged at the precision of tf32, in which its kernels multiply")
         for key in sorted(run.oracle.weak):
             self.record.note(f"proves little about {key}: zeros would pass")
         return misses
@@ -272,6 +278,15 @@ class Trial:
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
             small = self.case.elements <= SMALL_ELEMENTS
             raise blame(error, self.device, small, tracer) from error
+
+    @cached_property
+    def _multiplies_in_tf32(self) -> bool:
+        """A reference need not have a product where a kernel does, as in a chunked scan."""
+        if self.device != "cuda":
+            return False
+        with compiled_code.collecting() as compiled, suppress(Fault, Skip):
+            self.run()
+        return any(map(compiled_code.multiplies_in_tf32, compiled))
 
     @property
     def _captured_gradient(self) -> Stored | None:

@@ -6,15 +6,22 @@ from typing import Any
 
 from kvet_workers.harness.bounds import guard_gpu, guard_interpreter
 from kvet_workers.harness.bounds.explanation import explain
-from kvet_workers.harness.bounds.model import Experiment, Sightings, extents_of
+from kvet_workers.harness.bounds.model import Experiment, Sightings, Site, extents_of
+from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks import compiled_code
 from kvet_workers.harness.hooks.launches import Launch, intercepting
 from kvet_workers.harness.places import Place
 
 
 class Checker:
-    def __init__(self, experiment: Experiment | None = None) -> None:
-        self.sightings = Sightings()
+    def __init__(
+        self, experiment: Experiment | None = None, after: "Checker | None" = None
+    ) -> None:
+        """It goes on `after` another, knowing the loads that the compiler drops."""
+        self.sightings: Sightings = Sightings(dropped=after.sightings.dropped if after else {})
+        # Such a load hides any later fault of its launch, until it is known.
+        self.dropped: list[Fault] = []
         self.guarded = 0
         self.launches: dict[int, Place | None] = {}  # by site, the first launch that showed it
         self._experiment = experiment or Experiment()
@@ -37,7 +44,9 @@ class Checker:
             "a tensor argument"
             for site in sorted(self.sightings.unfollowed)
         ]
-        return [f"not checked: {what}" for what in dict.fromkeys([*self._unguarded, *unfollowed])]
+        hidden = [f"what follows the unused load at {f.location}, once" for f in self.dropped]
+        gaps = dict.fromkeys([*self._unguarded, *unfollowed, *hidden])
+        return [f"not checked: {what}" for what in gaps]
 
     def _launch(self, launch: Launch) -> Any:
         extents = extents_of(launch.arguments, launch.constants)
@@ -53,8 +62,19 @@ class Checker:
                     self._unguarded.append(f"the tensor descriptor `{name}` of `{launch.name}`")
             for site in self.sightings.unpadded | self.sightings.foreign:
                 self.launches.setdefault(site, launch.site)
-            if violation:
+            if violation and _is_dropped(launch, violation.site):
+                self.sightings.dropped_in(launch.constants).add(violation.site)
+                self.dropped.append(explain(launch, extents, violation))
+            elif violation:
                 self._fault = self._fault or explain(launch, extents, violation)
                 raise self._fault
             return None
         return launch.proceed()
+
+
+def _is_dropped(launch: Launch, site: Site) -> bool:
+    """A load whose value is never used does not reach the GPU."""
+    if site.operation != "load" or not site.filename:
+        return False
+    lines = kernel_source.statement_at(site.filename, site.line)
+    return compiled_code.leaves_out(compiled_code.ttir_of(launch), site.filename, lines)

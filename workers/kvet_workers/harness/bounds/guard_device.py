@@ -25,8 +25,9 @@ EXTENTS, TAGS = tl.constexpr(8), tl.constexpr(128)
 SITE_SLOTS = tl.constexpr(509)
 UNFOLLOWED = tl.constexpr(EXTENTS.value + 4 * TAGS.value)
 UNPADDED = tl.constexpr(UNFOLLOWED.value + SITE_SLOTS.value)
+DROPPED = tl.constexpr(UNPADDED.value + SITE_SLOTS.value)  # sites that are not logged
 # Each entry: site, tagged pointer, and the program's z, y and x.
-LOG, LOG_ENTRIES = tl.constexpr(UNPADDED.value + SITE_SLOTS.value), tl.constexpr(8192)
+LOG, LOG_ENTRIES = tl.constexpr(DROPPED.value + SITE_SLOTS.value), tl.constexpr(8192)
 LENGTH = LOG.value + 5 * LOG_ENTRIES.value
 
 # Whether $3 bytes at the tagged address $1 lie in their argument, by the extents at $2. Written
@@ -91,7 +92,7 @@ def admit(pointer, mask, site, WIDTH: tl.constexpr):
 def _record(table, site, worst):
     if worst == NOTHING - 1:
         tl.store(table + UNFOLLOWED + site % SITE_SLOTS, site)
-    else:
+    elif tl.load(table + DROPPED + site % SITE_SLOTS) != site:
         x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
         program = x + tl.num_programs(0).to(tl.int64) * (y + tl.num_programs(1) * z.to(tl.int64))
         # Only a program's first fault can lower this, so the lowest program's first is logged.

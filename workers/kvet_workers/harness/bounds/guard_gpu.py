@@ -45,6 +45,8 @@ def run(
     table = torch.zeros(layout.LENGTH, dtype=torch.int64, device="cuda")
     head = _head(extents, experiment)
     table[: len(head)] = torch.tensor(head)
+    for dropped in sightings.dropped_in(launch.constants):
+        table[layout.DROPPED.value + dropped % layout.SITE_SLOTS.value] = int(dropped)
     twin, compiled = compile_twin(launch, extents, table)
     try:
         compiled._init_handles()

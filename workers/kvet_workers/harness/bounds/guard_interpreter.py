@@ -32,7 +32,7 @@ def run(
 ) -> Violation | None:
     interpreter = interpreter_in_charge()
     interpreter.front_end.check(launch.kernel, {**launch.kwargs, **launch.arguments})
-    guard = _Guard(extents, experiment, sightings)
+    guard = _Guard(extents, experiment, sightings, sightings.dropped_in(launch.constants))
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
     plain_load = TritonSemantic.load
 
@@ -66,7 +66,14 @@ def _bare(pointers: Any) -> Any:
 
 
 class _Guard:
-    def __init__(self, extents: list[Extent], experiment: Experiment, sightings: Sightings) -> None:
+    def __init__(
+        self,
+        extents: list[Extent],
+        experiment: Experiment,
+        sightings: Sightings,
+        dropped: set[Site],
+    ) -> None:
+        self._dropped = dropped
         self._extents = {extent.tag: extent for extent in extents}
         self._experiment, self._sightings = experiment, sightings
         self._load: Callable[..., Any] = builder.create_masked_load
@@ -152,7 +159,7 @@ class _Guard:
             else:
                 continue  # an offset so wild that it reached the tag
             allowed |= lanes
-        if self.violation is None and (bad := mask & ~allowed).any():
+        if self.violation is None and site not in self._dropped and (bad := mask & ~allowed).any():
             self.violation = Violation(site, int(tagged[bad].min()), list(builder.grid_idx))
         return site, TensorHandle(allowed, tl.int1), reached
 

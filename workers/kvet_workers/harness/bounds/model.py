@@ -30,9 +30,16 @@ class Site(int):
         return OPERATIONS[self & 3]
 
     @property
+    def filename(self) -> str | None:
+        return next((f for f in places.candidate_files() if _file_code(f) == self >> 24), None)
+
+    @property
+    def line(self) -> int:
+        return self >> 2 & (2**22 - 1)
+
+    @property
     def place(self) -> places.Place | None:
-        file = next((f for f in places.candidate_files() if _file_code(f) == self >> 24), None)
-        return places.place(file, self >> 2 & (2**22 - 1)) if file else None
+        return places.place(file, self.line) if (file := self.filename) else None
 
 
 def _file_code(filename: str) -> int:
@@ -87,6 +94,11 @@ class Sightings:
     unfollowed: set[Site] = field(default_factory=set)  # pointers with no tag
     unpadded: set[Site] = field(default_factory=set)  # masked loads without `other=`
     foreign: set[Site] = field(default_factory=set)  # loads of what another program stored
+    # Loads that leave their argument, but that the compiler drops: by the launch's constants.
+    dropped: dict[str, set[Site]] = field(default_factory=dict)
+
+    def dropped_in(self, constants: dict[str, Any]) -> set[Site]:
+        return self.dropped.setdefault(repr(constants), set())
 
 
 @dataclass

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _NAMES_THE_DEVICE = re.compile(r"cuda|gpu|\bcpu\b|is_cpu|device\.type", re.IGNORECASE)
 _ASKS_FOR_CUDA = re.compile(r"cuda|is_cpu|device\.type", re.IGNORECASE)
+_WRITES_A_LEAF = re.compile(r"leaf Variable that requires grad is being used in an in-place")
 
 
 def blame(error: BaseException, device: str, small_case: bool, tracer: str | None) -> Fault | Skip:
@@ -40,6 +41,8 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         return Skip(f"the candidate needs a GPU: {summary}")
     if device == "cpu" and errors.is_interpreter_limit(error):
         return Skip(f"Triton's interpreter cannot run {location or 'this kernel'}: {summary}")
+    if not tracer and _WRITES_A_LEAF.search(summary):
+        return Fault("input_mutated", "this overwrites an input in place", location=location)
     if "may not alias" in str(error):
         return Fault("bad_registration", summary, location=location)
     if tracer and device == "cpu" and _asks_for_cuda(f"{summary} {source}", error):

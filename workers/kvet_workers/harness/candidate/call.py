@@ -20,7 +20,9 @@ OpFunction = Callable[..., tuple[Tensor, ...]]
 
 _OURS = "made by kernelvet"
 # The nodes that a launcher leaves when it reshapes, casts or copies what it then writes.
-_MOVES = "View Reshape Clone ToCopy Alias Transpose Permute TBackward Squeeze Unsqueeze".split()
+_MOVES = (
+    "View Reshape Clone Copy ToCopy Alias Transpose Permute TBackward Squeeze Unsqueeze".split()
+)
 
 
 class Outcome(NamedTuple):
@@ -64,10 +66,15 @@ class Call:
 
 def only_looks_differentiable(output: Tensor) -> bool:
     """Whether its graph is no more than our own copy of an input, which a kernel then wrote."""
-    node = output.grad_fn
-    while node and node.name().startswith(tuple(_MOVES)):
-        node = node.next_functions[0][0]
-    return bool(node and _OURS in node.metadata)  # type: ignore[operator]
+    return bool(output.grad_fn) and _moves_our_copy(output.grad_fn)
+
+
+def _moves_our_copy(node: Any) -> bool:
+    if _OURS in node.metadata:
+        return True
+    sources = [source for source, _ in node.next_functions if source]
+    is_move = node.name().rpartition("::")[2].startswith(tuple(_MOVES))
+    return is_move and bool(sources) and all(map(_moves_our_copy, sources))
 
 
 def _writable(leaf: Any) -> Any:

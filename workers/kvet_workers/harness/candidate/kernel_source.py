@@ -46,6 +46,13 @@ def lacks_mask(kernel: Any, line: int) -> bool:
     )
 
 
+def statement_at(filename: str, line: int) -> range:
+    """The lines of the innermost statement that holds this one."""
+    statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))
+    spans = (range(node.lineno, (node.end_lineno or 0) + 1) for node in statements)
+    return min((span for span in spans if line in span), key=len, default=range(2**22))
+
+
 def launch_expressions(caller: tuple[str, int] | None, parameters: Sequence[str]) -> dict[str, str]:
     """What the launch at (filename, line) passes for each parameter, as its author wrote it."""
     for call in _calls(_parsed(caller[0])) if caller else []:

@@ -91,7 +91,8 @@ class Interpreter:
             language.set_attr(tl, "static_assert", _static_assert)
             language.set_attr(tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
             notes = kernel.fn.__annotations__
-            values = {name: _argument(value, notes.get(name)) for name, value in arguments.items()}
+            backed = {n: v if n in tags else _backed(v) for n, v in arguments.items()}
+            values = {name: _argument(value, notes.get(name)) for name, value in backed.items()}
             for name, tag in tags.items():
                 values[name].handle.data += np.uint64(tag)
             builder.set_grid_dim(*sizes)
@@ -118,6 +119,12 @@ class Interpreter:
 
 def _as_method(helper: Any, owner: Any, _: Any = None) -> Any:
     return types.MethodType(helper, owner) if isinstance(owner, tl.tensor) else helper
+
+
+def _backed(value: Any) -> Any:
+    """A load that nothing uses is not dropped here, and must not hit an empty tensor's null."""
+    is_null = isinstance(value, torch.Tensor) and not value.numel()
+    return torch.from_numpy(np.zeros(2**16, np.uint8)).view(value.dtype) if is_null else value
 
 
 def _argument(value: Any, annotation: Any) -> Any:

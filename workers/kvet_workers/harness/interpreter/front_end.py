@@ -6,7 +6,7 @@ The interpreter runs any Python: `break`, plain globals, a variable whose type c
 import inspect
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from types import FrameType
 from typing import Any
@@ -63,7 +63,13 @@ class FrontEnd:
             if isinstance(error, MissingTarget) or _is_the_kernel_s(error):
                 raise
 
-    def _compile(self, kernel: Any, arguments: dict[str, Any]) -> None:
+    def ttir(self, kernel: Any, arguments: dict[str, Any]) -> str:
+        """After the first passes, which drop unused code. Empty if it cannot be had."""
+        with suppress(Exception):
+            return self._compile(kernel, arguments, optimise=True)
+        return ""
+
+    def _compile(self, kernel: Any, arguments: dict[str, Any], optimise: bool = False) -> str:
         function, backend = self._compilable(kernel), self._backend
         kwargs = {name: self._compilable(value) for name, value in arguments.items()}
         kwargs |= _OPTIONS
@@ -71,15 +77,16 @@ class FrontEnd:
             bound = self._binder(function)(**kwargs)
             parsed, signature, constants, _hints = function._pack_args(backend, kwargs, *bound)
             specialisation = function, repr((signature, constants))
-            if specialisation in self._compiled:
-                return
+            if specialisation in self._compiled and not optimise:
+                return ""
             context = ir.context()
             ir.load_dialects(context)
             backend.load_dialects(context)
             codegen = backend.get_codegen_implementation(parsed)
             source = ASTSource(function, signature, constants)
-            source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
+            module = source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
             self._compiled.add(specialisation)
+            return str(backend.make_ttir(module, {}, parsed, _TARGET.arch)) if optimise else ""
 
     @contextmanager
     def _as_on_a_gpu(self) -> Iterator[None]:

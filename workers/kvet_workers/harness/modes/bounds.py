@@ -5,11 +5,19 @@ from kvet_workers.harness.bounds.model import EVERY_SITE, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.trial import Run, Trial
 
+MOST_RERUNS = 8
+
 
 def run(trial: Trial) -> None:
-    checker = Checker()
-    with trial.pace.kept(), checker.checking(trial.record.launches.note):
-        plain = trial.run()
+    checker, plain = _guarded(trial, None)
+    for _ in range(MOST_RERUNS):
+        if not checker.dropped:
+            break
+        for unused in checker.dropped:
+            unused.severity = "warning"
+            unused.hint = "Its value is never used, so the compiler drops it."
+            trial.record.faults.append(unused)
+        checker, plain = _guarded(trial, checker)
     if not checker.guarded:
         raise Skip("; ".join(checker.not_checked) or "no Triton kernel is launched on this case")
     for note in checker.not_checked:
@@ -25,6 +33,12 @@ def run(trial: Trial) -> None:
         for site in sorted(sightings.unpadded):
             if _spoils(trial, plain, Experiment(poison=site)):
                 trial.record.faults.append(_unpadded(site, checker))
+
+
+def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
+    checker = Checker(after=after)
+    with trial.pace.kept(), checker.checking(trial.record.launches.note):
+        return checker, trial.run()
 
 
 def _spoils(trial: Trial, plain: Run, experiment: Experiment) -> bool:

@@ -34,7 +34,7 @@ def explain(
                 "Only the call that autotunes is wrong: tuning repeats the kernel's in-place "
                 "update. Name the buffer in `reset_to_zero` or `restore_value`."
             )
-        elif trial.device == "cuda" and _disagree(repeats, miss, watcher):
+        elif trial.device == "cuda" and _is_dense(trial) and _disagree(repeats, miss, watcher):
             fault.kind, fault.hint = "race", "Calls with the same inputs disagree beyond rounding."
         elif observer and not _blame_allocation(fault, miss, watcher, again, when):
             _mention_fixed_scalars(trial, fault)
@@ -48,6 +48,12 @@ def explain(
     if miss.key.role == "gradient":
         fault.location = fault.location or trial.author(run)
     return fault
+
+
+def _is_dense(trial: Trial) -> bool:
+    """Wrong strides make programs write over each other too, but then they are the cause."""
+    tensors = filter(None, [*trial.case.inputs.values(), trial.case.grad])
+    return all(tensor.layout == "contiguous" for tensor in tensors)
 
 
 def _differ(first: torch.Tensor, second: torch.Tensor, miss: Miss) -> torch.Tensor:

@@ -116,12 +116,17 @@ class ReferenceCall:
 
 
 class Oracle:
-    def __init__(self, call: ReferenceCall) -> None:
+    def __init__(self, call: ReferenceCall, least_roundoff: float = 0) -> None:
         self._call = call
         self._device = next(iter(call.inputs.values())).device
-        self._roundoff = torch.finfo(call.dtype).eps / 2
+        self.roundoff = max(torch.finfo(call.dtype).eps / 2, least_roundoff)
         self._exact: Results | None = None
         self.weak: set[Key] = set()  # tensors for which zeros would have passed
+
+    def coarser(self, roundoff: float) -> "Oracle":
+        other = Oracle(self._call, roundoff)
+        other._exact = self._exact
+        return other
 
     def misses(self, got: Results) -> list[Miss]:
         call = self._call
@@ -170,7 +175,7 @@ class Oracle:
             if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
                 break
             for run in range(done, runs):
-                noisy = answer(Rounding(self._roundoff, generator, lean=(-1) ** run))
+                noisy = answer(Rounding(self.roundoff, generator, lean=(-1) ** run))
                 for key, known in moves.items():
                     move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
                     moves[key] = known.maximum(move) if key in discrete else known + move
@@ -205,13 +210,13 @@ class Oracle:
 
     def _allowance(self, truth: Tensor, variance: Tensor | None) -> Tensor:
         finite = truth.nan_to_num(0, 0, 0)
-        spread = 4 * self._roundoff * _row_mean(finite.square()).sqrt()
+        spread = 4 * self.roundoff * _row_mean(finite.square()).sqrt()
         if variance is not None:
             spread = spread.maximum(10 * variance.maximum(_row_mean(variance)).sqrt())
         info = torch.finfo(self._call.dtype)
         # GPUs may flush float32's subnormals to zero.
         least = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
-        return spread + 2 * self._roundoff * finite.abs() + least
+        return spread + 2 * self.roundoff * finite.abs() + least
 
 
 def _row_mean(tensor: Tensor) -> Tensor:

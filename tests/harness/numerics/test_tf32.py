@@ -1,0 +1,34 @@
+"""Triton's float32 `dot` is tf32 unless it is told otherwise, whatever the reference does."""
+
+import pytest
+
+from tests.helpers import told, written
+
+SOURCE = """
+def reference(a, b):
+    return (a[:, :, None] * b).sum(1)
+
+@triton.jit
+def kernel(A, B, C, PRECISION: tl.constexpr):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    tl.store(C + at, tl.dot(tl.load(A + at), tl.load(B + at), input_precision=PRECISION))
+
+def product(a, b, precision, factor):
+    c = torch.empty_like(a)
+    kernel[(1,)](a, b, c, precision)
+    return c * factor
+"""
+OP = {"inputs": {"a": "32 32", "b": "32 32"}, "reference": "kernel.py:reference"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("precision", "factor", "verdict"),
+    [("tf32", 1, "pass"), ("tf32", 1.05, "fail"), ("ieee", 1, "pass"), ("ieee", 1.0005, "fail")],
+)
+def test_a_kernel_is_judged_at_the_precision_of_its_products(gpu_lab, precision, factor, verdict):
+    candidate = written(SOURCE, "product", args={"precision": precision, "factor": factor})
+
+    job = gpu_lab.check(candidate, op=OP, shapes=["32x32"], dtypes=["fp32"], modes=["eager"])
+
+    assert job.verdict == verdict, told(job)
