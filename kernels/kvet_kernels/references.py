@@ -67,19 +67,9 @@ def attention(
     if tensor_layout == "NHD":
         q, k, v = (tensor.transpose(-2, -3) for tensor in (q, k, v))
         return attention(q, k, v, causal, scale).transpose(-2, -3)
-    k, v = (_widen(tensor).repeat_interleave(q.shape[-3] // k.shape[-3], -3) for tensor in (k, v))
-    scores = _widen(q) @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    queries, keys = scores.shape[-2:]
-    if causal:
-        later = scores.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1)
-        scores = scores.masked_fill(later, -torch.inf)
-    if keys:
-        peak = scores.detach().amax(-1, keepdim=True)
-        scores = scores - peak.masked_fill(peak == -torch.inf, 0)
-    # Dividing last makes backward take sum(output * gradient), and round there as fused kernels do.
-    weights = scores.exp()
-    total = weights.sum(-1, keepdim=True)
-    return (weights @ v / total.masked_fill(total == 0, 1)).to(q.dtype)
+    queries, keys = q.shape[-2], k.shape[-2]
+    ones = q.new_ones(queries, keys, dtype=torch.bool)
+    return _attend(q, k, v, scale, ones.triu(keys - queries + 1) if causal else None)
 
 
 def varlen_attention(
@@ -93,9 +83,10 @@ def varlen_attention(
     scale: float | None = None,
     causal: bool = False,
 ) -> Tensor:
-    q_lengths, k_lengths = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    sequences = zip(q.split(q_lengths), k.split(k_lengths), v.split(k_lengths), strict=True)
-    return torch.cat([attention(*sequence, causal, scale, "NHD") for sequence in sequences])
+    (q_at, q_left), (k_at, k_left) = _padded(cu_seqlens_q), _padded(cu_seqlens_k)
+    hidden = k_left[:, None] < (q_left[..., None].clamp(min=1) if causal else 1)
+    q, k, v = (tensor.transpose(1, 2) for tensor in (q[q_at], k[k_at], v[k_at]))
+    return _attend(q, k, v, scale, hidden[:, None]).transpose(1, 2)[q_left > 0]
 
 
 def paged_attention(
@@ -106,12 +97,34 @@ def paged_attention(
     seq_lens: Tensor,
     scale: float | None = None,
 ) -> Tensor:
-    outputs = [q[:0]]  # for an empty batch
-    for query, blocks, length in zip(q, block_table, seq_lens.tolist(), strict=True):
-        used = blocks[: -(-length // k_cache.shape[1])]
-        k, v = (cache[used].flatten(0, 1)[:length] for cache in (k_cache, v_cache))
-        outputs.append(attention(query[None], k, v, False, scale, "NHD"))
-    return torch.cat(outputs)
+    k, v = (cache[block_table].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
+    hidden = torch.arange(k.shape[2], device=k.device) >= seq_lens[:, None, None, None]
+    return _attend(q[:, :, None], k, v, scale, hidden)[:, :, 0]
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float | None, hidden: Tensor | None) -> Tensor:
+    """On (..., heads, length, size). `hidden` masks pairs of a query and a key."""
+    k, v = (_widen(tensor).repeat_interleave(q.shape[-3] // k.shape[-3], -3) for tensor in (k, v))
+    scores = _widen(q) @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if hidden is not None:
+        scores = scores.masked_fill(hidden, -torch.inf)
+    if k.shape[-2]:
+        peak = scores.detach().amax(-1, keepdim=True)
+        scores = scores - peak.masked_fill(peak == -torch.inf, 0)
+    # Dividing last makes backward take sum(output * gradient), and round there as fused kernels do.
+    weights = scores.exp()
+    total = weights.sum(-1, keepdim=True)
+    return (weights @ v / total.masked_fill(total == 0, 1)).to(q.dtype)
+
+
+def _padded(bounds: Tensor) -> tuple[Tensor, Tensor]:
+    """A row of token indices for each sequence, and how many of its tokens are left at each.
+
+    Padding, where none are left, repeats token 0. A loop over sequences is far slower to judge.
+    """
+    at = bounds[:-1, None] + torch.arange(int(bounds.diff().max()), device=bounds.device)
+    left = bounds[1:, None] - at
+    return at.where(left > 0, 0), left
 
 
 def _widen(x: Tensor) -> Tensor:
