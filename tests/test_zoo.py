@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import triton.language as tl
 
+from kvet import sources
+from kvet_schemas.builtin_ops import BUILTIN_OPS
 from tests.helpers import ROOT, errors, kept, stored, told
 
 ZOO = tomllib.loads((ROOT / "tests/zoo/zoo.toml").read_text())
@@ -19,11 +21,31 @@ def on_each_device(animals):
         yield pytest.param(animal, "cuda", id=f"{name}-cuda", marks=pytest.mark.gpu)
 
 
+def checked(lab, animal, **fields):
+    candidate, op = stored(animal["entry"]), animal["op"]
+    if own := ZOO["ops"].get(op):
+        bundle = sources.collect([animal["entry"], own["inputs"], own["reference"]], ROOT)
+        entry, inputs, reference = bundle.entries
+        candidate = {"files": bundle.files, "entry": entry}
+        op = {"name": op, "inputs": inputs, "reference": reference}
+    return kept(lab.check(candidate, op=op, **fields))
+
+
+def test_at_most_half_are_rms_norms():
+    ops = [animal["op"] for animal in (*ZOO["faulty"], *ZOO["right"])]
+
+    assert 2 * sum("rmsnorm" in op for op in ops) <= len(ops)
+
+
+def test_each_built_in_op_has_a_right_kernel():
+    assert {animal["op"] for animal in ZOO["right"]} >= set(BUILTIN_OPS)
+
+
 @pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["faulty"])))
 def test_a_faulty_kernel_is_found(lab, device, animal):
     # The interpreter is slow, so there the job runs to its end only if it first fails otherwise.
     for fail_fast in (True, False) if device == "cpu" else (False,):
-        job = kept(lab.check(stored(animal["entry"]), op=animal["op"], fail_fast=fail_fast))
+        job = checked(lab, animal, fail_fast=fail_fast)
         wanted = (animal["kind"], animal["severity"])
         if found := [f for f in job.findings if (f.kind, f.severity) == wanted]:
             break
@@ -31,6 +53,8 @@ def test_a_faulty_kernel_is_found(lab, device, animal):
     assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
     assert found, told(job)
     assert found[0].location, told(job)
+    for word in animal.get("conditions", []):
+        assert word in " ".join(found[0].conditions), told(job)
     assert len(errors(job)) <= 1, told(job)
     assert not [check for check in job.checks if check.outcome == "error"], told(job)
 
@@ -40,7 +64,7 @@ def test_a_right_kernel_passes(lab, animal):
     if "block_pointers" in animal["entry"] and "removed" in tl.make_block_ptr.__doc__:
         pytest.skip("this Triton has no block pointers")
 
-    job = kept(lab.check(stored(animal["entry"]), op=animal["op"]))
+    job = checked(lab, animal)
 
     assert job.verdict == "pass", told(job)
     assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)

@@ -1,26 +1,21 @@
-"""Each trial run of the autotuner adds to dw, and nothing resets it."""
+"""Each trial run of the autotuner adds to the gradient of b, and nothing resets it."""
 
-import parts
+from functools import partial
+
+import matmul_parts as parts
 import triton
 import triton.language as tl
-from parts import BLOCK, dw_share
+from matmul_parts import own_share, own_tile
 
 CONFIGS = [triton.Config({}, num_warps=4), triton.Config({}, num_warps=8)]
 
 
 @triton.autotune(CONFIGS, key=["N"])  # fault
-@triton.jit(do_not_specialize=["M", "N", "share"])
-def kernel(DY, X, RSTD, DW, M, N, share):
-    cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    tl.atomic_add(DW + cols, dw_share(DY, X, RSTD, cols, M, N, share), cols < N)
+@triton.jit(do_not_specialize=parts.SIZES)
+def kernel(A, B, C, M, N, K):
+    rows, cols = own_tile(N)
+    total = own_share(A, B, rows, cols, M, N, K)
+    tl.atomic_add(C + rows * N + cols, total, (rows < M) & (cols < N))
 
 
-def weight_gradient(dy, x, weight, rstd):
-    M, N = parts.sizes(x)
-    programs, share = parts.split(M)
-    dw = rstd.new_zeros(N)
-    kernel[(programs, parts.blocks(N))](dy.contiguous(), x.contiguous(), rstd, dw, M, N, share)
-    return dw.to(weight.dtype)
-
-
-rms_norm = parts.differentiable(dw=weight_gradient)
+matmul = parts.differentiable(db=partial(parts.split_product, kernel=kernel))

@@ -1,25 +1,20 @@
-"""The number of rows is a compile-time constant, so each batch size compiles anew."""
+"""The number of elements is a compile-time constant, so each batch size compiles anew."""
 
-import parts
 import triton
 import triton.language as tl
-from parts import inverse_rms, scale_row
+
+BLOCK = tl.constexpr(4096)
 
 
-@triton.jit(do_not_specialize=["N"])
-def kernel(X, W, Y, RSTD, N, eps, M: tl.constexpr):  # fault
-    row = tl.program_id(0).to(tl.int64)
-    if row < M:
-        rstd = inverse_rms(X + row * N, N, eps)
-        tl.store(RSTD + row, rstd)
-        scale_row(X + row * N, W, Y + row * N, rstd, N)
+@triton.jit
+def kernel(GATE, UP, Y, SIZE: tl.constexpr):  # fault
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    gate = tl.load(GATE + at, at < SIZE, other=0.0).to(tl.float32)
+    up = tl.load(UP + at, at < SIZE, other=0.0).to(tl.float32)
+    tl.store(Y + at, gate * tl.sigmoid(gate) * up, at < SIZE)
 
 
-def forward(x, weight, eps):
-    M, N = parts.sizes(x)
-    y, rstd = parts.outputs(x)
-    kernel[(M,)](x.contiguous(), weight.contiguous(), y, rstd, N, eps, M)
-    return y, rstd
-
-
-rms_norm = parts.differentiable(forward)
+def swiglu(gate, up):
+    y = gate.new_empty(gate.shape)
+    kernel[(triton.cdiv(y.numel(), BLOCK.value),)](gate.contiguous(), up.contiguous(), y, y.numel())
+    return y

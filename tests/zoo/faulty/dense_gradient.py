@@ -1,13 +1,16 @@
 """Backward takes the incoming gradient to be dense."""
 
-import parts
+import torch
+from rotary_parts import rotate_dense
 
 
-def input_gradient(dy, x, weight, rstd):
-    M, N = parts.sizes(x)
-    x, weight, dx = x.contiguous(), weight.contiguous(), x.new_empty(x.shape)
-    parts.dx_kernel[(M,)](dy, x, weight, rstd, dx, N)  # fault
-    return dx
+class Rotary(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, cos, sin):
+        ctx.save_for_backward(cos, sin)
+        return rotate_dense(x.contiguous(), cos, sin)
 
-
-rms_norm = parts.differentiable(dx=input_gradient)
+    @staticmethod
+    def backward(ctx, dy):
+        cos, sin = ctx.saved_tensors
+        return rotate_dense(dy, cos, -sin), None, None  # fault

@@ -1,14 +1,10 @@
-"""Backward divides by the number of programs, which an empty batch makes zero."""
+"""Idle multiprocessors are divided by the number of tiles, which an empty batch makes zero."""
 
-from functools import partial
-
-import parts
-import triton
+import matmul_parts as parts
+import torch
 
 
-def split(M):
-    programs = min(M, parts.PROGRAMS)
-    return programs, triton.cdiv(M, programs)  # fault
-
-
-rms_norm = parts.differentiable(dw=partial(parts.weight_gradient, split=split))
+def matmul(a, b):
+    many = torch.cuda.get_device_properties(a.device).multi_processor_count
+    shares = many // parts.tiles(a, b)  # fault
+    return parts.split_product(a, b, shares=min(max(shares, 1), parts.SHARES))

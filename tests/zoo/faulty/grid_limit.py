@@ -1,24 +1,21 @@
 """Rows lie on a grid axis that ends at 65,535."""
 
-import parts
 import triton
 import triton.language as tl
-from parts import inverse_rms, scale_row
+
+BLOCK = tl.constexpr(1024)
 
 
 @triton.jit(do_not_specialize=["N"])
-def kernel(X, W, Y, RSTD, N, eps):
-    row = tl.program_id(1).to(tl.int64)
-    rstd = inverse_rms(X + row * N, N, eps)
-    tl.store(RSTD + row, rstd)
-    scale_row(X + row * N, W, Y + row * N, rstd, N)
+def kernel(GATE, UP, Y, N):
+    cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    at = tl.program_id(1).to(tl.int64) * N + cols
+    gate = tl.load(GATE + at, cols < N, other=0.0).to(tl.float32)
+    up = tl.load(UP + at, cols < N, other=0.0).to(tl.float32)
+    tl.store(Y + at, gate * tl.sigmoid(gate) * up, cols < N)
 
 
-def forward(x, weight, eps):
-    M, N = parts.sizes(x)
-    y, rstd = parts.outputs(x)
-    kernel[(1, M)](x.contiguous(), weight.contiguous(), y, rstd, N, eps)  # fault
-    return y, rstd
-
-
-rms_norm = parts.differentiable(forward)
+def swiglu(gate, up):
+    M, N, y = gate.shape[:-1].numel(), gate.shape[-1], gate.new_empty(gate.shape)
+    kernel[(triton.cdiv(N, BLOCK.value), M)](gate.contiguous(), up.contiguous(), y, N)  # fault
+    return y

@@ -1,20 +1,19 @@
 """The offset of a row wraps beyond 2^31 elements."""
 
-from functools import partial
-
-import parts
+import cross_entropy_parts as parts
 import triton
 import triton.language as tl
-from parts import inverse_rms, scale_row
+from cross_entropy_parts import row_loss
 
 
-@triton.jit(do_not_specialize=["N"])
-def kernel(X, W, Y, RSTD, N, eps):
+@triton.jit(do_not_specialize=["N", "ignore_index"])
+def kernel(X, TARGET, LOSS, N, ignore_index):
     row = tl.program_id(0)
     at = row * N  # fault
-    rstd = inverse_rms(X + at, N, eps)
-    tl.store(RSTD + row, rstd)
-    scale_row(X + at, W, Y + at, rstd, N)
+    tl.store(LOSS + row, row_loss(X + at, tl.load(TARGET + row), N, ignore_index))
 
 
-rms_norm = parts.differentiable(partial(parts.forward, kernel=kernel))
+def cross_entropy(logits, target, ignore_index=-100):
+    (M, N), loss = logits.shape, parts.losses(logits)
+    kernel[(M,)](logits.contiguous(), target.contiguous(), loss, N, ignore_index)
+    return loss

@@ -1,23 +1,18 @@
-"""The weight is read past its end, though the results are right."""
+"""The table of cosines is read past its end, though the results are right."""
 
-from functools import partial
-
-import parts
+import rotary_parts as parts
 import triton
 import triton.language as tl
-from parts import BLOCK, inverse_rms
+from rotary_parts import own_tokens, turn
 
 
-@triton.jit(do_not_specialize=["N"])
-def kernel(X, W, Y, RSTD, N, eps):
-    row = tl.program_id(0).to(tl.int64)
-    rstd = inverse_rms(X + row * N, N, eps)
-    tl.store(RSTD + row, rstd)
-    for start in range(0, N, BLOCK):
-        cols = start + tl.arange(0, BLOCK)
-        x = tl.load(X + row * N + cols, cols < N, other=0.0).to(tl.float32)
-        w = tl.load(W + cols).to(tl.float32)  # fault
-        tl.store(Y + row * N + cols, x * rstd * w, cols < N)
+@triton.jit(do_not_specialize=parts.SIZES)
+def kernel(X, COS, SIN, Y, length, heads, HALF: tl.constexpr):
+    sequence, tokens, angles = own_tokens(length, HALF)
+    cos = tl.load(COS + angles)  # fault
+    sin = tl.load(SIN + angles, tokens < length, other=0.0)
+    turn(X, Y, cos, sin, sequence, tokens, length, heads, HALF)
 
 
-rms_norm = parts.differentiable(partial(parts.forward, kernel=kernel))
+def rotary(x, cos, sin):
+    return parts.rotate_dense(x.contiguous(), cos, sin, kernel)

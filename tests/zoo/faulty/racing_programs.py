@@ -1,24 +1,21 @@
-"""Many programs add to dw with neither atomics nor a lock."""
+"""The programs that share a sum add to the gradient of b with neither atomics nor a lock."""
 
-import parts
+import matmul_parts as parts
 import triton
 import triton.language as tl
-from parts import BLOCK, dw_share
+from matmul_parts import own_share, own_tile
 
 
-@triton.jit(do_not_specialize=["M", "N", "share"])
-def kernel(DY, X, RSTD, DW, M, N, share):
-    cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    total = dw_share(DY, X, RSTD, cols, M, N, share)
-    tl.store(DW + cols, tl.load(DW + cols, cols < N, other=0.0) + total, cols < N)  # fault
+@triton.jit(do_not_specialize=parts.SIZES)
+def kernel(A, B, C, M, N, K):
+    rows, cols = own_tile(N)
+    at, inside = C + rows * N + cols, (rows < M) & (cols < N)
+    total = own_share(A, B, rows, cols, M, N, K)
+    tl.store(at, tl.load(at, inside, other=0.0) + total, inside)  # fault
 
 
-def weight_gradient(dy, x, weight, rstd):
-    M, N = parts.sizes(x)
-    programs, share = parts.split(M)
-    dw = rstd.new_zeros(N)
-    kernel[(programs, parts.blocks(N))](dy.contiguous(), x.contiguous(), rstd, dw, M, N, share)
-    return dw.to(weight.dtype)
+def split_product(a, b):
+    return parts.split_product(a, b, kernel, shares=min(len(b), 64))
 
 
-rms_norm = parts.differentiable(dw=weight_gradient)
+matmul = parts.differentiable(db=split_product)

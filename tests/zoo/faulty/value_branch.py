@@ -1,11 +1,20 @@
 """Host code branches on a tensor's values, which no tracer can follow."""
 
-import parts
+import torch
+from rotary_parts import rotate_dense
 
-normalize = parts.registered("value_branch")
+
+@torch.library.custom_op("value_branch::rotate", mutates_args=())
+def rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    return rotate_dense(x.contiguous(), cos, sin)
 
 
-def rms_norm(x, weight, eps=1e-6):
-    if weight.isnan().any():  # fault
-        weight = weight.nan_to_num()
-    return normalize(x, weight, eps)
+@rotate.register_fake
+def _(x, cos, sin):
+    return x.new_empty(x.shape)
+
+
+def rotary(x, cos, sin):
+    if cos.isnan().any():  # fault
+        cos = cos.nan_to_num()
+    return rotate(x, cos, sin)
