@@ -115,3 +115,13 @@ def test_a_right_candidate_passes_and_a_wrong_one_fails(op):
     assert {check.outcome for check in job.checks} == {"passed"}
     with pytest.raises(AssertionError, match=words):
         assert_ok(wrong, op, fail_fast=True, **CHEAP)
+
+
+def test_a_custom_op_takes_an_input_function():
+    @torch.library.custom_op("test_builtin_ops::matmul", mutates_args=())
+    def registered(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return matmul(a, b)
+
+    job = assert_ok(registered, "matmul", shapes=["3x5"], **CHEAP)
+
+    assert {check.outcome for check in job.checks} == {"passed"}

@@ -65,7 +65,8 @@ def parameters_of(
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
         takes_ctx = function.setup_context is torch.autograd.Function.setup_context
         return function.apply, _signature(function.forward)[takes_ctx:]
-    if by_schema and (schema := getattr(getattr(target, "default", target), "_schema", None)):
+    schema = getattr(getattr(target, "default", target), "_schema", None)
+    if by_schema and isinstance(schema, torch.FunctionSchema):  # a `custom_op`'s is only text
         return target, list(map(_from_schema, schema.arguments))
     # A `custom_op` hides its function's signature behind *args.
     return target, _signature(getattr(target, "_init_fn", target))
