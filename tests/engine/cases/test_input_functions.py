@@ -148,3 +148,23 @@ def test_a_costly_reference_keeps_its_cases_small():
     job = assert_ok(pairs, inputs=inputs, reference=pairs, suite="standard", **FAST)
 
     assert max(c.case.shape[0] * c.case.shape[1] ** 2 for c in job.checks if c.case.shape) <= 2**26
+
+
+@pytest.mark.slow
+def test_every_mode_takes_nested_arguments(device):
+    def inputs(draw):
+        x = draw.tensor("x", (draw.size("rows"), draw.size("width")))
+        at = draw.integers("at", len(x), high=len(x), unique=True)
+        return {"x": x, "rest": {"at": at, "w": [draw.tensor("w", x.shape[1])]}, "scale": 0.5}
+
+    def op(x, rest, scale):
+        return {"y": x[rest["at"]] * rest["w"][0] * scale, "sums": (x.sum(1),)}
+
+    if (device == "cuda") != torch.cuda.is_available():
+        pytest.skip("this process has a GPU")
+    modes = ["export", "dynamo", "aot_eager", "pipeline", "bench"]
+    modes += ["inductor", "cudagraph"] if device == "cuda" else []
+
+    job = assert_ok(op, inputs=inputs, reference=op, shapes=["6x8"], dtypes=["fp32"], modes=modes)
+
+    assert {check.mode for check in job.checks if check.outcome == "passed"} == set(modes)

@@ -102,6 +102,23 @@ def test_every_dimension_spans_several_tiles_in_a_case_that_stays_small(inputs):
     assert max(math.prod(case.shape) for case in standard) < 2**19
 
 
+@pytest.mark.parametrize(
+    ("independent", "power", "modes"),
+    [(["M"], 1, {"bounds", "eager"}), ([], 1, {"bounds"}), ([], 2, set())],
+    ids=["in chunks", "not in chunks", "quadratic"],
+)
+def test_a_case_passes_2_to_the_31_where_the_work_is_linear(independent, power, modes):
+    op = {"inputs": {"x": "M N"}, "independent": independent, "reference": "a:b"}
+    environment = Environment(**slot("cuda")["environment"])
+
+    def weighed(command):
+        return Described(elements=command.case.elements, work=command.case.elements**power)
+
+    tasks = plan(JobRequest(op=op, candidate={"entry": "a:b"}), LOADED, environment, weighed).tasks
+
+    assert {task.mode for task in tasks if task.case.elements > 2**31} == modes
+
+
 def test_an_op_of_any_shape_gets_wide_cases():
     assert 65537 in {case.shape[-1] for case in own({"x": "..."})}
 
