@@ -11,6 +11,8 @@ import importlib
 import inspect
 import os
 import sys
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -32,6 +34,14 @@ def use_interpreter() -> None:
     _triton.has_triton = lambda: True
 
 
+def prepare(site: Path) -> None:
+    sys.path.append(str(site))
+    if torch.cuda.is_available():
+        torch.set_default_device("cuda")
+    else:
+        use_interpreter()
+
+
 def confirmations():
     for file in sorted(HERE.glob("*_faults.py")):
         module = importlib.import_module(file.stem)
@@ -46,15 +56,24 @@ def relative_error(function, provoked: bool) -> float:
     return ((got - right).norm() / right.norm().clamp(min=1e-30)).item()
 
 
-def outcome(function) -> tuple[bool, str]:
-    """Whether the fault showed, and the evidence. Only the library's own exceptions count."""
+def crash_of(function, site: Path) -> str | None:
+    with ProcessPoolExecutor(1, get_context("spawn"), prepare, [site]) as process:
+        error = process.submit(relative_error, function, True).exception()
+    if isinstance(error, BrokenProcessPool):
+        return "the process dies"
+    return "an illegal memory access" if "illegal memory access" in str(error) else None
+
+
+def outcome(function, site: Path) -> tuple[bool, str]:
+    """Whether the fault showed, and the evidence."""
     control = relative_error(function, False)
-    try:
+    if getattr(function, "crashes", False):
+        evidence = crash_of(function, site)
+        shown = bool(evidence)
+    else:
         error = relative_error(function, True)
-    except getattr(function, "raises", ()) as raised:
-        return control < 0.02, f"raises {type(raised).__name__}: {str(raised).splitlines()[0]}"
-    shown = control < 0.02 and not error <= 20 * max(control, 1e-6)
-    return shown, f"relative error {error:.2g}, and otherwise {control:.2g}"
+        shown, evidence = not error <= 20 * max(control, 1e-6), f"relative error {error:.2g}"
+    return shown and control < 0.02, f"{evidence or 'no crash'}; unprovoked, {control:.2g}"
 
 
 def main() -> int:
@@ -63,21 +82,18 @@ def main() -> int:
     parser.add_argument("--site", type=Path, metavar="DIR", help="holds the libraries")
     given = parser.parse_args()
     sys.path.append(str(HERE.parent))
-    sys.path.append(str(given.site or importlib.import_module("installing").installed_site()))
-    if on_gpu := torch.cuda.is_available():
-        torch.set_default_device("cuda")
-    else:
-        use_interpreter()
+    site = given.site or importlib.import_module("installing").installed_site()
+    prepare(site)
     chosen = [c for c in confirmations() if any(part in c[0] for part in given.patterns or [""])]
     if not chosen:
         parser.error("no confirmation has such a name")
     missed = 0
     for name, function in chosen:
-        if getattr(function, "needs_gpu", False) and not on_gpu:
+        if getattr(function, "needs_gpu", False) and not torch.cuda.is_available():
             print(f"{name:55} needs a GPU")
             continue
         try:
-            shown, evidence = outcome(function)
+            shown, evidence = outcome(function, site)
         except Exception as error:
             shown, evidence = False, f"the confirmation raised {error!r}"
         print(f"{name:55} {'confirmed' if shown else 'NOT SHOWN'}  {evidence}", flush=True)

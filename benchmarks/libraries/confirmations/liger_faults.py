@@ -1,20 +1,37 @@
 import torch
 import torch.nn.functional as F
-from marks import needs_gpu
 
 
 def _gradient(output, leaf, grad=None):
     return torch.autograd.grad(output, leaf, grad, retain_graph=True)[0].clone()
 
 
-@needs_gpu  # the interpreter's scalars have no `to`
-def swiglu_in_a_second_backward(provoked):
-    """The first one leaves gradients in the saved inputs, and nothing refuses the second."""
-    from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+def cross_entropy_with_transposed_logits(provoked):
+    """The gradient is written to a contiguous copy, and backward returns the logits themselves."""
+    from liger_kernel.transformers.cross_entropy import LigerCrossEntropyLoss
 
-    a, b = torch.randn(4, 8, requires_grad=True), torch.randn(4, 8)
-    right = _gradient((F.silu(a) * b).sum(), a)
-    got = LigerSiLUMulFunction.apply(a.clone(), b.clone()).sum()
+    x, target = torch.randn(4, 4, requires_grad=True), torch.arange(4)
+    logits = x.clone().T if provoked else x.clone()
+    right = _gradient(F.cross_entropy(logits, target), x)
+    return _gradient(LigerCrossEntropyLoss()(logits, target), x), right
+
+
+def linear_cross_entropy_in_a_second_backward(provoked):
+    """Backward scales the saved gradients in place, and nothing refuses a second one."""
+    from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
+
+    x, weight, target = torch.randn(4, 8, requires_grad=True), torch.randn(5, 8), torch.arange(4)
+    loss = 2 * LigerFusedLinearCrossEntropyLoss()(weight, x, target)
     if provoked:
-        _gradient(got, a)
-    return _gradient(got, a), right
+        _gradient(loss, x)
+    return _gradient(loss, x), _gradient(2 * F.cross_entropy(x @ weight.T, target), x)
+
+
+def embedding_of_a_frequent_word(provoked):
+    """Its gradient is summed in the table's dtype, where 2048 + 1 is 2048."""
+    from liger_kernel.ops.experimental.embedding import LigerEmbeddingFunction
+
+    uses = 4096 if provoked else 1024
+    table = torch.zeros(1, 128, dtype=torch.float16, requires_grad=True)
+    words = LigerEmbeddingFunction.apply(table, torch.zeros(uses, dtype=torch.int64))
+    return _gradient(words, table, torch.ones_like(words)), torch.full((1, 128), uses)

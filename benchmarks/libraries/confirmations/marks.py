@@ -1,14 +1,10 @@
 """What a confirmation says about itself."""
 
 
-def raises(kind):
-    """The fault is an exception of this kind."""
-
-    def mark(function):
-        function.raises = kind
-        return function
-
-    return mark
+def crashes(function):
+    """The fault is an illegal memory access, so it is provoked in a process of its own."""
+    function.crashes = True
+    return function
 
 
 def needs_gpu(function):

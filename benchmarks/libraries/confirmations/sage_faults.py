@@ -48,3 +48,30 @@ def varlen_attention_over_ragged_keys(provoked):
 
 def varlen_attention_overwrites_keys(provoked):
     return _keys_afterwards(_varlen, provoked)
+
+
+def _scales_before_a_nan(tokens):
+    """A causal kernel reads two scales for each 128 queries, though one may cover all the keys."""
+    return torch.tensor([0.01] * -(-tokens // 64) + [torch.nan])[:-1]
+
+
+def _zeros_and_ones(tokens):
+    """Quantised queries or keys, and values, whose mean is 1 under any weights."""
+    return torch.zeros(tokens, 1, 64, dtype=torch.int8), torch.ones(tokens, 1, 64).half()
+
+
+def attention_reads_past_its_scales(provoked):
+    from sageattention.attn_qk_int8_per_block_causal import forward
+
+    tokens = 64 if provoked else 128
+    (q, v), scales = _zeros_and_ones(tokens), _scales_before_a_nan(tokens)[None, None]
+    return forward(q[None], q[None], v[None], scales, scales, tensor_layout="NHD")[0], v
+
+
+def varlen_attention_reads_past_its_scales(provoked):
+    from sageattention.attn_qk_int8_per_block_causal_varlen import forward
+
+    tokens = 64 if provoked else 128
+    (q, v), scales = _zeros_and_ones(tokens), _scales_before_a_nan(tokens)[:, None]
+    ends, q_blocks, k_blocks = torch.tensor([[0, tokens], [0, 1], [0, len(scales)]]).int()
+    return forward(q, q, v, ends, ends, tokens, scales, scales, q_blocks, k_blocks), v

@@ -1,4 +1,5 @@
 import torch
+from marks import crashes
 
 
 def _int4_product(scales):
@@ -14,6 +15,17 @@ def int4_matmul_with_contiguous_scales(provoked):
     """A group's offset is multiplied by the stride before it is rounded down."""
     scales = torch.rand(256, 4).half().T
     return _int4_product((scales.contiguous() if provoked else scales.T[:, :2].contiguous().T)[:2])
+
+
+@crashes
+def int4_matmul_with_one_column(provoked):
+    """Scales are loaded for a whole tile of columns. With a wide stride, they are unmapped."""
+    from torchao.prototype.hqq.mixed_mm import triton_mixed_mm
+
+    columns, stride = (1, 2**23) if provoked else (256, 1)
+    a, b = torch.ones(1, 128).half(), torch.full((64, columns), 0x11, dtype=torch.uint8)
+    scales = torch.ones(columns).half().as_strided((1, columns), (1, stride))
+    return triton_mixed_mm(a, b, scales, torch.zeros(1, columns).half(), 128), 128 * scales
 
 
 def quantise_activations_of_zeros(provoked):
