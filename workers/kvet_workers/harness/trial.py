@@ -238,10 +238,13 @@ class Trial:
             run.oracle = Oracle(call)
         got = run.results if results is None else results
         misses = run.oracle.misses(got)
-        if misses and run.oracle.roundoff < TF32_ROUNDOFF and self._multiplies_in_tf32:
-            run.oracle = run.oracle.coarser(TF32_ROUNDOFF)
-            misses = run.oracle.misses(got)
-            self.record.note("judged at the precision of tf32, in which its kernels multiply")
+        if misses and run.oracle.roundoff < TF32_ROUNDOFF:
+            coarser = run.oracle.coarser(TF32_ROUNDOFF)
+            left = coarser.misses(got)
+            # The interpreter's products are exact, so there only the verdict can be at stake.
+            if (self.device == "cuda" or not left) and self._multiplies_in_tf32:
+                run.oracle, misses = coarser, left
+                self.record.note("judged at the precision of tf32, in which its kernels multiply")
         for key in sorted(run.oracle.weak):
             self.record.note(f"proves little about {key}: zeros would pass")
         return misses
@@ -282,8 +285,6 @@ class Trial:
     @cached_property
     def _multiplies_in_tf32(self) -> bool:
         """A reference need not have a product where a kernel does, as in a chunked scan."""
-        if self.device != "cuda":
-            return False
         with compiled_code.collecting() as compiled, suppress(Fault, Skip):
             self.run()
         return any(map(compiled_code.multiplies_in_tf32, compiled))
