@@ -2,18 +2,22 @@
 
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 from pydantic import TypeAdapter
 
 from kvet_schemas.base import Input
 from kvet_schemas.findings import Finding, Kind
 from kvet_schemas.jobs import Job
-from kvet_schemas.names import DeviceName
+from kvet_schemas.names import DeviceName, Suite, SuiteName
+
+SUITES = get_args(SuiteName)
 
 
 class Fault(Input):
     confirmation: str
     kinds: list[Kind]
+    suite: Suite = "quick"
     only_on: DeviceName | None = None
 
 
@@ -35,7 +39,8 @@ def errors(job: Job) -> list[Finding]:
 def surprise(job: Job, faults: list[Fault], out_of_time: bool) -> str | None:
     """Each error must be explained, or a true fault could hide a false alarm beside it."""
     device = job.environment and job.environment.device
-    faults = [fault for fault in faults if fault.only_on in (None, device)]
+    reached = SUITES[: SUITES.index(job.request.suite) + 1]
+    faults = [f for f in faults if f.suite in reached and f.only_on in (None, device)]
     explained = {kind for fault in faults for kind in fault.kinds}
     if unexplained := {finding.kind for finding in errors(job)} - explained:
         return f"no confirmed fault explains its {', '.join(sorted(unexplained))}"

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 
-from expectations import confirmed_faults, errors, surprise
+from expectations import SUITES, confirmed_faults, errors, surprise
 from installing import installed_site
 
 from kvet import Client
@@ -27,7 +27,6 @@ from kvet_schemas.jobs import Job
 from kvet_schemas.requests import JobRequest
 
 HERE = Path(__file__).parent
-SUITES = ["quick", "standard", "deep"]
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,16 @@ from benchmarks.libraries.expectations import Fault, surprise
 
 OVERRUN = Fault(confirmation="overrun", kinds=["out_of_bounds"])
 RACE = Fault(confirmation="race", kinds=["race"], only_on="cuda")
+ZEROS = Fault(confirmation="zeros", kinds=["wrong_output"], suite="standard")
 
 
-def job(verdict, *kinds, device="cpu"):
+def job(verdict, *kinds, device="cpu", suite="quick"):
     findings = [SimpleNamespace(kind=kind, severity="error") for kind in kinds]
     findings.append(SimpleNamespace(kind="refused", severity="warning"))
-    environment = SimpleNamespace(device=device)
-    return SimpleNamespace(verdict=verdict, findings=findings, environment=environment)
+    environment, request = SimpleNamespace(device=device), SimpleNamespace(suite=suite)
+    return SimpleNamespace(
+        verdict=verdict, findings=findings, environment=environment, request=request
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,6 +32,8 @@ def job(verdict, *kinds, device="cpu"):
         (job("fail", "race"), [RACE], "no confirmed fault explains its race"),
         (job("pass", device="cuda"), [RACE], "pass, not fail"),
         (job("fail", "race", device="cuda"), [RACE], None),
+        (job("pass"), [ZEROS], None),
+        (job("pass", suite="deep"), [ZEROS], "pass, not fail"),
     ],
 )
 def test_a_job_must_show_the_confirmed_faults_and_no_other(ended, faults, told):

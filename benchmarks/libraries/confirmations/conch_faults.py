@@ -39,12 +39,12 @@ def varlen_attention_after_earlier_tokens(provoked):
     return _varlen(query[-new:], *cache), _varlen(query, *cache)[-new:]
 
 
-def copy_blocks_with_transposed_cache(provoked):
+def copy_blocks_with_transposed_mapping(provoked):
     from conch.ops.vllm.copy_blocks import copy_blocks
 
-    keys, values = (_laid_out(cache, provoked) for cache in torch.randn(2, 4, 8))
-    right = keys[[0, 0, 2, 3]]
-    copy_blocks([keys], [values], torch.tensor([[0, 1]]))
+    keys, values = torch.randn(2, 4, 8)
+    right = keys[[0, 0, 2, 2]]
+    copy_blocks([keys], [values], _laid_out(torch.tensor([[0, 1], [2, 3]]), provoked))
     return keys, right
 
 

@@ -23,13 +23,16 @@ HERE = Path(__file__).parent
 def use_interpreter() -> None:
     """The least that these libraries need to run with no GPU."""
     os.environ["TRITON_INTERPRET"] = "1"
+    import triton.language as tl
     from torch.utils import _triton
+    from triton.language.extra import libdevice
     from triton.runtime.autotuner import Autotuner
 
     def run_first_configuration(tuner, *args, **kwargs):
         return tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
 
     Autotuner.run = run_first_configuration
+    libdevice.rsqrt = lambda x: tl.rsqrt(x)
     torch.Tensor.is_cuda = True
     _triton.has_triton = lambda: True
 

@@ -35,3 +35,12 @@ def embedding_of_a_frequent_word(provoked):
     table = torch.zeros(1, 128, dtype=torch.float16, requires_grad=True)
     words = LigerEmbeddingFunction.apply(table, torch.zeros(uses, dtype=torch.int64))
     return _gradient(words, table, torch.ones_like(words)), torch.full((1, 128), uses)
+
+
+def group_norm_in_float16(provoked):
+    """The parameters' gradients are rounded to bfloat16 on their way, which has no 257."""
+    from liger_kernel.transformers.group_norm import LigerGroupNorm
+
+    width = 257 if provoked else 256
+    norm, x = LigerGroupNorm(1, 1).half(), torch.randn(1, 1, width).half()
+    return _gradient(norm(x), norm.bias, torch.ones_like(x)), torch.full((1,), width)
