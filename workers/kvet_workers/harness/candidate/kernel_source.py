@@ -2,7 +2,8 @@
 
 import ast
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -10,13 +11,16 @@ from kvet_workers.harness import places
 from kvet_workers.harness.places import Place
 
 
-def store_to(kernel: Any, pointers: Sequence[str]) -> Place | None:
-    """The last store or atomic in `kernel` whose address comes from one of `pointers`."""
+def store_to(kernel: Any, pointers: Sequence[str], constants: Mapping[str, Any]) -> Place | None:
+    """The last store or atomic in `kernel` whose address comes from one of `pointers`, but for
+    those in branches that `constants` rule out."""
     body = _body(kernel)
+    dead = set(_ruled_out(body, constants))
     lines = [
         call.lineno
         for call in _calls(body)
         if _name(call).startswith(("store", "atomic_"))
+        and call not in dead
         and _sources(body, _address(call)) & set(pointers)
     ]
     return places.place(kernel.__code__.co_filename, max(lines)) if lines else None
@@ -83,6 +87,19 @@ def _body(kernel: Any) -> ast.AST:
             if first == code.co_firstlineno:
                 return node
     return ast.Module([], [])
+
+
+def _ruled_out(body: ast.AST, constants: Mapping[str, Any]) -> Iterator[ast.Call]:
+    stored = {
+        n.id for n in ast.walk(body) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
+    known = {name: value for name, value in constants.items() if name not in stored}
+    for node in ast.walk(body):
+        if isinstance(node, ast.If):
+            with suppress(Exception):  # the test needs more than the constants
+                test = compile(ast.Expression(node.test), "<if>", "eval")
+                untaken = node.orelse if eval(test, {"__builtins__": {}}, known) else node.body
+                yield from _calls(ast.Module(untaken, []))
 
 
 def _calls(tree: ast.AST) -> Iterator[ast.Call]:

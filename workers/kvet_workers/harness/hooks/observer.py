@@ -41,6 +41,7 @@ class SeenLaunch:
     manages_shared_memory: bool
     function: Any
     storages: dict[str, int]
+    known: dict[str, Any]  # the arguments that are fixed when it compiles
 
 
 class Observer(TorchDispatchMode):
@@ -78,7 +79,7 @@ class Observer(TorchDispatchMode):
         launches = [launch for launch in self.launches if launch.in_backward == in_backward]
         for launch in reversed(launches) if isinstance(tensor, Tensor) else []:
             names = [name for name, at in launch.storages.items() if at == self._origin(tensor)]
-            if store := kernel_source.store_to(launch.function, names):
+            if store := kernel_source.store_to(launch.function, names, launch.known):
                 return store, launch.site
         return (launches[0].definition, launches[0].site) if launches else (None, None)
 
@@ -138,6 +139,7 @@ class Observer(TorchDispatchMode):
             manages_shared_memory=not launch.interpreted and launch.kernel.is_gluon(),
             function=launch.kernel.fn,
             storages={n: _storage(v) for n, v in launch.arguments.items() if isinstance(v, Tensor)},
+            known={n: None for n, v in launch.arguments.items() if v is None} | launch.constants,
         )
         if seen.inside_op and len(self.launches) == self._launches_before_op:
             self.calls[-1].site = seen.site or self.calls[-1].site
