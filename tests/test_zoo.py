@@ -60,11 +60,11 @@ def test_a_faulty_kernel_is_found(lab, device, animal):
 
 
 @pytest.mark.parametrize(("animal", "device"), list(on_each_device(ZOO["right"])))
-def test_a_right_kernel_passes(lab, animal):
+def test_a_right_kernel_passes(lab, device, animal):
     if "block_pointers" in animal["entry"] and "removed" in tl.make_block_ptr.__doc__:
         pytest.skip("this Triton has no block pointers")
 
-    job = checked(lab, animal)
+    job = checked(lab, animal, **(animal.get("on_a_cpu", {}) if device == "cpu" else {}))
 
     assert job.verdict == "pass", told(job)
     assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)

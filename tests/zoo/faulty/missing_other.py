@@ -1,22 +1,24 @@
-"""Masked lanes past the end of K, whose values are undefined, feed the product."""
+"""Masked lanes, whose values are undefined, feed the sum of squares."""
 
-import matmul_parts as parts
+from functools import partial
+
+import parts
 import triton
 import triton.language as tl
-from matmul_parts import STEP, TILE, own_tile
+from parts import BLOCK, scale_row
 
 
-@triton.jit(do_not_specialize=parts.SIZES)
-def kernel(A, B, C, M, N, K):
-    rows, cols = own_tile(N)
-    total = tl.zeros([TILE, TILE], tl.float32)
-    for start in range(0, K, STEP):
-        ks = start + tl.arange(0, STEP).to(tl.int64)
-        a = tl.load(A + rows * K + ks[None, :], (rows < M) & (ks[None, :] < K))  # fault
-        b = tl.load(B + ks[:, None] * N + cols, (ks[:, None] < K) & (cols < N), other=0.0)
-        total = tl.dot(a, b, total)
-    tl.store(C + rows * N + cols, total, (rows < M) & (cols < N))
+@triton.jit(do_not_specialize=["N"])
+def kernel(X, W, Y, RSTD, N, eps):
+    row = tl.program_id(0).to(tl.int64)
+    squares = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, N, BLOCK):
+        cols = start + tl.arange(0, BLOCK)
+        x = tl.load(X + row * N + cols, cols < N).to(tl.float32)  # fault
+        squares += x * x
+    rstd = tl.rsqrt(tl.sum(squares) / N + eps)
+    tl.store(RSTD + row, rstd)
+    scale_row(X + row * N, W, Y + row * N, rstd, N)
 
 
-def matmul(a, b):
-    return parts.product(a, b, kernel)
+rms_norm = parts.differentiable(partial(parts.forward, kernel=kernel))
