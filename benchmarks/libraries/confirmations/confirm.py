@@ -59,24 +59,28 @@ def relative_error(function, provoked: bool) -> float:
     return ((got - right).norm() / right.norm().clamp(min=1e-30)).item()
 
 
-def crash_of(function, site: Path) -> str | None:
+def provoke_crash(function, site: Path) -> tuple[bool, str]:
     with ProcessPoolExecutor(1, get_context("spawn"), prepare, [site]) as process:
         error = process.submit(relative_error, function, True).exception()
     if isinstance(error, BrokenProcessPool):
-        return "the process dies"
-    return "an illegal memory access" if "illegal memory access" in str(error) else None
+        return True, "the process dies"
+    return "illegal memory access" in str(error), str(error or "no crash").partition("\n")[0]
+
+
+def provoke(function, control: float) -> tuple[bool, str]:
+    try:
+        error = relative_error(function, True)
+    except getattr(function, "raises", ()) as raised:
+        return True, f"raises {raised!r}"
+    return not error <= 20 * max(control, 1e-6), f"relative error {error:.2g}"
 
 
 def outcome(function, site: Path) -> tuple[bool, str]:
     """Whether the fault showed, and the evidence."""
     control = relative_error(function, False)
-    if getattr(function, "crashes", False):
-        evidence = crash_of(function, site)
-        shown = bool(evidence)
-    else:
-        error = relative_error(function, True)
-        shown, evidence = not error <= 20 * max(control, 1e-6), f"relative error {error:.2g}"
-    return shown and control < 0.02, f"{evidence or 'no crash'}; unprovoked, {control:.2g}"
+    crashes = getattr(function, "crashes", False)
+    shown, evidence = provoke_crash(function, site) if crashes else provoke(function, control)
+    return shown and control < 0.02, f"{evidence}; unprovoked, {control:.2g}"
 
 
 def main() -> int:

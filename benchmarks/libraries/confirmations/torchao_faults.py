@@ -18,14 +18,14 @@ def int4_matmul_with_contiguous_scales(provoked):
 
 
 @crashes
-def int4_matmul_with_one_column(provoked):
+def int4_matmul_with_few_columns(provoked):
     """Scales are loaded for a whole tile of columns. With a wide stride, they are unmapped."""
     from torchao.prototype.hqq.mixed_mm import triton_mixed_mm
 
-    columns, stride = (1, 2**23) if provoked else (256, 1)
+    columns, stride = (16, 2**23) if provoked else (256, 2)
     a, b = torch.ones(1, 128).half(), torch.full((64, columns), 0x11, dtype=torch.uint8)
-    scales = torch.ones(columns).half().as_strided((1, columns), (1, stride))
-    return triton_mixed_mm(a, b, scales, torch.zeros(1, columns).half(), 128), 128 * scales
+    scales, zeros = torch.empty_strided((2, 1, columns), (1, 0, stride), dtype=torch.float16)
+    return triton_mixed_mm(a, b, scales.fill_(1), zeros.zero_(), 128), 128 * scales
 
 
 def quantise_activations_of_zeros(provoked):
