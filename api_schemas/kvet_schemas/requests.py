@@ -45,7 +45,16 @@ Shapes = Annotated[
 ]
 
 
-Sizes = Annotated[dict[Annotated[str, Field(max_length=80)], Scalar], Field(max_length=256)]
+def _one_value(value: object) -> object:
+    if isinstance(value, list | dict):
+        raise ValueError("a pin is one value; for several, give the op a set or a choice")
+    return value
+
+
+Sizes = Annotated[
+    dict[Annotated[str, Field(max_length=80)], Annotated[Scalar, BeforeValidator(_one_value)]],
+    Field(max_length=256),
+]
 # These decide where and how a job runs, which is the worker's business.
 _OUR_VARIABLES = ("TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES")
 

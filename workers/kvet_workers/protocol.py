@@ -76,6 +76,7 @@ class Undrawn(Model):
     type: Literal["undrawn"] = "undrawn"
     reason: str
     too_big: bool = False
+    refused: bool = Field(False, description="The candidate cannot be built for it.")
     needs: int = Field(0, description="A size that may make it possible.")
     sizes: dict[str, DrawnSize] = Field({}, description="Those that were drawn until then.")
 

@@ -1,6 +1,6 @@
 """kvet.toml: a project's ops and kernels."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -36,6 +36,14 @@ class Kernel(Intent):
     timeout_s: float | None = None
     regression_threshold: float | None = None
     fail_on_regression: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_keys_of_an_op(cls, data: Any) -> Any:
+        for key in ("inputs", "mutates", "independent") if isinstance(data, dict) else ():
+            if key in data:
+                raise ValueError(f"`{key}` belongs to the kernel's op: put it under [ops.NAME]")
+        return data
 
     @property
     def intent(self) -> Intent:

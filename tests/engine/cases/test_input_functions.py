@@ -43,7 +43,7 @@ def test_quick_tries_every_value_of_every_choice_and_spans_tiles():
 
     for name, values in {"head_size": {16, 32}, "group": {1, 4}, "slides": {False, True}}.items():
         assert {case.scalars[name] for case in quick} == values
-    for name, edges in {"kv_heads": {1, 8}, "length": {1, 259}, "window": {9}}.items():
+    for name, edges in {"kv_heads": {1, 8}, "length": {1, 259}, "window": {1, 9}}.items():
         assert edges <= {case.dims.get(name) for case in quick}
     assert "ends" in {case.inputs["lengths"].values for case in quick}
     assert len(quick) < 25
@@ -125,6 +125,40 @@ def test_an_option_that_the_candidate_lacks_is_not_varied():
     job = assert_ok(lambda x: x * 2, inputs=inputs, reference=lambda x, flip: x * (2 - 4 * flip))
 
     assert "not varied: the candidate has no parameter for `flip`" in job.checks[0].notes
+
+
+def flippable(draw):
+    x = draw.tensor("x", (draw.size("rows"), draw.size("width")))
+    return {"x": x, "flip": draw.choice("flip", [False, True])}
+
+
+@pytest.mark.parametrize(
+    "takes",
+    [
+        lambda x: x.dtype != torch.float32,
+        lambda x: x.shape[1] % 16 == 0,
+        lambda x: x.dtype == torch.bfloat16 and x.shape[1] % 16 == 0,
+    ],
+    ids=["halves", "aligned", "both"],
+)
+def test_a_kernel_that_refuses_most_cases_gets_them_in_a_form_that_it_takes(takes):
+    def ignores_flip(x, flip):
+        assert takes(x)
+        return x * 2
+
+    with pytest.raises(AssertionError, match="fails with flip=True; False passes"):
+        assert_ok(ignores_flip, inputs=flippable, reference=lambda x, flip: x * (2 - 4 * flip))
+
+
+def test_a_lone_integer_takes_both_of_its_ends():
+    def inputs(draw):
+        return {"x": draw.tensor("x", 4), "shift": int(draw.integers("shift", (), high=1000))}
+
+    def wrong(x, shift):
+        return x + min(shift, 998)
+
+    with pytest.raises(AssertionError, match="fails when `shift` is 999"):
+        assert_ok(wrong, inputs=inputs, reference=lambda x, shift: x + shift, **FAST)
 
 
 def test_sizes_give_way_to_each_other():

@@ -4,7 +4,7 @@ import pytest
 
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import JobRequest
-from kvet_workers.engine.plan import plan
+from kvet_workers.engine.plan import Planner
 from kvet_workers.protocol import Described, Loaded
 from tests.service.acting import slot
 
@@ -18,7 +18,7 @@ def linear(command):
 
 def cases(device="cuda", **fields):
     environment = Environment(**slot(device)["environment"] | {"multiprocessors": 132})
-    tasks = plan(JobRequest(**fields), LOADED, environment, linear).tasks
+    tasks = Planner(JobRequest(**fields), LOADED, environment, linear).tasks()
     return [task.case for task in tasks if task.mode == "eager"]
 
 
@@ -114,7 +114,9 @@ def test_a_case_passes_2_to_the_31_where_the_work_is_linear(independent, power, 
     def weighed(command):
         return Described(elements=command.case.elements, work=command.case.elements**power)
 
-    tasks = plan(JobRequest(op=op, candidate={"entry": "a:b"}), LOADED, environment, weighed).tasks
+    request = JobRequest(op=op, candidate={"entry": "a:b"})
+
+    tasks = Planner(request, LOADED, environment, weighed).tasks()
 
     assert {task.mode for task in tasks if task.case.elements > 2**31} == modes
 

@@ -81,6 +81,40 @@ def test_a_reference_that_is_broken_for_one_value_of_a_choice_passes_nothing():
     assert "with width=12, the reference" in mistake(inputs, lambda x: x.view(3, 8) * 2)
 
 
+def test_a_reference_that_gives_only_nan_passes_nothing():
+    def inputs(draw):
+        return {"x": torch.empty_like(draw.tensor("x", 3))}
+
+    assert "nothing but NaN" in mistake(inputs)
+
+
+def test_values_that_the_reference_rejects_are_not_held_against_the_kernel():
+    def inputs(draw):
+        return {"x": draw.tensor("x", 4), "at": draw.integers("at", 2, low=4, high=5)}
+
+    def reference(x, at):
+        return x[:0] if at.is_meta else torch.stack([x[index] for index in at.tolist()])
+
+    def candidate(x, at):
+        assert at.max() < 4, "it was called"
+        return x[at]
+
+    with pytest.raises(ValueError, match="IndexError"):
+        assert_ok(candidate, inputs=inputs, reference=reference, modes=["bounds"], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [
+        (lambda x: x * 2 if x.shape[1] > 4 else x.no_such_method(), "raised AttributeError"),
+        (lambda x: x.view(-1, 128).view(x.shape) * 2, "cases, the reference does not take"),
+    ],
+    ids=["a slip on a few cases", "a refusal of most"],
+)
+def test_a_reference_that_fails_only_on_some_cases(reference, words):
+    assert words in mistake(sound, reference, suite="standard", modes=["eager"])
+
+
 def test_a_reference_that_writes_an_input_needs_mutates():
     assert "name `x` in `mutates`" in mistake(reference=lambda x: x.mul_(2))
 

@@ -144,12 +144,26 @@ def test_an_output_that_cancels_is_right_though_it_is_not_zero():
     assert "wrong_output" in failure(lambda x: x / 100, **op)
 
 
+def test_a_row_that_is_small_by_chance_does_not_blame_another_order_of_rounding():
+    op = {"op": {"inputs": {"m": "M 1", "g": "M 1"}}, "reference": lambda m, g: 0.99 * m + 0.01 * g}
+    tall = {"shapes": ["2000x1"], "suite": None, "intent": {"backward": False}}
+
+    assert_ok(lambda m, g: (m - g) * 0.99 + g, **FAST | op | tall)
+    assert "wrong_output" in failure(lambda m, g: (m - g) * 0.98999 + g, **op | tall)
+
+
 def in_place(x, scale):
     x.data.mul_(scale.data)  # as a kernel does, out of autograd's sight
     return x
 
 
-@pytest.mark.parametrize("kernel", [in_place, lambda x, scale: x.copy_(in_place(x.clone(), scale))])
+def tuned(x, scale):
+    for _ in range(40):
+        x.copy_(x.clone())  # as `restore_value` does for each configuration
+    return in_place(x, scale)
+
+
+@pytest.mark.parametrize("kernel", [in_place, tuned])
 def test_a_kernel_that_writes_its_input_and_returns_it_is_forward_only(kernel):
     table = {"inputs": {"x": "M 8", "scale": "M 8"}, "mutates": ["x"]}
 
@@ -192,6 +206,50 @@ def test_a_module_s_constructor_parameters_and_buffers_are_judged():
     assert_ok(Norm, **FAST | op)
     assert "the gradient of `weight`" in failure(DetachedScale, **op)
     assert "`seen`" in failure(Forgetful, **op)
+
+
+class Narrow(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        if factor != 2:
+            raise ValueError("it only doubles")
+
+    def forward(self, x):
+        return x * 2
+
+
+def test_a_constructor_may_turn_down_a_value():
+    def inputs(draw):
+        return one(draw) | {"factor": draw.choice("factor", [2, 3])}
+
+    op = {"inputs": inputs, "reference": lambda x, factor: x * factor}
+
+    assert "given factor=3" in assert_ok(Narrow, **FAST | op).checks[0].notes[0]
+    assert "--size" in failure(Narrow, sizes={"factor": 3}, **op)
+
+
+def with_state(draw):
+    x = matrix(draw)
+    return {"x": x.detach(), "state": draw.tensor("state", x.shape, grad=False)}
+
+
+def test_a_buffer_stands_for_a_result_that_the_candidate_does_not_return():
+    op = {
+        "inputs": with_state,
+        "reference": lambda x, state: (x * 2, state + x),
+        "mutates": "state",
+    }
+
+    assert_ok(lambda x, state: (state.add_(x), x * 2)[1], **FAST | op)
+    assert "`output[1]`" in failure(lambda x, state: (state.sub_(x), x * 2)[1], **op)
+
+
+def test_a_buffer_that_the_reference_never_writes_gets_a_note():
+    op = {"inputs": with_state, "reference": lambda x, state: x * 2, "mutates": "state"}
+
+    job = assert_ok(lambda x, state: x * 2 + 0 * state.fill_(7), **FAST | op)
+
+    assert "never writes `state`" in job.checks[0].notes[0]
 
 
 def test_a_derived_tensor_is_passed_as_it_is():

@@ -20,7 +20,7 @@ from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import merging, repro, shrinking
 from kvet_workers.engine.executor import Executor, Interrupted, Listener, NotLoaded
 from kvet_workers.engine.gates import Gates
-from kvet_workers.engine.plan import Plan, Task
+from kvet_workers.engine.plan import Planner, Task
 from kvet_workers.engine.rejections import Rejections
 from kvet_workers.protocol import Result, plain_case, plain_op
 
@@ -58,7 +58,7 @@ class _Job:
         self._gates, self._coverage = Gates(request.fail_fast), Tally()
         self._rejections = Rejections()
         self._bad_input: str | None = None
-        self._planned: Plan | None = None
+        self._planner: Planner | None = None
         self._tasks: list[Task] = []
         self._checks: dict[tuple[str, str], Check] = {}
         self._time_spent: dict[str, float] = {}
@@ -94,10 +94,10 @@ class _Job:
         with self._stage("load"):
             if not self._plan():
                 return
-        light = [t for t in self._tasks if not self._needs_whole_device(t)]
-        first = [task for task in light if MODES[task.mode].reach == "every"]
         with self._stage("first checks"):
-            self._in_parallel(self._run_all, _grouped(first, lambda task: task.case.id))
+            self._run_first(self._tasks)
+            self._replace_refused()
+        light = [t for t in self._tasks if not self._needs_whole_device(t)]
         # A sanitizer is slow to start, so one process takes all of a tool's cases.
         later = [task for task in light if MODES[task.mode].reach != "every"]
         tools = _grouped([task for task in later if MODES[task.mode].tool], lambda task: task.mode)
@@ -113,6 +113,26 @@ class _Job:
             with self._stage("bench"):
                 self._run_all(timed)
 
+    def _run_first(self, tasks: list[Task]) -> None:
+        first = [task for task in tasks if MODES[task.mode].reach == "every"]
+        light = [task for task in first if not self._needs_whole_device(task)]
+        self._in_parallel(self._run_all, _grouped(light, lambda task: task.case.id))
+
+    def _replace_refused(self) -> None:
+        def is_refused(case: Case) -> bool | None:
+            checks = [check for check in self._checks.values() if check.case.id == case.id]
+            kinds = {finding.kind for check in checks for finding in check.findings}
+            return "refused" in kinds if checks else None
+
+        assert self._planner
+        try:
+            for more in self._planner.instead(is_refused):
+                self._tasks += more
+                self._listener.plan(len(self._tasks))
+                self._run_first(more)
+        except NotLoaded as failure:
+            self._bad_input = failure.result.bad_input or outcomes.BAD_INPUT
+
     def _plan(self) -> bool:
         request, unusable = self._request, self._executor.unusable
         modes = request.modes_on(self._environment.device)
@@ -125,7 +145,8 @@ class _Job:
         try:
             loaded = self._candidate.load(tools[0] if tools and tools == usable else None)
             self._coverage.add(loaded.coverage)
-            self._planned = plan.plan(request, loaded, self._environment, self._candidate.describe)
+            self._planner = Planner(request, loaded, self._environment, self._candidate.describe)
+            self._tasks = self._planner.tasks()
         except BadChoices as error:
             self._bad_input = str(error)
             return False
@@ -135,7 +156,7 @@ class _Job:
                 self._listener.plan(1)
                 self._record(Task(modes[0], self._example, named=True, heavy=False), failure.result)
             return False
-        self._example, self._tasks = self._planned.example, self._planned.tasks
+        self._example = self._planner.example
         self._listener.plan(len(self._tasks))
         return True
 
@@ -218,8 +239,8 @@ class _Job:
 
         def shrink(index: int) -> None:
             with suppress(Interrupted, NotLoaded):
-                if self._planned:
-                    outline = self._planned.outline
+                if self._planner:
+                    outline = self._planner.outline
                     findings[index] = shrinking.shrink(
                         self._request, findings[index], outline, probe
                     )

@@ -1,19 +1,21 @@
 """Which mode runs on which case."""
 
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import get_args
 
 from kvet_schemas.cases import Case, complete
 from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES, Reach
+from kvet_schemas.names import FLOAT_DTYPES
 from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import Budget, Describe
 from kvet_workers.engine.cases import named
-from kvet_workers.engine.cases.outline import Outline, outline_of
-from kvet_workers.engine.cases.sources import Describer, FunctionSource, Source, TableSource
+from kvet_workers.engine.cases.outline import outline_of
+from kvet_workers.engine.cases.sources import Describer, FunctionSource, TableSource
 from kvet_workers.engine.cases.suites import Suite
-from kvet_workers.engine.cases.writer import Planned, Writer
+from kvet_workers.engine.cases.writer import ALIGNED, RAGGED, Planned, Writer
 from kvet_workers.protocol import Described, Loaded, plain_case
 
 # Past this, a case has the device to itself and is called no more often than needed.
@@ -34,13 +36,6 @@ class Task:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Plan:
-    outline: Outline
-    example: Case
-    tasks: list[Task]
-
-
 def first_example(request: JobRequest) -> Case:
     """A case to load the candidate with. An input function has not run yet."""
     op, dtype = request.spec, request.case_dtypes[0]
@@ -49,36 +44,79 @@ def first_example(request: JobRequest) -> Case:
     return Writer(request, outline_of(TableSource(op, Loaded()), dtype), BUDGETS["cpu"]).example()
 
 
-def plan(request: JobRequest, loaded: Loaded, environment: Environment, ask: Describer) -> Plan:
-    """Case by case, each with its modes in the registry's order."""
-    op, modes = request.spec, request.modes_on(environment.device)
+class Planner:
+    def __init__(
+        self, request: JobRequest, loaded: Loaded, environment: Environment, ask: Describer
+    ) -> None:
+        self._request, self._loaded, self._environment, self._ask = (
+            request,
+            loaded,
+            environment,
+            ask,
+        )
+        self._op, self._modes = request.spec, request.modes_on(environment.device)
+        self._function = FunctionSource(request, ask, environment) if self._op.function else None
+        source = self._function or TableSource(self._op, loaded)
+        self.outline = outline_of(source, request.case_dtypes[0])
+        least = self._weigh(self.outline.least.case) if self._function else self.outline.least.told
+        self._budget = _budget(BUDGETS[environment.device], least)
+        self._writer = Writer(request, self.outline, self._budget)
+        self.example = self._writer.example()
+        self._planned: set[tuple[str, str]] = set()
 
-    def weigh(case: Case) -> Described | None:
-        most = environment.memory_bytes // 64
-        told = ask(Describe(plain_case(op, case), Budget(most, most, 100_000)))
+    def tasks(self) -> list[Task]:
+        """Case by case, each with its modes in the registry's order."""
+        if source := self._function:
+            named.require_known(self._request, self.outline, source)
+            own = [named.drawn_case(c, source, self.example) for c in self._request.named_cases()]
+        else:
+            own = [_without(case, self._loaded) for case in self._request.named_cases()]
+        cases = [Planned(case, "typical", named=True) for case in own]
+        tasks = self._new_tasks([*cases, *self._suite(self._writer)])
+        if tasks and source:
+            tasks[0].notes = [f"not varied: {reason}" for reason in source.untried.values()]
+        return tasks
+
+    def instead(self, is_refused: Callable[[Case], bool | None]) -> Iterator[list[Task]]:
+        """Most cases share one dtype and a ragged width. If the candidate refuses those, it gets
+        the suite again in a form that it takes. Each list must run before the next is asked for.
+        `is_refused` gives None for a case that has not run."""
+        usual = self._writer.plain(self._writer.full)
+        if not self._request.generated_suite or not usual or not is_refused(usual.case):
+            return
+        dtypes = [dtype for dtype in FLOAT_DTYPES if dtype in self._writer.dtypes]
+        for width, dtype in itertools.product((RAGGED, ALIGNED), dtypes):
+            writer = Writer(self._request, self.outline, self._budget, dtype, width)
+            if plain := writer.plain(dtype):
+                yield self._new_tasks([plain])
+                if is_refused(plain.case) is False:
+                    yield self._new_tasks(self._suite(writer))
+                    return
+
+    def _suite(self, writer: Writer) -> list[Planned]:
+        if not (name := self._request.generated_suite):
+            return []
+        suite = Suite(self._request, writer, self._loaded, self._environment, self._weigh)
+        return suite.cases(name, timed=any(MODES[mode].reach == "timed" for mode in self._modes))
+
+    def _new_tasks(self, cases: list[Planned]) -> list[Task]:
+        tasks = []
+        for planned in cases:
+            case, neighbours = planned.case, None
+            heavy = planned.heavy or is_heavy(case, self._environment)
+            for mode in self._modes:
+                if (mode, case.id) in self._planned or not _takes(mode, planned):
+                    continue
+                self._planned.add((mode, case.id))
+                tasks.append(Task(mode, case, planned.named, heavy))
+                if MODES[mode].resizes:
+                    tasks[-1].neighbours = neighbours = neighbours or self._writer.neighbours(case)
+        return tasks
+
+    def _weigh(self, case: Case) -> Described | None:
+        most = self._environment.memory_bytes // 64
+        told = self._ask(Describe(plain_case(self._op, case), Budget(most, most, 100_000)))
         return told if isinstance(told, Described) else None
-
-    source: Source = (
-        FunctionSource(request, ask, environment) if op.function else TableSource(op, loaded)
-    )
-    outline = outline_of(source, request.case_dtypes[0])
-    least = weigh(outline.least.case) if op.function else outline.least.told
-    writer = Writer(request, outline, _budget(BUDGETS[environment.device], least))
-    example = writer.example()
-    if isinstance(source, FunctionSource):
-        named.require_known(request, outline, source)
-        own = [named.drawn_case(case, source, example) for case in request.named_cases()]
-    else:
-        own = [_without(case, loaded) for case in request.named_cases()]
-    cases = [Planned(case, "typical", named=True) for case in own]
-    if suite := request.generated_suite:
-        timed = any(MODES[mode].reach == "timed" for mode in modes)
-        generated = Suite(request, writer, loaded, environment, weigh).cases(suite, timed)
-        cases += [p for p in generated if p.case.id not in {case.id for case in own}]
-    tasks = _tasks(cases, modes, writer, environment)
-    if tasks and isinstance(source, FunctionSource):
-        tasks[0].notes = [f"not varied: {reason}" for reason in source.untried.values()]
-    return Plan(outline, example, tasks)
 
 
 def is_heavy(case: Case, environment: Environment) -> bool:
@@ -95,28 +133,6 @@ def too_big(case: Case, environment: Environment) -> str | None:
     )
 
 
-def _tasks(
-    cases: list[Planned], modes: list[str], writer: Writer, environment: Environment
-) -> list[Task]:
-    @cache
-    def neighbours(index: int) -> list[Case]:
-        return writer.neighbours(cases[index].case)
-
-    tasks = {
-        (mode, planned.case.id): Task(
-            mode,
-            planned.case,
-            planned.named,
-            planned.heavy or is_heavy(planned.case, environment),
-            neighbours(index) if MODES[mode].resizes else [],
-        )
-        for index, planned in enumerate(cases)
-        for mode in modes
-        if planned.named or (_takes(mode, planned.reach) and planned.only in (None, mode))
-    }
-    return list(tasks.values())
-
-
 def _budget(usual: Budget, least: Described | None) -> Budget:
     """An op whose least case is large, or whose sizes are pinned, still gets its suite."""
     if not least:
@@ -128,8 +144,10 @@ def _budget(usual: Budget, least: Described | None) -> Budget:
     )
 
 
-def _takes(mode: str, reach: Reach | None) -> bool:
-    own, order = MODES[mode].reach, get_args(Reach)
+def _takes(mode: str, planned: Planned) -> bool:
+    if planned.named or planned.only:
+        return planned.named or planned.only == mode
+    own, reach, order = MODES[mode].reach, planned.reach, get_args(Reach)
     if own == "timed" or reach is None:
         return own == "timed" and reach is None
     return order.index(reach) <= order.index(own)

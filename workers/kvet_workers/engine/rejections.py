@@ -17,18 +17,22 @@ class Rejections:
         if result.rejected:
             self._reasons.setdefault(case.id, str(result.skipped))
 
-    def mistake(self, by_option: bool) -> str | None:
-        """If it took no case at all, or with `by_option` none that has some option's value."""
+    def mistake(self, strictly: bool) -> str | None:
+        """If it took no case at all, or with `strictly` not half of them, or none that has some
+        option's value."""
         if reason := self._if_all(lambda case: 0 not in case.shape):
             return f"on every case, {reason}"
         options = {pair for case in self._tried.values() for pair in case.scalars.items()}
-        for name, value in sorted(options, key=repr) if by_option else []:
+        for name, value in sorted(options, key=repr) if strictly else []:
 
             def has_it(case: Case, pair: tuple[str, object] = (name, value)) -> bool:
                 return pair in case.scalars.items() and 0 not in case.shape
 
             if reason := self._if_all(has_it):
                 return f"with {name}={value}, {reason}"
+        if strictly and len(self._reasons) > len(self._tried) / 2:
+            share = f"{len(self._reasons)} of {len(self._tried)} cases"
+            return f"on {share}, {next(iter(self._reasons.values()))}"
         return None
 
     def _if_all(self, is_among: Callable[[Case], bool]) -> str | None:

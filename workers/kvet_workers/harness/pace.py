@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from kvet_workers.harness.faults import Skip
-from kvet_workers.harness.hooks.launches import Launch, intercepting
+from kvet_workers.harness.hooks.launches import Launch, intercepting, interpreter_in_charge
+from kvet_workers.harness.hooks.patching import patched
 
 MANY_PROGRAMS = 1024
 
@@ -34,15 +35,23 @@ class Pace:
         if not launch.interpreted:
             return launch.proceed()
         programs, kernel = _programs(launch), launch.kernel.fn.__code__
-        if self._spent_s + programs * self._known.get(kernel, 0) > self._budget_s:
-            raise Skip(f"the case would take the interpreter more than {self._budget_s:g} s")
+        self._require_time(programs * self._known.get(kernel, 0))
         started = time.process_time()  # a busy machine then makes no difference
-        result = launch.proceed()
+
+        def before_program() -> None:
+            self._require_time(time.process_time() - started)
+
+        with patched(interpreter_in_charge(), before_program=before_program):
+            result = launch.proceed()
         took_s = time.process_time() - started
         if programs > 1:  # a lone program's time is mostly the launch's own
             self._known[kernel] = min(took_s / programs, self._known.get(kernel, math.inf))
         self._programs, self._spent_s = max(self._programs, programs), self._spent_s + took_s
         return result
+
+    def _require_time(self, seconds: float) -> None:
+        if self._spent_s + seconds > self._budget_s:
+            raise Skip(f"the case would take the interpreter more than {self._budget_s:g} s")
 
 
 def _programs(launch: Launch) -> int:

@@ -17,13 +17,14 @@ from kvet_workers.harness.candidate.blame import blame
 from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_differentiable
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip
 from kvet_workers.harness.hooks import compiled_code, errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import intercepting
 from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.inputs.table import TableSource
 from kvet_workers.harness.inputs.tensors import Tensors
 from kvet_workers.harness.numerics.expectation import Expectation
@@ -122,6 +123,11 @@ class Trial:
             raise BadInput(found.undeclared())
         if found.no_gradient and self.differentiates:
             self.record.note(f"forward only: the reference has no gradient: {found.no_gradient}")
+        written = {self.arguments.holders.get(name) for name in found.written}
+        for name in set(self.assignment.op.mutates) & {*self.arguments.holders.values()} - written:
+            self.record.note(
+                f"the reference never writes `{name}`, so its new values are not judged"
+            )
         return found
 
     @cached_property
@@ -245,6 +251,14 @@ class Trial:
             if (self.device == "cuda" or not left) and self._multiplies_in_tf32:
                 run.oracle, misses = coarser, left
                 self.record.note("judged at the precision of tf32, in which its kernels multiply")
+        outputs = {key for key, tensor in got.items() if key.role == "output" and tensor.numel()}
+        if outputs and outputs <= run.oracle.void:
+            raise Rejected(
+                f"the reference gives nothing but NaN{at(self.subject.reference.place)}. "
+                "An input function's `torch.empty` is filled with NaN"
+            )
+        for key in sorted(run.oracle.void):
+            self.record.note(f"not judged: {key}, for which the reference gives only NaN")
         for key in sorted(run.oracle.weak):
             self.record.note(f"proves little about {key}: zeros would pass")
         return misses
@@ -319,7 +333,7 @@ class Trial:
             probe = Trial(self.subject, replace(self.check, case=self.check.example))
             # Only its graph matters, and a fault in its kernels is not this case's.
             unlaunched = intercepting(lambda launch: None)
-            with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device):
+            with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device, most=1):
                 expected = bool(probe.run(observer=Observer(poison=False)).incoming)
         if expected:
             message = "the gradients are missing: the output has no backward on this case"

@@ -144,6 +144,8 @@ class FunctionSource:
     def draw(self, wish: Case, budget: Budget | None = None) -> Drawn | Undrawn:
         drawn = self.as_named(self.pinned(wish), budget)
         if isinstance(drawn, Undrawn):
+            if drawn.refused:
+                self.untried.setdefault("", drawn.reason)
             return drawn
         untaken = drawn.told.untaken
         if self._untaken is None:

@@ -5,6 +5,7 @@ product would, and a failure points at its cause. They share a few widths and dt
 new pair is a new compilation.
 """
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +21,7 @@ from kvet_workers.commands import Budget
 from kvet_workers.engine.cases import huge
 from kvet_workers.engine.cases.choices import INCOMING
 from kvet_workers.engine.cases.outline import Options
-from kvet_workers.engine.cases.writer import ALIGNED, RAGGED, Planned, Writer
+from kvet_workers.engine.cases.writer import ALIGNED, Planned, Writer
 from kvet_workers.protocol import Loaded
 
 TILE, PAST_A_TILE = 64, 259
@@ -42,6 +43,7 @@ class Suite:
         self._writer, self._loaded, self._environment = writer, loaded, environment
         self._weigh, self._on_gpu = weigh, environment.device == "cuda"
         self._outline, self._sized = writer.outline, writer.outline.sized
+        self._width, self._narrow = writer.width, ALIGNED if writer.width == ALIGNED else 31
         self._plan, self._ordinary = writer.plan, writer.ordinary
 
     def cases(self, suite: SuiteName, timed: bool) -> list[Planned]:
@@ -60,13 +62,13 @@ class Suite:
     def _basics(self) -> Cases:
         writer = self._writer
         yield self._plan("typical", self._sized(writer.batch, ALIGNED), writer.half)
-        yield self._plan("varied", self._sized(writer.batch, RAGGED, others=33))
+        yield self._plan("varied", self._sized(writer.batch, self._width, others=33))
         for dtype in writer.dtypes:
-            yield self._plan("varied", self._sized(writer.few, RAGGED, others=33), dtype)
+            yield writer.plain(dtype)
         if writer.first:
             yield self._ordinary("varied", layout={writer.first: "transposed"})
         yield self._ordinary("light", layout={INCOMING: "sliced"})
-        yield self._plan("varied", self._sized([0], RAGGED), kept=[self._outline.outer])
+        yield self._plan("varied", self._sized([0], self._width), kept=[self._outline.outer])
 
     def _choices(self) -> Cases:
         """Every value of every option and set of sizes, and both ends of every integer."""
@@ -77,9 +79,12 @@ class Suite:
                 yield self._with_size("light", name, size)
         for name in self._writer.integers:
             yield self._ordinary("light", values={name: "ends"})
-        if others := self._outline.others:
-            least = {name: self._least(name) for name in others}
-            yield self._plan("light", self._sized(self._writer.few, RAGGED) | least)
+            if math.prod(self._outline.tensors[name].case.shape) == 1:  # it holds only one end
+                yield self._ordinary("light", values={name: "highest"})
+        least = {name: self._least(name) for name in self._outline.others}
+        for options in (self._outline.behind[name] for name in least):
+            dims = self._sized(self._writer.few, self._width) | least
+            yield self._plan("light", dims, options=options)
 
     def _tiles(self, size: int) -> Cases:
         """Each further size in turn spans several tiles, and a matrix's rows do too."""
@@ -95,7 +100,7 @@ class Suite:
         outline = self._outline
         # Of several random lengths, one is long.
         outer = [PAST_A_TILE + 2] if not outline.middle else [3] if self._writer.integers else [1]
-        dims = self._sized([size] if name == outline.outer else outer, 31, length=3)
+        dims = self._sized([size] if name == outline.outer else outer, self._narrow, length=3)
         if name != outline.outer:
             dims[name] = outline.source.nearest(name, size)
         return self._plan("every", dims, kept=[name], may_halve=True, options=options or {})
@@ -103,7 +108,9 @@ class Suite:
     def _sizes(self) -> Cases:
         outline, many = self._outline, self._environment.multiprocessors
         for outer in ([], [1], [2, 3, 2], [2, 0], [many - 1], [many + 1], [4 * many + 5]):
-            yield self._plan("light", self._sized(outer, RAGGED, length=3), kept=[outline.outer])
+            yield self._plan(
+                "light", self._sized(outer, self._width, length=3), kept=[outline.outer]
+            )
         if not outline.inner:
             return
         for inner in (1, 2, 31):
@@ -121,7 +128,7 @@ class Suite:
         highest = dict.fromkeys(self._writer.integers, "highest")
         for name, bounds in outline.sizes.items():
             if bounds.max < limits.ELEMENTS and not bounds.values:
-                dims = self._sized([1], 31, length=3) | {name: bounds.nearest(bounds.max)}
+                dims = self._sized([1], self._narrow, length=3) | {name: bounds.nearest(bounds.max)}
                 usual = {n: kind for n, kind in highest.items() if not outline.behind[n]}
                 yield self._plan("every", dims, kept=[name], values=usual)
         for options in outline.other_values() if outline.longest else []:
@@ -133,7 +140,7 @@ class Suite:
             for layout in writer.layouts_of(name):
                 # The permutation needs a batch, and only aligned rows are read in wide words.
                 outer = writer.batch if layout == "permuted" else writer.few
-                inner, dtype = (ALIGNED, writer.half) if layout == "offset" else (RAGGED, None)
+                inner, dtype = (ALIGNED, writer.half) if layout == "offset" else (self._width, None)
                 reach: Reach = "varied" if name == writer.first else "light"
                 yield self._plan(reach, self._sized(outer, inner), dtype, layout={name: layout})
 
@@ -183,13 +190,13 @@ class Suite:
         usual = [name for name in writer.floats if not outline.behind[name]]
         same = dict.fromkeys([*usual, INCOMING], "identical")
         planned = self._plan(
-            "every", self._sized([rows], 31), dtype, kept=[outline.outer], values=same
+            "every", self._sized([rows], self._narrow), dtype, kept=[outline.outer], values=same
         )
         yield planned and replace(planned, only="eager", heavy=not self._on_gpu)
 
     def _extremes(self) -> Cases:
         yield from self._tiles(4099)
-        yield self._plan("every", self._sized([65537], 31), kept=[self._outline.outer])
+        yield self._plan("every", self._sized([65537], self._narrow), kept=[self._outline.outer])
         for inner in (4096, ALIGNED):
             wish = Case(dtype=self._writer.half, dims=self._sized([64], inner))
             if found := huge.past_int32(self._outline, wish, self._weigh):
@@ -237,7 +244,9 @@ class Suite:
         return self._plan(None, dims, half, budget=_TIMED)
 
     def _with_size(self, reach: Reach, name: str, size: int) -> Planned | None:
-        return self._plan(reach, self._sized(self._writer.few, RAGGED) | {name: size}, kept=[name])
+        return self._plan(
+            reach, self._sized(self._writer.few, self._width) | {name: size}, kept=[name]
+        )
 
     def _least(self, name: str) -> int:
         """Only an input function says that a size may be 0: for a table that is the default."""

@@ -34,11 +34,20 @@ class Planned:
 
 
 class Writer:
-    def __init__(self, request: JobRequest, outline: Outline, budget: Budget) -> None:
+    def __init__(
+        self,
+        request: JobRequest,
+        outline: Outline,
+        budget: Budget,
+        dtype: FloatName | None = None,
+        width: int = RAGGED,
+    ) -> None:
+        """`dtype` and `width` are those of a case that is hard in some other way."""
+        self.width = width
         self.outline, self.dtypes, self._budget = outline, request.case_dtypes, budget
         self._intent, self._mutates = request.intent, request.spec.mutates
         self.half = self.prefer("bfloat16", "float16")
-        self.full = self.prefer("float32", "float16")
+        self.full = dtype or self.prefer("float32", "float16")
         # Outer sizes: a few, and a few in two dimensions where the op takes any rank.
         self.few = [3] if outline.middle else [5]
         self.batch = self.few if outline.middle and outline.outer != LEADING else [2, 3]
@@ -58,7 +67,12 @@ class Writer:
         return planned.case if planned else self.outline.least.case
 
     def ordinary(self, reach: Reach, dtype: FloatName | None = None, **odd: Any) -> Planned | None:
-        return self.plan(reach, self.outline.sized(self.few, RAGGED), dtype, **odd)
+        return self.plan(reach, self.outline.sized(self.few, self.width), dtype, **odd)
+
+    def plain(self, dtype: FloatName) -> Planned | None:
+        """A case that is odd in nothing but, perhaps, its width."""
+        others = 32 if self.width == ALIGNED else 33
+        return self.plan("varied", self.outline.sized(self.few, self.width, others), dtype)
 
     def plan(
         self,

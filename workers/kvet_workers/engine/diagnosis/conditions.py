@@ -10,6 +10,7 @@ from kvet_workers.engine.cases.outline import Outline
 from kvet_workers.engine.cases.sources import Drawn
 from kvet_workers.engine.diagnosis.search import Search
 
+NARROW_MISS = 3  # allowances
 INTEGER_KINDS = {
     "highest": "is at the top of its range",
     "ends": "holds both ends of its range",
@@ -24,7 +25,8 @@ def conditions(search: Search, outline: Outline) -> Iterator[str]:
     yield from _of_options(search)
     case = search.case
     kinds = [t.values for t in case.tensors.values() if not choices.is_integer(t)]
-    if {case.grad.values, *kinds} != {"normal"}:
+    is_narrow = (miss := search.finding.mismatch) is not None and miss.allowances < NARROW_MISS
+    if is_narrow or {case.grad.values, *kinds} != {"normal"}:
         return  # whether a smaller case fails is then the luck of its values
     rows, rank = rows_of(case), len(case.shape)
     if len(rows) > 1 and search.passes(flatter(case)):

@@ -66,15 +66,17 @@ class Call:
 
 def only_looks_differentiable(output: Tensor) -> bool:
     """Whether its graph is no more than our own copy of an input, which a kernel then wrote."""
-    return bool(output.grad_fn) and _moves_our_copy(output.grad_fn)
-
-
-def _moves_our_copy(node: Any) -> bool:
-    if _OURS in node.metadata:
-        return True
-    sources = [source for source, _ in node.next_functions if source]
-    is_move = node.name().rpartition("::")[2].startswith(tuple(_MOVES))
-    return is_move and bool(sources) and all(map(_moves_our_copy, sources))
+    waiting: list[Any] = [output.grad_fn]
+    seen = set(waiting)  # tuning copies a buffer back and forth, so paths are many
+    for node in waiting:
+        if node and _OURS in node.metadata:
+            continue
+        if not node or not node.name().rpartition("::")[2].startswith(tuple(_MOVES)):
+            return False
+        sources = {source for source, _ in node.next_functions if source} - seen
+        waiting += sources
+        seen |= sources
+    return True
 
 
 def _writable(leaf: Any) -> Any:

@@ -51,9 +51,11 @@ def build(
         try:
             module = target(*args, **kwargs)
         except Exception as error:
+            given = [f"{p.name}={values[n]!r:.40}" for p, n in constructor.parameters if n]
             raise Misfit(
-                f"its constructor raised {errors.summary(error)}",
-                "It is given the op's arguments and sizes by name, the width, and --arg values. "
+                f"its constructor, given {', '.join(given) or 'nothing'}, "
+                f"raised {errors.summary(error)}",
+                "Pin a choice with --size NAME=VALUE, or pass a value with --arg. "
                 "If it needs an object such as a config, return one from an input function.",
                 errors.location(error),
             ) from error

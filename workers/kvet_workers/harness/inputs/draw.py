@@ -62,7 +62,8 @@ class Draw:
             raise ValueError("a size needs a `min` of 0 or more, and a `multiple_of` of 1 or more")
         allowed = range(-(-least // step) * step, most + 1, step)
         if not allowed:
-            raise Impossible(f"no multiple of {step} lies from {least} to {most}", allowed.start)
+            what = f"multiple of {step}" if step > 1 else "size"
+            raise Impossible(f"no {what} lies from min={least} to max={most}", allowed.start)
         wish = self._wishes.get(name, OPEN_SIZE)
         wanted = wish if type(wish) is int else OPEN_SIZE
         size = sorted([allowed[0], -(-wanted // step) * step, allowed[-1]])[1]
@@ -99,6 +100,8 @@ class Draw:
     ) -> Tensor:
         """Floats on the device, in the case's dtype, layout and kind of values."""
         dtype, sizes = dtype or self.dtype, self._shape(name, shape)
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"the shape is one tuple, and `dtype` is a torch.dtype, not {dtype!r}")
         if _name_of(dtype) not in _FLOATS:
             raise ValueError(f"`draw.tensor` gives no {dtype}; `draw.integers` gives integers")
         wish = self._case.inputs.get(name) or TensorCase()

@@ -31,6 +31,8 @@ from kvet_workers.harness.interpreter import libdevice_functions
 from kvet_workers.harness.interpreter.front_end import FrontEnd
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
+# A long loop is slow here, and no hang. One that goes on past this many steps may be.
+HONEST_LOOP_STEPS = 2**12 + 1
 
 
 class LaunchError(Exception):
@@ -69,6 +71,8 @@ class Interpreter:
 
     def __init__(self) -> None:
         self.launches = 0
+        self.before_program: Callable[[], None] = lambda: None
+        self.loop_steps = 0  # of the running program
         self.front_end = FrontEnd()
         self._prepared = cache(_prepared)
 
@@ -100,6 +104,8 @@ class Interpreter:
                 for z, y, x in itertools.product(*map(range, reversed(sizes))):
                     builder.set_grid_idx(x, y, z)
                     watchdog.progress()
+                    self.loop_steps = 0
+                    self.before_program()
                     function(**values)
         finally:
             language.restore()
@@ -176,7 +182,11 @@ def _range(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any) ->
     bounds.append(1 if step is None else step)
     wide = any(semantic.to_tensor(bound).dtype.primitive_bitwidth > 32 for bound in bounds)
     dtype, storage = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
+    ours = interpreter_in_charge()
     for counter in range(*bounds):
+        ours.loop_steps += 1
+        if ours.loop_steps <= HONEST_LOOP_STEPS:
+            watchdog.progress()
         yield tl.tensor(TensorHandle(np.array([counter], storage), dtype), dtype)
 
 

@@ -38,6 +38,7 @@ def explain(
             fault.kind, fault.hint = "race", "Calls with the same inputs disagree beyond rounding."
         elif observer and not _blame_allocation(fault, miss, watcher, again, when):
             _mention_fixed_scalars(trial, fault)
+            _mention_pairing(trial, fault)
         if observer is None:
             observer, run = watcher, watched
     if observer and not fault.location:
@@ -96,9 +97,21 @@ def _blame_allocation(
 
 
 def _mention_fixed_scalars(trial: Trial, fault: Fault) -> None:
+    if fault.kind != "wrong_output":  # the output was right, and so they are
+        return
     fixed = trial.subject.table_fit.get("fixed_scalars", [])
     for name in trial.case.scalars:
         is_fixed = name in fixed or (name in trial.arguments.tree and name not in trial.call.takes)
         if is_fixed and name not in trial.assignment.args and not fault.hint:
             value = trial.case.scalars[name]
-            fault.hint = f"`{name}` was taken to be {value}. If it is not, pass --arg {name}=VALUE."
+            flag = "--size" if trial.assignment.op.function else "--arg"
+            fault.hint = (
+                f"`{name}` was taken to be {value}. If it is not, pass {flag} {name}=VALUE."
+            )
+
+
+def _mention_pairing(trial: Trial, fault: Fault) -> None:
+    held = trial.call.built.held if trial.call.built else {}
+    pairs = [f"`{own}` for `{name}`" for own, name in held.items() if own != name]
+    if len(pairs) > 1 and not fault.hint:
+        fault.hint = f"The module's parameters were taken thus: {', '.join(pairs)}."

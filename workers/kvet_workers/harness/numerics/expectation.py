@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Past this, a reference that needs data is not run whole.
 HUGE_ELEMENTS = 2**30
+# These are mistakes in its code, not ways to turn a case down.
+_SLIPS = (AttributeError, ImportError, NameError)
 
 
 class Expectation:
@@ -101,7 +103,7 @@ class Expectation:
         # Captured values may be ones that it rejects, which on a GPU would ruin the process.
         devices = ["cpu", self._device] if case.capture else ["meta", self._device]
         if (op.function or op.mutates) and case.elements <= oracle.CHUNK_ELEMENTS:
-            devices = devices if case.capture else devices[::-1]  # loops run faster on data
+            devices = devices if case.capture else devices[1:]  # it may reject the values
         rejections = {}
         for device in devices:
             if device != "meta" and op.function and case.elements > HUGE_ELEMENTS:
@@ -113,6 +115,9 @@ class Expectation:
                 rejections[device] = rejected
                 if case.capture and isinstance(rejected.__cause__, IndexError):
                     raise
+        if isinstance(slip := rejections[self._device].__cause__, _SLIPS):
+            place = errors.location(slip) or self._subject.reference.place
+            raise BadInput(f"{REFERENCE} raised {errors.summary(slip)}{at(place)}")
         if self._arguments.trained and not errors.is_cuda_fault(rejections[self._device]):
             answer = self._outcome(self._device, [])  # such as one that writes with `out=`
             self.no_gradient = errors.summary(rejections[self._device].__cause__ or Exception())

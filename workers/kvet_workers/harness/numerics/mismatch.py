@@ -22,9 +22,10 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
         where += f" of the first wrong chunk, which starts at {miss.start}"
         index = [i + start for i, start in zip(index, miss.start, strict=True)]
     got, exact, allowed = (float(t[worst]) for t in (miss.got, miss.exact, miss.allowance))
+    digits = 9 if f"{got:.6g}" == f"{exact:.6g}" else 6
     message = (
         f"{miss.key} is wrong{when} in {count:,} of {wrong.numel():,} elements ({where}). "
-        f"At {index} it is {got:.6g}, not {exact:.6g}"
+        f"At {index} it is {got:.{digits}g}, not {exact:.{digits}g}"
     )
     error = abs(got - exact)
     message += (

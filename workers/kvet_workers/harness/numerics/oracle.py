@@ -30,6 +30,7 @@ NOISY_RUNS = 8
 # Eight runs can underrate sigma by chance. A narrow miss is tried again with more.
 CONFIRMING_RUNS = 32
 NARROW_MISS = 4.0
+SHORT_ROW = 8
 
 
 class Key(NamedTuple):
@@ -122,6 +123,7 @@ class Oracle:
         self.roundoff = max(torch.finfo(call.dtype).eps / 2, least_roundoff)
         self._exact: Results | None = None
         self.weak: set[Key] = set()  # tensors for which zeros would have passed
+        self.void: set[Key] = set()  # those for which anything would
 
     def coarser(self, roundoff: float) -> "Oracle":
         other = Oracle(self._call, roundoff)
@@ -190,6 +192,8 @@ class Oracle:
             if not tensor.numel():
                 continue
             value, truth = tensor.detach().double().to(exact[key].device), exact[key].double()
+            if bool(truth.isnan().all()):
+                self.void.add(key)
             if is_discrete(tensor.dtype):
                 allowance = 2 * variances.get(key, torch.zeros_like(truth)).sqrt()
                 # Great integers differ by less than float64 can tell.
@@ -202,7 +206,7 @@ class Oracle:
                 overflows = truth.abs() + allowance >= torch.finfo(tensor.dtype).max
                 right = truth.isnan() | (overflows & (value == truth.sign() * math.inf))
                 right |= (value - truth).abs() <= allowance
-                if bool((truth.abs() <= allowance).all()):
+                if bool((truth.abs() <= allowance).all() & truth.any()):
                     self.weak.add(key)
             if not bool(right.all()):
                 misses.append(Miss(key, value, truth, allowance, ~right))
@@ -210,7 +214,10 @@ class Oracle:
 
     def _allowance(self, truth: Tensor, variance: Tensor | None) -> Tensor:
         finite = truth.nan_to_num(0, 0, 0)
-        spread = 4 * self.roundoff * _row_mean(finite.square()).sqrt()
+        squares = _row_mean(finite.square())
+        if truth.dim() and truth.shape[-1] < SHORT_ROW:  # it may be small by chance
+            squares = squares.maximum(squares.mean())
+        spread = 4 * self.roundoff * squares.sqrt()
         if variance is not None:
             spread = spread.maximum(10 * variance.maximum(_row_mean(variance)).sqrt())
         info = torch.finfo(self._call.dtype)

@@ -49,11 +49,14 @@ def wanted(outcome: Outcome, written: Collection[str]) -> list[Wanted]:
 def picked(outcome: Outcome, all_wanted: Sequence[Wanted], device: Any) -> tuple[Tensor, ...]:
     """Whatever else a candidate returns is its own affair."""
     returned = _listed(outcome.returned)
-    if outcome.returned is None:  # it may leave in a buffer what the reference returns
-        judged = [each.path for each in all_wanted if each.is_written]
-        returned = [leaf for path, leaf in _judgeable(outcome.written) if path not in judged]
-        returned = returned or [None]
     count = max((each.path[0].idx + 1 for each in all_wanted if not each.is_written), default=0)
+    if outcome.returned is None or len(returned) < count:
+        # It may leave in a buffer what the reference returns.
+        judged = [each.path for each in all_wanted if each.is_written]
+        returned = [] if outcome.returned is None else returned
+        buffers = [leaf for path, leaf in _judgeable(outcome.written) if path not in judged]
+        returned += [leaf for leaf in buffers if not any(leaf is own for own in returned)]
+        returned = returned or [None]
     if len(returned) < count:
         message = f"it returns {len(returned)} outputs where the reference has {count}"
         raise Fault("wrong_output", message)

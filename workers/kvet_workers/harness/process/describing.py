@@ -12,7 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from kvet_schemas import limits
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import BadInput, Impossible, Rejected, Skip, TooBig
+from kvet_workers.harness.faults import BadInput, Fault, Impossible, Rejected, Skip, TooBig
+from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.draw import Draw, Drawn
@@ -33,6 +34,11 @@ def describe(subject: Subject, command: Describe) -> dict[str, Any]:
         draw = source.draw_for(command.case, most=command.budget.elements)
     try:
         answer = {"type": "described", **_described(subject, command, draw)}
+    except Fault as fault:
+        # A module's constructor may turn down a value of a choice. That is a limit, not a fault.
+        if command.first or not fault.__cause__ or not errors.is_refusal(fault.__cause__):
+            raise
+        answer = {"type": "undrawn", "reason": fault.message, "refused": True}
     except Skip as unfit:
         answer = {"type": "undrawn", "reason": str(unfit), "too_big": isinstance(unfit, TooBig)}
         answer["needs"] = unfit.needs if isinstance(unfit, Impossible) else 0

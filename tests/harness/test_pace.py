@@ -1,0 +1,38 @@
+"""The interpreter is slow. That is neither a hang, nor a reason to take all of a job's time."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from kvet_workers.harness import checking, watchdog
+from kvet_workers.harness.faults import Skip
+from kvet_workers.harness.interpreter.execution import HONEST_LOOP_STEPS
+from kvet_workers.harness.pace import Pace
+
+
+@triton.jit
+def count(TOTAL, steps):
+    for _ in range(steps):
+        pass
+    tl.store(TOTAL, tl.load(TOTAL) + 1)
+
+
+def test_a_first_launch_is_stopped_at_its_budget():
+    total = torch.zeros(1)
+
+    with checking.prepared("cpu"), pytest.raises(Skip), Pace({}, 0.05).kept():
+        count[(10**8,)](total, 1)
+
+    assert total < 10**6
+
+
+@pytest.mark.parametrize(("steps", "reports"), [(10, 10), (10**4, HONEST_LOOP_STEPS)])
+def test_a_loop_s_steps_count_as_progress_but_not_for_ever(monkeypatch, steps, reports):
+    seen = []
+    monkeypatch.setattr(watchdog, "progress", lambda: seen.append(None))
+
+    with checking.prepared("cpu"):
+        count[(1,)](torch.zeros(1), steps)
+
+    assert len(seen) == 1 + reports
