@@ -9,6 +9,17 @@ from kvet_kernels import references
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 
 CHEAP = {"dtypes": ["fp32"], "modes": ["eager"]}
+# Pinned sizes leave a suite few cases, and little to shrink.
+HEADS = {"batch": 2, "kv_heads": 2, "length": 20, "head_size": 64, "scale": 0.3}
+SIZES = {
+    "matmul": {"M": 2, "K": 17, "N": 3},
+    "attention": HEADS | {"length": 3, "causal": True},
+    "varlen_attention": HEADS | {"length": 3, "group": 1, "same_lengths": False, "causal": True},
+    "paged_attention": HEADS | {"group": 4, "block_size": 16},
+    "rotary": {"batch": 2, "length": 3, "heads": 2, "head_size": 64},
+    "cross_entropy": {"rows": 4, "classes": 5},
+    "add_rmsnorm": {"rows": 2, "width": 5},
+}
 
 
 def matmul(a, b):
@@ -21,13 +32,12 @@ def matmul_of_whole_tiles(a, b):
 
 
 def attention(query, key, value, is_causal, sm_scale):
-    if not len(query):  # PyTorch's kernel takes no empty batch
-        return references.attention(query, key, value)
     return F.scaled_dot_product_attention(
         query, key, value, is_causal=is_causal, scale=sm_scale, enable_gqa=True
     )
 
 
+@torch.no_grad()
 def attention_with_heads_dealt_in_turn(q, k, v, causal, scale):
     k, v = (tensor.repeat(1, q.shape[1] // k.shape[1], 1, 1) for tensor in (k, v))
     return references.attention(q, k, v, causal, scale)
@@ -52,6 +62,7 @@ def varlen_attention(q, k, v, cu_q, cu_k, softmax_scale, causal):
     return masked_attention(q, k, v, seen, softmax_scale)
 
 
+@torch.no_grad()
 def varlen_attention_across_sequences(q, k, v, cu_q, cu_k, scale, causal):
     return references.attention(q, k, v, causal, scale, "NHD")
 
@@ -81,6 +92,7 @@ def cross_entropy(logits, labels, ignore_index, reduction):
     return F.nll_loss(logits.log_softmax(1), labels, ignore_index=ignore_index, reduction=reduction)
 
 
+@torch.no_grad()
 def cross_entropy_mean_of_all_rows(logits, target, ignore_index, reduction):
     loss = cross_entropy(logits, target, ignore_index, "none")
     return loss if reduction == "none" else getattr(loss, reduction)()
@@ -106,15 +118,16 @@ CANDIDATES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [name for name, op in BUILTIN_OPS.items() if op.function])
 def test_a_right_candidate_passes_and_a_wrong_one_fails(op):
     right, wrong, words = CANDIDATES[op]
 
-    job = assert_ok(right, op, **CHEAP)
+    job = assert_ok(right, op, sizes=SIZES[op], **CHEAP)
 
     assert {check.outcome for check in job.checks} == {"passed"}
     with pytest.raises(AssertionError, match=words):
-        assert_ok(wrong, op, fail_fast=True, **CHEAP)
+        assert_ok(wrong, op, sizes=SIZES[op], fail_fast=True, **CHEAP)
 
 
 def test_a_custom_op_takes_an_input_function():
