@@ -196,4 +196,5 @@ def test_only_a_real_cuda_fault_is_a_crash():
     advice = "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
 
     assert is_cuda_fault(RuntimeError(f"CUDA error: device-side assert triggered\n{advice}"))
+    assert is_cuda_fault(RuntimeError("operation not supported on global/shared address space"))
     assert not is_cuda_fault(RuntimeError(f"CUDA error: out of memory\n{advice}"))

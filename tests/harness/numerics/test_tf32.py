@@ -34,8 +34,10 @@ def test_a_kernel_is_judged_at_the_precision_of_its_products(gpu_lab, precision,
     assert job.verdict == verdict, told(job)
 
 
-def test_the_interpreter_passes_what_a_gpu_would(cpu_lab):
-    candidate = written(SOURCE, "product", args={"precision": "tf32", "factor": 1.0005})
+@pytest.mark.parametrize("operands", ["a, b", "a.half(), b.half()"])
+def test_the_interpreter_passes_what_a_gpu_would(cpu_lab, operands):
+    source = SOURCE.replace("](a, b,", f"]({operands},")
+    candidate = written(source, "product", args={"precision": "tf32", "factor": 1.0005})
 
     job = cpu_lab.check(candidate, op=OP, shapes=["32x32"], dtypes=["fp32"], modes=["eager"])
 

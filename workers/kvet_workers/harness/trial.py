@@ -301,7 +301,8 @@ class Trial:
         """A reference need not have a product where a kernel does, as in a chunked scan."""
         with compiled_code.collecting() as compiled, suppress(Fault, Skip):
             self.run()
-        return any(map(compiled_code.multiplies_in_tf32, compiled))
+        or_half = self.case.dtype == "float32"  # a case in float16 has its own roundoff
+        return any(compiled_code.multiplies_in_tf32(ttir, or_half) for ttir in compiled)
 
     @property
     def _captured_gradient(self) -> Stored | None:

@@ -12,6 +12,7 @@ from kvet_workers.harness.hooks.launches import Launch, intercepting, interprete
 
 _run = JITFunction.run  # as it is before anything intercepts it
 _TF32_PRODUCT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32>")
+_HALF_PRODUCT = re.compile(r"tt\.dot [^:]*: tensor<[\dx]*xf16>")
 
 
 def ttir_of(launch: Launch) -> str:
@@ -31,8 +32,9 @@ def leaves_out(ttir: str, filename: str, lines: range) -> bool:
     return bool(kept) and kept.isdisjoint(lines)
 
 
-def multiplies_in_tf32(ttir: str) -> bool:
-    return bool(_TF32_PRODUCT.search(ttir))
+def multiplies_in_tf32(ttir: str, or_half: bool) -> bool:
+    """float16 keeps as many bits of an operand as tf32 does."""
+    return bool(_TF32_PRODUCT.search(ttir) or (or_half and _HALF_PRODUCT.search(ttir)))
 
 
 @contextmanager

@@ -24,6 +24,7 @@ _CUDA_FAULTS = (
     "unspecified launch failure",
     "invalid program counter",
     "invalid address space",
+    "not supported on global/shared address space",
 )
 _NEEDS_CUDA = (
     "not compiled with cuda",
