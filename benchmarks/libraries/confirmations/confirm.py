@@ -64,7 +64,7 @@ def provoke_crash(function, site: Path) -> tuple[bool, str]:
         error = process.submit(relative_error, function, True).exception()
     if isinstance(error, BrokenProcessPool):
         return True, "the process dies"
-    return "illegal memory access" in str(error), str(error or "no crash").partition("\n")[0]
+    return "CUDA error" in str(error), str(error or "no crash").partition("\n")[0]
 
 
 def provoke(function, control: float) -> tuple[bool, str]:
