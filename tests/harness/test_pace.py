@@ -5,6 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
+from kvet.testing import assert_ok
+from kvet_workers.engine import job
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.faults import Skip
 from kvet_workers.harness.interpreter.execution import HONEST_LOOP_STEPS
@@ -22,9 +24,21 @@ def test_a_first_launch_is_stopped_at_its_budget():
     total = torch.zeros(1)
 
     with checking.prepared("cpu"), pytest.raises(Skip), Pace({}, 0.05).kept():
-        count[(10**8,)](total, 1)
+        count[(10**6,)](total, 1)
 
-    assert total < 10**6
+    assert total < 10**5
+
+
+@pytest.mark.parametrize("mode", ["bounds", "eager"])
+def test_a_generated_case_past_the_budget_is_skipped(monkeypatch, mode):
+    def slow(x):
+        count[(10**6,)](torch.zeros(1), 1)
+        return x.softmax(-1)
+
+    monkeypatch.setattr(job, "INTERPRETER_BUDGET_S", 0.02)
+
+    with pytest.raises(AssertionError, match="would take the interpreter more than"):
+        assert_ok(slow, "softmax", modes=[mode], dtypes=["fp32"], device="cpu")
 
 
 @pytest.mark.parametrize(("steps", "reports"), [(10, 10), (10**4, HONEST_LOOP_STEPS)])

@@ -34,20 +34,6 @@ def _keys_afterwards(attend, smooth_k):
     return k, before
 
 
-def _float32_values(attend, value):
-    """They are accepted, and then rounded to float16."""
-    ones = torch.ones(64, 1, 64)
-    return attend(ones, ones, value * ones, smooth_k=False), value * ones
-
-
-def attention_rounds_float32_values(provoked):
-    return _float32_values(_dense, 1.0004 if provoked else 1.0)
-
-
-def varlen_attention_rounds_float32_values(provoked):
-    return _float32_values(_varlen, 1.0004 if provoked else 1.0)
-
-
 def attention_over_ragged_keys(provoked):
     return _ragged_keys(_dense, 10 if provoked else 64)
 

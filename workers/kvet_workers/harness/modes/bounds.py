@@ -37,7 +37,8 @@ def run(trial: Trial) -> None:
 
 def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
     checker = Checker(after=after)
-    with trial.pace.kept(), checker.checking(trial.record.launches.note):
+    # The last of these sees a launch first, and the checker hands none on.
+    with checker.checking(trial.record.launches.note), trial.pace.kept():
         return checker, trial.run()
 
 
