@@ -21,7 +21,8 @@ def on_each_device(animals):
         yield pytest.param(animal, "cuda", id=f"{name}-cuda", marks=pytest.mark.gpu)
 
 
-def checked(lab, animal, **fields):
+def checked(lab, animal, device, **fields):
+    fields |= animal.get("on_a_cpu", {}) if device == "cpu" else {}
     candidate, op = stored(animal["entry"]), animal["op"]
     if own := ZOO["ops"].get(op):
         bundle = sources.collect([animal["entry"], own["inputs"], own["reference"]], ROOT)
@@ -45,7 +46,7 @@ def test_each_built_in_op_has_a_right_kernel():
 def test_a_faulty_kernel_is_found(lab, device, animal):
     # The interpreter is slow, so there the job runs to its end only if it first fails otherwise.
     for fail_fast in (True, False) if device == "cpu" else (False,):
-        job = checked(lab, animal, fail_fast=fail_fast)
+        job = checked(lab, animal, device, fail_fast=fail_fast)
         wanted = (animal["kind"], animal["severity"])
         if found := [f for f in job.findings if (f.kind, f.severity) == wanted]:
             break
@@ -64,7 +65,7 @@ def test_a_right_kernel_passes(lab, device, animal):
     if "block_pointers" in animal["entry"] and "removed" in tl.make_block_ptr.__doc__:
         pytest.skip("this Triton has no block pointers")
 
-    job = checked(lab, animal, **(animal.get("on_a_cpu", {}) if device == "cpu" else {}))
+    job = checked(lab, animal, device)
 
     assert job.verdict == "pass", told(job)
     assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)

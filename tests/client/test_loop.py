@@ -198,7 +198,7 @@ def test_watch_reruns_the_last_failure_first_on_each_save(folder, monkeypatch):
         assert "there is no file" in rounds(4)
         save(folder / "later.py", "0")
         wait_for(lambda: "PASS" in log.read_text())
-        assert ["eager", "8", "-", "-"] in [line.split() for line in log.read_text().splitlines()]
+        assert ["eager", "9", "-", "-"] in [line.split() for line in log.read_text().splitlines()]
     finally:
         process.terminate()
         process.wait(30)

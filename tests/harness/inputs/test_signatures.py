@@ -21,7 +21,7 @@ def one(draw):
 
 def failure(candidate, **op):
     with pytest.raises(AssertionError) as raised:
-        assert_ok(candidate, **FAST | op)
+        assert_ok(candidate, **FAST | op, fail_fast=True)
     return " ".join(str(raised.value).split())
 
 
@@ -202,6 +202,7 @@ class Forgetful(Norm):
 
 def test_a_module_s_constructor_parameters_and_buffers_are_judged():
     op = {"inputs": lambda draw: one(draw) | {"eps": 1e-3}, "reference": Norm}
+    op |= {"sizes": {"rows": 3, "width": 8}}
 
     assert_ok(Norm, **FAST | op)
     assert "the gradient of `weight`" in failure(DetachedScale, **op)

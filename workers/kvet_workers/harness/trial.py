@@ -244,7 +244,8 @@ class Trial:
             run.oracle = Oracle(call)
         got = run.results if results is None else results
         misses = run.oracle.misses(got)
-        if misses and run.oracle.roundoff < TF32_ROUNDOFF:
+        may_multiply = self.device == "cuda" or self.record.launches.name_a_product
+        if misses and may_multiply and run.oracle.roundoff < TF32_ROUNDOFF:
             coarser = run.oracle.coarser(TF32_ROUNDOFF)
             left = coarser.misses(got)
             # The interpreter's products are exact, so there only the verdict can be at stake.

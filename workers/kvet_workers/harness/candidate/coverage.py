@@ -42,6 +42,10 @@ class Launches:
         self._kernels[launch.kernel.fn] = None
         self._helpers |= dict.fromkeys(helpers_of(launch))
 
+    @property
+    def name_a_product(self) -> bool:
+        return any("dot" in f.__code__.co_names for f in self._kernels | self._helpers)
+
     def report(self, tuning: Tuning, judged: bool) -> Iterator[dict[str, Any]]:
         """`judged` says whether the results of the configurations that it used were compared."""
         for function in self._kernels | self._helpers:

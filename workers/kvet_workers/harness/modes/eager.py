@@ -122,7 +122,10 @@ def _check_unused_outputs(trial: Trial, first: Run) -> None:
     # An input that only the other outputs depend on gets none.
     pairs = zip(run.trained.values(), gradients, strict=True)
     trial.keep_gradients(run, [torch.zeros_like(t) if g is None else g for t, g in pairs])
-    if misses := trial.misses(run):
+    notes = list(trial.record.notes)
+    misses = trial.misses(run)
+    trial.record.notes[:] = notes  # here a gradient of zeros is no sign of a weak case
+    if misses:
         fault = describe(misses, f"{when},")
         fault.location = trial.author(run)
         raise fault

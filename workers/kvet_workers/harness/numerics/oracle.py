@@ -206,7 +206,7 @@ class Oracle:
                 overflows = truth.abs() + allowance >= torch.finfo(tensor.dtype).max
                 right = truth.isnan() | (overflows & (value == truth.sign() * math.inf))
                 right |= (value - truth).abs() <= allowance
-                if bool((truth.abs() <= allowance).all() & truth.any()):
+                if bool((truth.abs() <= allowance).all()):
                     self.weak.add(key)
             if not bool(right.all()):
                 misses.append(Miss(key, value, truth, allowance, ~right))
