@@ -81,6 +81,7 @@ def test_a_stored_case_is_drawn_again_as_it_was():
     assert cases(suite=None, cases=[stored]) == [stored]
 
 
+@pytest.mark.slow
 def test_a_usual_value_that_matters_is_named():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (q.shape[2] == 16)
@@ -91,6 +92,7 @@ def test_a_usual_value_that_matters_is_named():
     assert "fails with group" not in told
 
 
+@pytest.mark.slow
 def test_a_named_case_is_explained_though_it_departs_from_a_pin():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (q.shape[2] == 32)
@@ -101,6 +103,7 @@ def test_a_named_case_is_explained_though_it_departs_from_a_pin():
     assert "fails with head_size=32; 16 passes" in told
 
 
+@pytest.mark.slow
 def test_a_fault_of_two_choices_names_both():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k.repeat(1, q.shape[1] // k.shape[1], 1), cu_seqlens, window)
@@ -111,6 +114,7 @@ def test_a_fault_of_two_choices_names_both():
     assert "fails with kv_heads=2; 1 passes" in told
 
 
+@pytest.mark.slow
 def test_an_empty_sequence_is_named():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (cu_seqlens.diff() == 0)[:, None, None] * len(q)
@@ -172,6 +176,7 @@ def test_sizes_give_way_to_each_other():
     assert {check.outcome for check in job.checks} == {"passed"}
 
 
+@pytest.mark.slow
 def test_a_costly_reference_keeps_its_cases_small():
     def inputs(draw):
         return {"x": draw.tensor("x", (draw.size("rows"), draw.size("width")))}

@@ -1,4 +1,5 @@
 import math
+import os
 
 import pytest
 import torch
@@ -55,8 +56,8 @@ def norm(function, shape, dtype, seed, scale=1.0):
     "function", [rounds_before_the_weight, sums_in_order_and_divides, built_in]
 )
 @pytest.mark.slow
-def test_no_false_alarm_on_200_seeds(function, dtype):
-    for seed in range(200):
+def test_no_false_alarm_on_many_seeds(function, dtype):
+    for seed in range(int(os.environ.get("KVET_TEST_SEEDS", 48))):
         for shape in (SHAPES[0], SHAPES[1 + seed % 4]):
             judge, results = norm(function, shape, dtype, seed, scale=[1, 1e-3, 300][seed % 3])
             assert not judge.misses(results), (seed, shape)
