@@ -152,6 +152,20 @@ def test_a_row_that_is_small_by_chance_does_not_blame_another_order_of_rounding(
     assert "wrong_output" in failure(lambda m, g: (m - g) * 0.98999 + g, **op | tall)
 
 
+def test_a_row_of_exact_zeros_may_be_off_by_the_rounding_of_the_others():
+    def earlier(x):
+        return torch.cat([torch.zeros_like(x[:1]), x[:-1].cumsum(0)])
+
+    def from_the_end(x):
+        return x.sum(0) - x.flip(0).cumsum(0).flip(0)
+
+    op = {"inputs": one, "reference": earlier, "shapes": ["6x64"], "suite": None}
+    op |= {"intent": {"backward": False}}
+
+    assert_ok(from_the_end, **FAST | op)
+    assert "row 0" in failure(lambda x: earlier(x) + 1e-4 * (earlier(x) == 0), **op)
+
+
 def in_place(x, scale):
     x.data.mul_(scale.data)  # as a kernel does, out of autograd's sight
     return x

@@ -215,15 +215,19 @@ class Oracle:
     def _allowance(self, truth: Tensor, variance: Tensor | None) -> Tensor:
         finite = truth.nan_to_num(0, 0, 0)
         squares = _row_mean(finite.square())
+        # A row of exact zeros has no scale of its own: a kernel may get it by cancelling terms.
+        is_blank = squares == 0
+        squares = squares.where(~is_blank, squares.mean())
         if truth.dim() and truth.shape[-1] < SHORT_ROW:  # it may be small by chance
             squares = squares.maximum(squares.mean())
         spread = 4 * self.roundoff * squares.sqrt()
         if variance is not None:
-            spread = spread.maximum(10 * variance.maximum(_row_mean(variance)).sqrt())
+            least = _row_mean(variance).maximum(is_blank * variance.mean())
+            spread = spread.maximum(10 * variance.maximum(least).sqrt())
         info = torch.finfo(self._call.dtype)
         # GPUs may flush float32's subnormals to zero.
-        least = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
-        return spread + 2 * self.roundoff * finite.abs() + least
+        floor = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
+        return spread + 2 * self.roundoff * finite.abs() + floor
 
 
 def _row_mean(tensor: Tensor) -> Tensor:
