@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 from kvet.testing import assert_ok
 
+pytestmark = pytest.mark.slow
+
 FAST = {"dtypes": ["fp32"], "modes": ["eager"], "intent": {"backward": False}}
 
 
@@ -81,7 +83,6 @@ def test_a_stored_case_is_drawn_again_as_it_was():
     assert cases(suite=None, cases=[stored]) == [stored]
 
 
-@pytest.mark.slow
 def test_a_usual_value_that_matters_is_named():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (q.shape[2] == 16)
@@ -92,7 +93,6 @@ def test_a_usual_value_that_matters_is_named():
     assert "fails with group" not in told
 
 
-@pytest.mark.slow
 def test_a_named_case_is_explained_though_it_departs_from_a_pin():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (q.shape[2] == 32)
@@ -103,7 +103,6 @@ def test_a_named_case_is_explained_though_it_departs_from_a_pin():
     assert "fails with head_size=32; 16 passes" in told
 
 
-@pytest.mark.slow
 def test_a_fault_of_two_choices_names_both():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k.repeat(1, q.shape[1] // k.shape[1], 1), cu_seqlens, window)
@@ -114,7 +113,6 @@ def test_a_fault_of_two_choices_names_both():
     assert "fails with kv_heads=2; 1 passes" in told
 
 
-@pytest.mark.slow
 def test_an_empty_sequence_is_named():
     def wrong(q, k, cu_seqlens, window):
         return totals(q, k, cu_seqlens, window) + (cu_seqlens.diff() == 0)[:, None, None] * len(q)
@@ -176,7 +174,6 @@ def test_sizes_give_way_to_each_other():
     assert {check.outcome for check in job.checks} == {"passed"}
 
 
-@pytest.mark.slow
 def test_a_costly_reference_keeps_its_cases_small():
     def inputs(draw):
         return {"x": draw.tensor("x", (draw.size("rows"), draw.size("width")))}
@@ -189,7 +186,6 @@ def test_a_costly_reference_keeps_its_cases_small():
     assert max(c.case.shape[0] * c.case.shape[1] ** 2 for c in job.checks if c.case.shape) <= 2**26
 
 
-@pytest.mark.slow
 def test_every_mode_takes_nested_arguments(device):
     def inputs(draw):
         x = draw.tensor("x", (draw.size("rows"), draw.size("width")))

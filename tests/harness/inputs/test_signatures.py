@@ -8,6 +8,8 @@ from torch import nn
 
 from kvet.testing import assert_ok
 
+pytestmark = pytest.mark.slow
+
 FAST = {"dtypes": ["fp32"], "modes": ["eager"], "suite": "quick"}
 
 
