@@ -112,6 +112,9 @@ class Intent(Input):
     overwrites_grad: bool = Field(False, description="Backward may write the incoming gradient.")
     backward: bool | None = Field(None, description="Null: checked if the candidate has one.")
     waivers: list[Waiver] = Field([], max_length=100)
+    batch_invariant: bool = added(False, description="A row has the same bits in any batch.")
+    deterministic: bool = added(False, description="Repeated calls give the same bits.")
+    tf32: bool = added(True, description="False: float32 products must be true float32.")
 
     @field_validator("layouts", mode="before")
     @classmethod

@@ -70,6 +70,9 @@ class Assignment:
     seed: int = 0
     backward: bool | None = None
     overwrites_grad: bool = False
+    batch_invariant: bool = False
+    deterministic: bool = False
+    tf32: bool = True
     waived: list[str] = field(default_factory=list)  # kinds of findings
     hang_limit_s: float = 60
     long_limit_s: float = 60  # for loading, and for a kernel under a sanitizer
