@@ -32,6 +32,24 @@ def checked(lab, animal, device, **fields):
     return kept(lab.check(candidate, op=op, **fields))
 
 
+def is_marked(place):
+    return place is not None and place.source.endswith("# fault")
+
+
+def names_its_line(finding, animal):
+    if animal.get("fault_is_launch") and not is_marked(finding.launch):
+        return False
+    place = finding.location
+    named = f"{Path(place.file).name}: {place.source}"
+    return is_marked(place) or ("shows_at" in animal and named.startswith(animal["shows_at"]))
+
+
+def test_each_faulty_kernel_marks_one_line():
+    files = [animal["entry"].partition(":")[0] for animal in ZOO["faulty"]]
+
+    assert [file for file in files if (ROOT / file).read_text().count("  # fault\n") != 1] == []
+
+
 def test_at_most_half_are_rms_norms():
     ops = [animal["op"] for animal in (*ZOO["faulty"], *ZOO["right"])]
 
@@ -53,7 +71,7 @@ def test_a_faulty_kernel_is_found(lab, device, animal):
 
     assert job.verdict == ("fail" if animal["severity"] == "error" else "pass"), told(job)
     assert found, told(job)
-    assert found[0].location, told(job)
+    assert names_its_line(found[0], animal), told(job)
     for word in animal.get("conditions", []):
         assert word in " ".join(found[0].conditions), told(job)
     assert len(errors(job)) <= 1, told(job)
