@@ -33,7 +33,9 @@ def decide(
     if not passed:
         return "incomplete", _with_cause("no check passed", checks)
     # An empty batch launches nothing, so it cannot stand for a mode's other cases.
-    telling = [check for check in checks if 0 not in check.shape] or checks
+    telling = [check for check in checks if 0 not in check.shape]
+    if not telling:
+        return "incomplete", "every case is empty, so no number was judged"
     # A suite's own choice of modes may go unused, but not the one that judges its numbers.
     for mode in request.asked_modes or ["eager"]:
         own = [check for check in telling if check.mode == mode]

@@ -44,15 +44,15 @@ def test_what_did_not_run_never_counts_as_passed(modes, checks, ending, verdict)
     assert (reason is None) == (verdict in ("pass", "fail"))
 
 
-def test_an_empty_batch_stands_only_for_itself():
+def test_an_empty_batch_proves_nothing():
     empty, skipped = (
         Ended("eager", "0 fp32", "passed", None, [0]),
         Ended("eager", A, "skipped", "why", [1]),
     )
 
-    assert (
-        decide(JobRequest(shapes=[[0]], dtypes=["fp32"], modes=["eager"]), [empty], Ending())[0]
-        == "pass"
+    assert decide(JobRequest(shapes=[[0]], dtypes=["fp32"]), [empty], Ending()) == (
+        "incomplete",
+        "every case is empty, so no number was judged",
     )
     assert decide(JobRequest(), [empty, skipped], Ending()) == (
         "incomplete",

@@ -17,6 +17,7 @@ from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.numerics import oracle, results
+from kvet_workers.harness.numerics.draws import Draws
 from kvet_workers.harness.numerics.float64 import is_discrete
 from kvet_workers.harness.numerics.oracle import Key, ReferenceCall
 
@@ -37,6 +38,7 @@ class Expectation:
         dtypes += [getattr(torch, case.autocast)] if case.autocast else []
         self._floats = {dtype for dtype in dtypes if not is_discrete(dtype)}
         self.no_gradient: str | None = None  # why the reference gives none
+        self.is_random = False  # the reference draws random numbers, so two right calls may differ
         self._by_proxy = False  # a small case stands for this one, whose sizes are then unknown
         given, outcome = self._ask_reference()
         self.scribbled = [name for name, tensor in given.items() if tensor._version]
@@ -132,8 +134,10 @@ class Expectation:
         for name in trained:
             given[name].requires_grad_()
         call = self._subject.reference_for(self._arguments, self._case, device)
-        with self._subject.asking_reference(self._case):
-            return given, call(*given.values())
+        with self._subject.asking_reference(self._case), Draws() as draws:
+            outcome = call(*given.values())
+        self.is_random = bool(draws.shapes)
+        return given, outcome
 
     def _written(self, given: tensors.Tensors, outcome: Outcome) -> set[str]:
         """An input that the reference never writes is scratch space, and is not judged."""
