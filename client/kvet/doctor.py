@@ -8,7 +8,9 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -20,6 +22,7 @@ from kvet.client import Client
 from kvet.errors import LabError
 from kvet_schemas.base import explain
 from kvet_workers.isolation import pythons, sandbox
+from kvet_workers.sanitizer import proof
 from kvet_workers.sanitizer import tool as sanitizer
 from kvet_workers.settings import WorkerSettings
 
@@ -138,10 +141,26 @@ def compiler(subject: str, variable: str, default: str, language: str, vital: bo
 def compute_sanitizer() -> Diagnosis:
     remedy = "Install NVIDIA's CUDA toolkit, and set CUDA_HOME unless it is /usr/local/cuda."
     try:
-        program = sanitizer.find() or "compute-sanitizer"
-        return Diagnosis("sanitizer", "ok", f"{program}, {_output(str(program), '--version')}")
+        program = sanitizer.find() or Path("compute-sanitizer")
+        version = _output(str(program), "--version")
     except _Failed as error:
         return Diagnosis("sanitizer", "limit", f"{error}, so its four modes are skipped", remedy)
+    with ThreadPoolExecutor() as threads:
+        reasons = threads.map(partial(_why_blind, program), proof.TOOLS)
+    if blind := {tool: why for tool, why in zip(proof.TOOLS, reasons, strict=True) if why}:
+        found = f"no {', '.join(blind)}: {next(iter(blind.values()))}"
+        remedy = "It needs a driver as new as itself, and no vGPU or confidential computing."
+        return Diagnosis("sanitizer", "limit", found, remedy)
+    return Diagnosis("sanitizer", "ok", f"{program}, {version}")
+
+
+def _why_blind(program: Path, tool: str) -> str | None:
+    command = [*sanitizer.command(program, tool), sys.executable, *proof.arguments(tool)]
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=120)
+    except subprocess.TimeoutExpired:
+        return "compute-sanitizer hangs on a tiny kernel"
+    return proof.why_blind(tool, done.stdout + done.stderr)
 
 
 def isolation() -> Diagnosis:

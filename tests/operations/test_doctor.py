@@ -9,7 +9,7 @@ from kvet import doctor
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
 from kvet_workers.isolation import sandbox
-from kvet_workers.sanitizer import tool as sanitizer
+from kvet_workers.sanitizer import proof
 from tests.processes import kvet
 
 
@@ -29,13 +29,14 @@ def test_it_finds_what_the_tests_themselves_run_on():
 
 
 @pytest.mark.gpu
-def test_it_finds_a_working_gpu_host_in_order():
+def test_it_finds_a_working_gpu_host_in_order(gpu_lab):
     done = kvet("doctor")
 
     assert done.returncode == 0, done.stdout + done.stderr
     in_order = set(re.findall(r"(?m)^ok +(\w+)", done.stdout))
     assert in_order >= {"driver", "torch", "Triton", "C"}, done.stdout
-    assert ("sanitizer" in in_order) == bool(sanitizer.find())
+    offered = set(gpu_lab.workers()[0].slots[0].modes)
+    assert ("sanitizer" in in_order) == (offered >= set(proof.TOOLS)), done.stdout
 
 
 def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path, closed_port):

@@ -10,7 +10,7 @@ from itertools import chain
 from urllib.parse import quote
 
 from kvet_schemas.jobs import Timing
-from kvet_schemas.reports.results import Result, clipped, printable
+from kvet_schemas.reports.results import Result, clipped, missing_tools, printable
 
 MOST_BYTES = 60_000  # a comment holds 65,536 characters, and a check's summary one fewer
 SPAN_BYTES = 300
@@ -73,6 +73,7 @@ def _title(result: Result) -> str:
 def _section(result: Result, most: int) -> Iterator[str]:
     job = result.job
     parts = [block(job.explanation)] if job.explanation else []
+    parts += map(block, missing_tools(job))
     order = sorted(range(len(job.findings)), key=lambda index: index in result.on_base)
     for index in order[:most]:
         parts.append(f"**{result.label(index)}**\n\n{block(result.explain(job.findings[index]))}")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Job
+from kvet_schemas.modes import MODES
 
 # Control characters, those that reorder or break a line, and those that XML cannot hold.
 _UNPRINTABLE = re.compile(
@@ -99,6 +100,18 @@ class Result:
         yield from [f"hint: {finding.hint}"] if finding.hint else []
         yield from [f"waived because: {finding.waiver}"] if finding.waiver else []
         yield f"found by: {finding.mode}"
+
+
+def missing_tools(job: Job) -> list[str]:
+    """The sanitizers that a passing job wanted and went without, with the reason."""
+    wanted = [check for check in job.checks if check.mode in MODES and MODES[check.mode].tool]
+    ran = {check.mode for check in wanted if check.outcome != "skipped"}
+    reasons = {check.mode: check.reason for check in wanted if check.mode not in ran}
+    return [
+        f"Passed without {', '.join(mode for mode in reasons if reasons[mode] == reason)}: {reason}"
+        for reason in dict.fromkeys(reasons.values())
+        if job.verdict == "pass"
+    ]
 
 
 def printable(text: str) -> str:

@@ -13,6 +13,7 @@ from rich.text import Text
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
+from kvet_schemas.reports.results import missing_tools
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
 MOST_REMARKS = 8
@@ -237,6 +238,7 @@ def _verdict(job: Job) -> Iterator[Text]:
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
     if job.explanation:
         yield plain(job.explanation)
+    yield from (plain(line, "yellow") for line in missing_tools(job))
     if found:
         yield from _other_versions(found)
     took = ""

@@ -15,6 +15,7 @@ from kvet_workers import engine
 from kvet_workers.daemon.health import Health
 from kvet_workers.daemon.lab_client import LabClient
 from kvet_workers.daemon.reporter import Reporter
+from kvet_workers.daemon.tools import ToolProofs
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.executor import SlotExecutor
 from kvet_workers.isolation.job_process import Died, JobProcess
@@ -54,6 +55,7 @@ class SlotRunner:
         self._abandoned = threading.Event()
         self.health = Health(launcher, card, self._leave_use)
         self._pool.stock(None, max(spares, 1))
+        self._proofs = ToolProofs(launcher, card)
 
     def wait_until_ready(self, stop: threading.Event) -> None:
         """A first process in each Python shows that the slot works, and tells what it is."""
@@ -64,6 +66,9 @@ class SlotRunner:
             finally:
                 if name:
                     process.close()
+        for tool, reason in self._proofs.blind(stop).items():
+            log.warning("%s is not offered: %s", tool, reason)
+            self._unusable[tool] = reason
         self._restock()
 
     def describe(self) -> Slot:
@@ -107,6 +112,7 @@ class SlotRunner:
             self._reporter.revoked.set()
 
     def close(self) -> None:
+        self._proofs.close()
         self._pool.close()
         self._closer.shutdown()
 

@@ -17,6 +17,7 @@ from kvet_workers.isolation.job_process import JobProcess
 from kvet_workers.isolation.preparation import preparation
 from kvet_workers.isolation.pythons import Python
 from kvet_workers.protocol import encode
+from kvet_workers.sanitizer import proof
 from kvet_workers.sanitizer import tool as sanitizer
 from kvet_workers.settings import WorkerSettings
 
@@ -65,15 +66,25 @@ class Launcher:
 
     def start(self, card: Card | None, cache: Path | None, tool: str | None) -> JobProcess:
         """Returns at once. With no `cache`, what the process compiles goes when it ends."""
-        return self._start(card, cache, tool, known_good=False)
+        return self._start(card, cache, tool, self._command("serving") if tool else [])
+
+    def start_planted_fault(self, card: Card | None, tool: str) -> JobProcess:
+        """A process that makes the tool's fault and ends. It is started as a job's would be."""
+        return self._start(card, None, tool, [str(self.python.executable), *proof.arguments(tool)])
 
     def start_known_good(self, card: Card | None) -> JobProcess:
         """A process that becomes ready only if the card works. It sees nothing that a job wrote."""
-        return self._start(card, None, None, known_good=True)
+        return self._start(card, None, None, [], known_good=True)
 
     def _start(
-        self, card: Card | None, cache: Path | None, tool: str | None, known_good: bool
+        self,
+        card: Card | None,
+        cache: Path | None,
+        tool: str | None,
+        watched: list[str],
+        known_good: bool = False,
     ) -> JobProcess:
+        """`watched` is the command that the tool runs."""
         home: sandbox.Sandbox | tempfile.TemporaryDirectory[str]
         with ExitStack() as cleanup:
             if self.sandboxed:
@@ -95,7 +106,7 @@ class Launcher:
             }
             command = []
             if tool and self.sanitizer:
-                command = [*sanitizer.command(self.sanitizer, tool), *self._command("serving")]
+                command = [*sanitizer.command(self.sanitizer, tool), *watched]
             start = Start(
                 sandbox_pid=pid, directory=scratch, env=env, tool=command, known_good=known_good
             )

@@ -37,6 +37,12 @@ def report_in(output: str) -> str:
     return "\n".join(PREFIX + rest for _, found, rest in lines if found and rest[:1] in ("", " "))
 
 
+def remark_in(output: str) -> str:
+    """The last line of the tool or of its program that is not part of every report."""
+    lines = (line.removeprefix(PREFIX).strip() for line in reversed(output.splitlines()))
+    return next((line[:300] for line in lines if line and not _FRAMING.match(line)), "")
+
+
 def tool_failure(report: str) -> str | None:
     """Why the sanitizer could not do its work, if it says so."""
     return next((record[0] for record in _records(report) if _TOOL_FAILURE.search(record[0])), None)

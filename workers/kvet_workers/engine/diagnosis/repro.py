@@ -13,6 +13,7 @@ from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES
 from kvet_workers.commands import Assignment, RunCheck
+from kvet_workers.sanitizer import planted_faults, proof
 from kvet_workers.sanitizer import tool as sanitizer
 
 _ROOTS = ["kvet_workers.commands", "kvet_workers.harness.process.replay"]
@@ -64,6 +65,7 @@ def _failure(finding: Finding, check: RunCheck, device: str) -> dict[str, object
         "case": check.case.id,
         "module": mode.module,
         "tool": sanitizer.command(Path("compute-sanitizer"), check.mode) if mode.tool else [],
+        "planted": (proof.arguments(check.mode), planted_faults.KERNEL) if mode.tool else None,
         "needs_gpu": mode.needs_gpu or only_on_gpu,
     }
 
