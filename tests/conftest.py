@@ -56,3 +56,11 @@ def device(request):
 @pytest.fixture
 def lab(request, device):
     return request.getfixturevalue("cpu_lab" if device == "cpu" else "gpu_lab")
+
+
+@pytest.fixture
+def here(device):
+    """For tests that run on the device of the test's own process."""
+    if (device == "cuda") != bool(visible_cards()):
+        pytest.skip("this process has a GPU")
+    return device

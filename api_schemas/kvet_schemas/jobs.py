@@ -33,6 +33,20 @@ class Timing(Model):
     share_of_limit: float | None = Field(None, description="Of the card's measured copy rate.")
 
 
+class Accuracy(Model):
+    """What a check that passed has proved about one tensor."""
+
+    tensor: str = Field(description="As a finding's message names it.")
+    judged: bool = Field(description="False if zeros would have passed.")
+    reason: str | None = Field(None, description="Why it is not judged, unless it is just zero.")
+    error: float | None = Field(
+        None, description="The root mean square of its errors, over that of the float64 reference."
+    )
+    pytorch_error: float | None = Field(
+        None, description="The same, of the reference when it runs in the case's own dtypes."
+    )
+
+
 class Check(Model):
     """One case in one mode."""
 
@@ -45,6 +59,7 @@ class Check(Model):
     )
     findings: list[Finding] = []
     notes: list[str] = []
+    accuracy: list[Accuracy] = []
     timings: list[Timing] = []
     artifacts: dict[str, str] = Field({}, description="An exported graph, a report, a traceback.")
     duration_s: float = 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kvet_schemas.jobs import Verdict
+from kvet_schemas.jobs import Accuracy, Verdict
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 
@@ -14,6 +14,8 @@ class Ended(NamedTuple):
     outcome: str
     reason: str | None
     shape: list[int]
+    dtype: str | None = None
+    accuracy: Sequence[Accuracy] = ()
 
 
 def decide(
@@ -47,7 +49,23 @@ def decide(
         if case.id not in ran_cases:
             own = [check for check in checks if check.case == case.id]
             return "incomplete", _with_cause(f"the case {case.id} ran in no mode", own)
+    if reason := _unjudged([check for check in passed if 0 not in check.shape]):
+        return "incomplete", reason
     return "pass", None
+
+
+def _unjudged(passed: Sequence[Ended]) -> str | None:
+    """A tensor for which zeros would have passed on every case of a dtype, and should not."""
+    tensors: dict[tuple[str, str | None], list[Accuracy]] = {}
+    for check in passed:
+        for found in check.accuracy:
+            tensors.setdefault((found.tensor, check.dtype), []).append(found)
+    for (tensor, dtype), seen in tensors.items():
+        reasons = [found.reason for found in seen if found.reason]
+        # One that is rightly zero may have an odd case or two on which it is not.
+        if not any(found.judged for found in seen) and 2 * len(reasons) >= len(seen):
+            return f"{tensor} was judged on no case in {dtype}: {reasons[0]}"
+    return None
 
 
 def _with_cause(what: str, skipped: Sequence[Ended]) -> str:

@@ -290,3 +290,10 @@ def test_the_reference_has_every_route_and_model(http, admin):
     for path, methods in document["paths"].items():
         assert all(f"{method.upper()}{path}" in words(page) for method in methods)
     assert all(f'id="{name}"' in page.text for name in document["components"]["schemas"])
+
+
+def test_a_pass_shows_its_error_beside_pytorch_s(http, admin):
+    found = {"tensor": "the output", "judged": True, "error": 0.0012, "pytorch_error": 0.0034}
+    job_id = finished(http, [check() | {"accuracy": [found]}])
+
+    assert "1.2e-03 (3.4e-03)" in words(admin.get(f"/jobs/{job_id}"))

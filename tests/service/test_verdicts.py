@@ -1,5 +1,6 @@
 import pytest
 
+from kvet_schemas.jobs import Accuracy
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_service.verdicts import Ended, decide
@@ -58,3 +59,24 @@ def test_an_empty_batch_proves_nothing():
         "incomplete",
         "eager ran on no case but empty ones: why",
     )
+
+
+JUDGED, ZERO = Accuracy(tensor="`y`", judged=True), Accuracy(tensor="`y`", judged=False)
+HIDDEN = Accuracy(tensor="`y`", judged=False, reason="zeros pass")
+
+
+@pytest.mark.parametrize(
+    ("in_bfloat16", "reason"),
+    [
+        ([HIDDEN, HIDDEN], "`y` was judged on no case in bfloat16: zeros pass"),
+        ([HIDDEN, ZERO], "`y` was judged on no case in bfloat16: zeros pass"),
+        ([HIDDEN, HIDDEN, JUDGED], None),
+        ([HIDDEN, ZERO, ZERO], None),
+        ([ZERO], None),
+    ],
+)
+def test_each_tensor_must_be_judged_in_each_dtype(in_bfloat16, reason):
+    found = [("float32", JUDGED), *(("bfloat16", each) for each in in_bfloat16)]
+    checks = [Ended("eager", A, "passed", None, [1], dtype, [each]) for dtype, each in found]
+
+    assert decide(JobRequest(), checks, Ending()) == ("incomplete" if reason else "pass", reason)

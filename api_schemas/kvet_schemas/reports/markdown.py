@@ -10,23 +10,25 @@ from itertools import chain
 from urllib.parse import quote
 
 from kvet_schemas.jobs import Timing
+from kvet_schemas.reports import accuracy
 from kvet_schemas.reports.results import Result, clipped, missing_tools, printable
 
 MOST_BYTES = 60_000  # a comment holds 65,536 characters, and a check's summary one fewer
 SPAN_BYTES = 300
 LINE_BYTES = 600
 BLOCK_BYTES = 4000
+_ALL = 50  # findings of a job, where there is room
 _CUT = "\n\nThe rest does not fit here."
 
 
 def render(
     results: Sequence[Result], most_bytes: int = MOST_BYTES, mistakes: Sequence[str] = ()
 ) -> str:
-    """What does not fit goes in this order: later findings and timings, then later jobs."""
+    """What does not fit goes in this order: errors, later findings and timings, later jobs."""
     start = (
         "Not checked, for a mistake:\n\n" + block("\n".join(mistakes)) + "\n\n" if mistakes else ""
     )
-    for most in (50, 20, 10, 5, 2, 1):
+    for most in (_ALL, 20, 10, 5, 2, 1):
         kept, room = start, most_bytes - len(_CUT) - len(start.encode())
         for part in chain(_overview(results), *(_section(result, most) for result in results)):
             if (room := room - len(part.encode())) < 0:
@@ -79,12 +81,21 @@ def _section(result: Result, most: int) -> Iterator[str]:
         parts.append(f"**{result.label(index)}**\n\n{block(result.explain(job.findings[index]))}")
     if len(order) > most:
         parts.append(f"The job has {len(order) - most} more findings.")
+    parts += _errors(result) if job.verdict == "pass" and most == _ALL else []
     parts += _timings(result, 2 * most)
     if result.command:
         parts.append(f"To repeat it:\n\n{block(result.command)}")
     if parts:
         yield f"\n\n### {_title(result)}"
         yield from (f"\n\n{part}" for part in parts)
+
+
+def _errors(result: Result) -> Iterator[str]:
+    found = accuracy.errors((check.case.dtype, check.accuracy) for check in result.job.checks)
+    rows = [[span(tensor.replace("`", "")), *cells] for tensor, cells in found.rows.items()]
+    if rows:
+        head = [[accuracy.TITLE, *found.dtypes], ["---"] * len(rows[0])]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in (*head, *rows))
 
 
 def _timings(result: Result, most: int) -> Iterator[str]:

@@ -13,6 +13,7 @@ from rich.text import Text
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
+from kvet_schemas.reports import accuracy
 from kvet_schemas.reports.results import missing_tools
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
@@ -72,7 +73,7 @@ def _print_results(job: Job, console: Console) -> None:
         console.print()
         for line in _finding(finding):
             console.print(line, soft_wrap=True)
-    for part in (_outcomes(job.checks), _timings(job.checks)):
+    for part in (_outcomes(job.checks), _errors(job), _timings(job.checks)):
         if part.row_count:
             console.print()
             console.print(part)
@@ -144,6 +145,15 @@ def _outcomes(checks: list[Check]) -> Table:
         if any(row := [counts[mode, outcome] for outcome in outcomes]):  # type: ignore[index]
             summary.add_row(mode, *(str(count or "-") for count in row))
     return summary
+
+
+def _errors(job: Job) -> Table:
+    checks = job.checks if job.verdict == "pass" else []
+    found = accuracy.errors((check.case.dtype, check.accuracy) for check in checks)
+    errors = table(accuracy.TITLE, *found.dtypes)
+    for tensor, cells in found.rows.items():
+        errors.add_row(plain(tensor), *cells)
+    return errors
 
 
 def _timings(checks: list[Check]) -> Table:

@@ -102,7 +102,9 @@ def _run(request: JobRequest, root: Path, given: dict[str, Any], source: dict[st
     executor = LocalExecutor(request.device or checking.device_here(), root, given)
     findings, ending = executor.run(request)
     ended = [
-        verdicts.Ended(c.mode, c.case.id, c.outcome, c.reason, c.case.shape)
+        verdicts.Ended(
+            c.mode, c.case.id, c.outcome, c.reason, c.case.shape, c.case.dtype, c.accuracy
+        )
         for c in executor.checks
     ]
     verdict, reason = verdicts.decide(request, ended, ending)

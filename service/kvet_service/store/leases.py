@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Coverage
+from kvet_schemas.jobs import Accuracy, Coverage
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
 from kvet_service.placement import may_take
@@ -140,8 +140,12 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     query = select(CheckRow).where(CheckRow.job_number == row.number).order_by(CheckRow.number)
     bodies = ((c, json.loads(c.body)) for c in session.scalars(query))
     checks = [
-        Ended(c.mode, c.case_id, c.outcome, b["reason"], b["case"]["shape"]) for c, b in bodies
-    ]
+        Ended(
+            c.mode, c.case_id, c.outcome, b["reason"], b["case"]["shape"], b["case"].get("dtype"),
+            [Accuracy(**found) for found in b.get("accuracy", [])],
+        )
+        for c, b in bodies
+    ]  # fmt: skip
     request = JobRequest.model_validate_json(row.request)
     row.verdict, row.reason = decide(request, checks, ending)
     row.bad_input = bool(ending.bad_input)

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from kvet_schemas.base import Model
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Check, Coverage, Engine, JobSummary, Outcome, Timing
+from kvet_schemas.jobs import Accuracy, Check, Coverage, Engine, JobSummary, Outcome, Timing
 from kvet_schemas.names import SuiteName
 from kvet_schemas.requests import JobRequest
 from kvet_service.store.database import Database
@@ -24,6 +24,7 @@ _seconds = TypeAdapter(dict[str, float])
 
 class BriefCase(Model):
     id: str
+    dtype: str | None = None
 
 
 class BriefMismatch(Model):
@@ -46,6 +47,7 @@ class BriefCheck(Model):
     engine: Engine | None
     findings: list[BriefFinding]
     notes: list[str]
+    accuracy: list[Accuracy] = []
     timings: list[Timing]
     artifacts: dict[str, str]
 

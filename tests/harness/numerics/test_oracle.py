@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from kvet_kernels import references
 from kvet_workers.harness.numerics import oracle
 from kvet_workers.harness.numerics.oracle import Key, Oracle, ReferenceCall
+from kvet_workers.harness.numerics.proof import Strength
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 OUTPUT = Key("output", "output")
@@ -163,7 +164,7 @@ def test_it_says_where_zeros_would_pass():
     )
 
     assert not judge.misses(results)
-    assert judge.weak == {Key("gradient", "x")}
+    assert [proof.strength for proof in judge.proofs.values()] == [Strength.FULL, Strength.ZERO]
 
 
 def judged(function, reference, x):
@@ -229,6 +230,20 @@ def test_a_table_that_the_reference_makes_is_rounded_as_float32(dtype):
     assert not judged(lambda x: turned(x).to(dtype), turned, x)
     assert judged(lambda x: turned(x, 10_100).to(dtype), turned, x)
     assert torch.get_default_dtype() == torch.float32
+
+
+def test_what_derives_only_from_integers_is_rounded_as_float32():
+    def turned(x, positions, angle_dtype=None):
+        angles = positions.float()[:, None] * 10_000 ** (-torch.arange(64) / 64)
+        return (x * angles.to(angle_dtype).cos()).to(x.dtype)
+
+    inputs = {"x": values((8, 64), torch.bfloat16), "positions": torch.arange(8000, 8008)}
+    judge = Oracle(
+        ReferenceCall(lambda *given: (turned(*given),), inputs, {0: OUTPUT}, {}, [], torch.bfloat16)
+    )
+
+    assert not judge.misses({OUTPUT: turned(*inputs.values())})
+    assert judge.misses({OUTPUT: turned(*inputs.values(), torch.bfloat16)})
 
 
 def test_a_reference_may_use_float32_tensors_of_its_own():
@@ -301,7 +316,7 @@ def test_attention_s_backward_may_take_its_row_sums_from_the_output(keys):
 
     shapes = dict.fromkeys("xkv", (200, keys, 64))
     judge, results = called(reference, reference, shapes, torch.float32, 0)
-    (q, k, v), (dy,) = judge._call.inputs.values(), judge._call.incoming.values()
+    (q, k, v), (dy,) = judge.call.inputs.values(), judge.call.incoming.values()
     as_tf32 = dy.half().float() @ v.half().float().mT
     row_sums = (results[OUTPUT] * dy).sum(-1, keepdim=True)
     dq = weights(q, k) * (as_tf32 - row_sums) @ k / 8

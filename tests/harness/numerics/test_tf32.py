@@ -1,7 +1,12 @@
 """Triton's float32 `dot` is tf32 unless it is told otherwise, whatever the reference does."""
 
 import pytest
+import torch
 
+from kvet.testing import assert_ok
+from kvet_workers.harness import checking, places
+from kvet_workers.harness.hooks.products import Products
+from tests.harness.numerics import products
 from tests.helpers import told, written
 
 SOURCE = """
@@ -43,3 +48,48 @@ def test_the_interpreter_passes_what_a_gpu_would(cpu_lab, operands):
 
     assert job.verdict == "pass", told(job)
     assert any("tf32" in note for check in job.checks for note in check.notes)
+
+
+def checked(precision, tf32, **args):
+    return assert_ok(
+        products.product,
+        inputs=lambda draw: {name: draw.tensor(name, (32, 32), grad=False) for name in "ab"},
+        reference=lambda a, b: a @ b,
+        args={"precision": precision, **args},
+        intent={"tf32": tf32},
+        cases=[{"dtype": "float32"}],
+        modes=["eager"],
+    )
+
+
+def test_true_float32_fails_at_a_dot_that_is_left_at_tf32(here):
+    with pytest.raises(AssertionError) as raised:
+        checked("tf32", tf32=False)
+
+    for words in ("error: wrong_output", "# the product", "`input_precision="):
+        assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("precision", ["ieee", "tf32x3"])
+def test_true_float32_passes_and_a_little_less_fails(here, precision):
+    checked(precision, tf32=False)
+
+    with pytest.raises(AssertionError, match="wrong_output") as raised:
+        checked(precision, tf32=False, factor=1.0001)
+    assert "input_precision=" not in str(raised.value).partition("hint:")[2]
+
+
+@pytest.mark.parametrize(("precision", "noted"), [("tf32", True), ("ieee", False)])
+def test_otherwise_tf32_is_only_noted(here, precision, noted):
+    [check] = checked(precision, tf32=True).checks
+
+    assert any(note.startswith("not true float32") for note in check.notes) == noted
+
+
+def test_the_compiler_s_output_names_the_line_within_a_helper(here):
+    a, found = torch.ones(32, 32, device=here), Products()
+
+    with places.in_authors_process(), checking.prepared(here), found.compiled():
+        products.product(a, a, "tf32")
+
+    assert [place.source[-13:] for place in found.in_tf32] == ["# the product"]

@@ -31,6 +31,7 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
         engine=result.engine,
         findings=findings,
         notes=[*task.notes, *result.notes],
+        accuracy=result.accuracy if outcome == "passed" else [],
         artifacts=result.artifacts,
     )
 

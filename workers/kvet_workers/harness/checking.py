@@ -35,6 +35,8 @@ def check(trial: Trial, module: str) -> Skip | None:
             if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
                 most = not trial.case.every_configuration and trial.assignment.most_configurations
                 stack.enter_context(trial.record.tuning.brief(trial.device, most=most or None))
+            if trial.device == "cpu":
+                stack.enter_context(trial.record.products.interpreted(not trial.assignment.tf32))
             mode.run(trial)
         trial.record.completed = True
     except Fault as fault:

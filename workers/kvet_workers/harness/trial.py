@@ -12,25 +12,24 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from kvet_workers.harness import watchdog
+from kvet_workers.harness import judging, watchdog
 from kvet_workers.harness.candidate.blame import blame
 from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_differentiable
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
-from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip
-from kvet_workers.harness.hooks import compiled_code, errors, registration
+from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import intercepting
 from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
+from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
-from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.inputs.table import TableSource
 from kvet_workers.harness.inputs.tensors import Tensors
 from kvet_workers.harness.numerics.expectation import Expectation
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
-from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
 from kvet_workers.harness.pace import Pace
 from kvet_workers.harness.places import Place
 
@@ -53,6 +52,8 @@ class Record:
     samples: list[dict[str, Any]] = field(default_factory=list)
     launches: Launches = field(default_factory=Launches)
     tuning: Tuning = field(default_factory=Tuning)
+    products: Products = field(default_factory=Products)
+    accuracy: dict[Key, judging.Accuracy] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -239,30 +240,7 @@ class Trial:
 
     def misses(self, run: Run, results: Results | None = None) -> list[Miss]:
         """What is wrong in the run's results, or in other results for the same values."""
-        if run.oracle is None:
-            call = self.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
-            run.oracle = Oracle(call)
-        got = run.results if results is None else results
-        misses = run.oracle.misses(got)
-        may_multiply = self.device == "cuda" or self.record.launches.name_a_product
-        if misses and may_multiply and run.oracle.roundoff < TF32_ROUNDOFF:
-            coarser = run.oracle.coarser(TF32_ROUNDOFF)
-            left = coarser.misses(got)
-            # The interpreter's products are exact, so there only the verdict can be at stake.
-            if (self.device == "cuda" or not left) and self._multiplies_in_tf32:
-                run.oracle, misses = coarser, left
-                self.record.note("judged at the precision of tf32, in which its kernels multiply")
-        outputs = {key for key, tensor in got.items() if key.role == "output" and tensor.numel()}
-        if outputs and outputs <= run.oracle.void:
-            raise Rejected(
-                f"the reference gives nothing but NaN{at(self.subject.reference.place)}. "
-                "An input function's `torch.empty` is filled with NaN"
-            )
-        for key in sorted(run.oracle.void):
-            self.record.note(f"not judged: {key}, for which the reference gives only NaN")
-        for key in sorted(run.oracle.weak):
-            self.record.note(f"proves little about {key}: zeros would pass")
-        return misses
+        return judging.misses(self, run, run.results if results is None else results)
 
     def verify(self, run: Run, when: str = "") -> None:
         if misses := self.misses(run):
@@ -296,14 +274,6 @@ class Trial:
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
             small = self.case.elements <= SMALL_ELEMENTS
             raise blame(error, self.device, small, tracer) from error
-
-    @cached_property
-    def _multiplies_in_tf32(self) -> bool:
-        """A reference need not have a product where a kernel does, as in a chunked scan."""
-        with compiled_code.collecting() as compiled, suppress(Fault, Skip):
-            self.run()
-        or_half = self.case.dtype == "float32"  # a case in float16 has its own roundoff
-        return any(compiled_code.multiplies_in_tf32(ttir, or_half) for ttir in compiled)
 
     @property
     def _captured_gradient(self) -> Stored | None:

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, JobPage
+from kvet_schemas.reports import accuracy
 from kvet_service import handling
 from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
@@ -59,6 +60,7 @@ def job_page(request: Request, lab: TheLab, visitor: Viewer, job_id: str) -> Res
         grid=report.grid(found),
         remarks=report.remarks(found.checks),
         artifacts=report.artifacts(found.checks),
+        errors=accuracy.errors((check.case.dtype, check.accuracy) for check in found.checks),
         artifact_titles=report.ARTIFACTS,
         phases=phases,
         may_cancel=handling.may_cancel(visitor, found.job),

@@ -1,18 +1,13 @@
 """Reads what Triton's compiler made of a launch, in its first optimised form, TTIR."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from kvet_workers.harness.hooks.launches import Launch, intercepting, interpreter_in_charge
+from kvet_workers.harness.hooks.launches import Launch, interpreter_in_charge
 
 _run = JITFunction.run  # as it is before anything intercepts it
-_TF32_PRODUCT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32>")
-_HALF_PRODUCT = re.compile(r"tt\.dot [^:]*: tensor<[\dx]*xf16>")
 
 
 def ttir_of(launch: Launch) -> str:
@@ -30,22 +25,3 @@ def leaves_out(ttir: str, filename: str, lines: range) -> bool:
     # Code from Triton's cache may have been compiled in another folder.
     kept = {int(line) for file, line in places if Path(file).name == Path(filename).name}
     return bool(kept) and kept.isdisjoint(lines)
-
-
-def multiplies_in_tf32(ttir: str, or_half: bool) -> bool:
-    """float16 keeps as many bits of an operand as tf32 does."""
-    return bool(_TF32_PRODUCT.search(ttir) or (or_half and _HALF_PRODUCT.search(ttir)))
-
-
-@contextmanager
-def collecting() -> Iterator[list[str]]:
-    """The TTIR of each launch in the block."""
-    found: list[str] = []
-
-    def launch(launch: Launch) -> Any:
-        result = launch.proceed()
-        found.append(ttir_of(launch))
-        return result
-
-    with intercepting(launch):
-        yield found

@@ -2,6 +2,7 @@
 
 import torch
 
+from kvet_workers.harness import judging
 from kvet_workers.harness.faults import BadInput, Fault
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.inputs import tensors
@@ -28,6 +29,7 @@ def _check_calls(trial: Trial) -> None:
     changed += _check_backward_writes(trial, first, observer)
     if misses := trial.misses(first):
         raise explain(trial, first, misses, observer)
+    judging.measure(trial, first)
     if not trial.heavy:
         if trial.assignment.every_configuration or trial.case.every_configuration:
             _check_other_configurations(trial, first)
@@ -122,10 +124,7 @@ def _check_unused_outputs(trial: Trial, first: Run) -> None:
     # An input that only the other outputs depend on gets none.
     pairs = zip(run.trained.values(), gradients, strict=True)
     trial.keep_gradients(run, [torch.zeros_like(t) if g is None else g for t, g in pairs])
-    notes = list(trial.record.notes)
-    misses = trial.misses(run)
-    trial.record.notes[:] = notes  # here a gradient of zeros is no sign of a weak case
-    if misses:
+    if misses := trial.misses(run):
         fault = describe(misses, f"{when},")
         fault.location = trial.author(run)
         raise fault

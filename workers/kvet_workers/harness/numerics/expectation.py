@@ -92,6 +92,7 @@ class Expectation:
         coarsest = max((d for d in dtypes if not is_discrete(d)), key=lambda d: torch.finfo(d).eps)
         reference = self.function(self._subject.reference_for(self._arguments, self._case))
         call = ReferenceCall(reference, inputs, self.keys, incoming, trained, coarsest)
+        call.tf32 = self._subject.assignment.tf32
         call.blaming = lambda: self._subject.asking_reference(self._case)
         if self._case.elements > oracle.CHUNK_ELEMENTS:
             found = self._subject.source.independence(self._case, self._arguments)

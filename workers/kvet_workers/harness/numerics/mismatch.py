@@ -38,9 +38,10 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
             message += f" So is {other.key}."
     return Fault(
         "wrong_output" if miss.key.role == "output" else "wrong_gradient",
-        message,
+        f"{miss.key} is wrong{when.rstrip(',')}: {miss.message}." if miss.message else message,
         argument=miss.key.name,
-        hint=_common_factor(miss),
+        location=miss.location,
+        hint=miss.hint or _common_factor(miss),
         mismatch={
             "tensor": str(miss.key),
             "when": when.strip(" ,"),

@@ -11,6 +11,7 @@ row does. Sigma costs several runs, so it is measured only for tensors that need
 An integer or a float8 must be the reference's, unless it moves in those runs.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -23,7 +24,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kvet_workers.harness.numerics.float64 import Float64, is_discrete
+from kvet_workers.harness.numerics.proof import Proof, proved
 from kvet_workers.harness.numerics.rounding import Rounding
+from kvet_workers.harness.places import Place
 
 CHUNK_ELEMENTS = 2**25
 NOISY_RUNS = 8
@@ -57,6 +60,9 @@ class Miss:
     allowance: Tensor
     wrong: Tensor
     start: list[int] | None = None
+    message: str | None = None  # if the tensor as a whole is wrong, though no one element is
+    hint: str | None = None
+    location: Place | None = None
 
     @property
     def excess(self) -> Tensor:
@@ -79,6 +85,7 @@ class ReferenceCall:
     axis: int | None = None
     split: list[str] = field(default_factory=list)
     blaming: Callable[[], AbstractContextManager[None]] = nullcontext
+    tf32: bool = True  # products of float32 may be in it
 
     def exact(self, part: slice | None = None) -> Results:
         """What goes wrong here is the reference's doing. With noise, it may well be ours."""
@@ -94,9 +101,22 @@ class ReferenceCall:
 
         inputs = {name: widened(t, name in self.split) for name, t in self.inputs.items()}
         incoming = [widened(tensor, True) for tensor in self.incoming.values()]
+        with sdpa_kernel(SDPBackend.MATH), arithmetic:
+            return self._results(inputs, incoming, nullcontext())
+
+    def plain(self, autocast: Arithmetic) -> Results:
+        """What PyTorch gives in the inputs' own dtypes."""
+        inputs = {name: tensor.detach().clone() for name, tensor in self.inputs.items()}
+        with self.blaming():
+            return self._results(inputs, list(self.incoming.values()), autocast)
+
+    def _results(
+        self, inputs: dict[str, Tensor], incoming: list[Tensor], forward: Arithmetic
+    ) -> Results:
         trained = [inputs[name].requires_grad_() for name in self.trained if incoming]
-        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), arithmetic:
-            outputs = self.reference(*inputs.values())
+        with torch.enable_grad():
+            with forward:
+                outputs = self.reference(*inputs.values())
             results = {key: outputs[index].detach() for index, key in self.outputs.items()}
             if trained:
                 sources = [outputs[index] for index in self.incoming]
@@ -118,27 +138,30 @@ class ReferenceCall:
 
 class Oracle:
     def __init__(self, call: ReferenceCall, least_roundoff: float = 0) -> None:
-        self._call = call
+        self.call = call
         self._device = next(iter(call.inputs.values())).device
         self.roundoff = max(torch.finfo(call.dtype).eps / 2, least_roundoff)
         self._exact: Results | None = None
-        self.weak: set[Key] = set()  # tensors for which zeros would have passed
-        self.void: set[Key] = set()  # those for which anything would
+        self.proofs: dict[Key, Proof] = {}  # of the results that it judged last
+
+    @property
+    def exact(self) -> Results:
+        self._exact = self._exact or self.call.exact()
+        return self._exact
 
     def coarser(self, roundoff: float) -> "Oracle":
-        other = Oracle(self._call, roundoff)
-        other._exact = self._exact
+        other = copy.copy(self)
+        other.roundoff = max(self.roundoff, roundoff)
         return other
 
     def misses(self, got: Results) -> list[Miss]:
-        call = self._call
+        call, self.proofs = self.call, {}
         if call.axis is not None and call.split_elements > CHUNK_ELEMENTS:
             return self._misses_in_chunks(got, call.axis)
-        self._exact = self._exact or call.exact()
-        return self._compare(got, self._exact, call.answer)
+        return self._compare(got, self.exact, call.answer)
 
     def _misses_in_chunks(self, got: Results, axis: int) -> list[Miss]:
-        call = self._call
+        call = self.call
         summed = [key for key in got if key.role == "gradient" and key.name not in call.split]
         totals = {key: torch.zeros_like(got[key], dtype=torch.float64) for key in summed}
         for part in call.parts():
@@ -165,7 +188,8 @@ class Oracle:
     def _compare(
         self, got: Results, exact: Results, answer: Callable[[Arithmetic], Results]
     ) -> list[Miss]:
-        misses = self._beyond(got, exact, {})
+        proofs: dict[Key, Proof] = {}
+        misses = self._beyond(got, exact, {}, proofs)
         discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
         # Of each element's squared moves: their sum, or for a discrete value the greatest.
         moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
@@ -177,23 +201,26 @@ class Oracle:
             if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
                 break
             for run in range(done, runs):
-                noisy = answer(Rounding(self.roundoff, generator, lean=(-1) ** run))
+                noisy = answer(Rounding(self.roundoff, generator, (-1) ** run, self.call.tf32))
                 for key, known in moves.items():
                     move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
                     moves[key] = known.maximum(move) if key in discrete else known + move
             done = runs
             variances = {key: m if key in discrete else m / runs for key, m in moves.items()}
-            misses = self._beyond({miss.key: got[miss.key] for miss in misses}, exact, variances)
+            left = {miss.key: got[miss.key] for miss in misses}
+            misses = self._beyond(left, exact, variances, proofs)
+        for key, proof in proofs.items():
+            self.proofs[key] = self.proofs[key] + proof if key in self.proofs else proof
         return misses
 
-    def _beyond(self, got: Results, exact: Results, variances: Results) -> list[Miss]:
+    def _beyond(
+        self, got: Results, exact: Results, variances: Results, proofs: dict[Key, Proof]
+    ) -> list[Miss]:
         misses = []
         for key, tensor in got.items():
             if not tensor.numel():
                 continue
             value, truth = tensor.detach().double().to(exact[key].device), exact[key].double()
-            if bool(truth.isnan().all()):
-                self.void.add(key)
             if is_discrete(tensor.dtype):
                 allowance = 2 * variances.get(key, torch.zeros_like(truth)).sqrt()
                 # Great integers differ by less than float64 can tell.
@@ -206,9 +233,9 @@ class Oracle:
                 overflows = truth.abs() + allowance >= torch.finfo(tensor.dtype).max
                 right = truth.isnan() | (overflows & (value == truth.sign() * math.inf))
                 right |= (value - truth).abs() <= allowance
-                if bool((truth.abs() <= allowance).all()):
-                    self.weak.add(key)
-            if not bool(right.all()):
+            if bool(right.all()):
+                proofs[key] = proved(value, truth, allowance)
+            else:
                 misses.append(Miss(key, value, truth, allowance, ~right))
         return misses
 
@@ -224,7 +251,7 @@ class Oracle:
         if variance is not None:
             least = _row_mean(variance).maximum(is_blank * variance.mean())
             spread = spread.maximum(10 * variance.maximum(least).sqrt())
-        info = torch.finfo(self._call.dtype)
+        info = torch.finfo(self.call.dtype)
         # GPUs may flush float32's subnormals to zero.
         floor = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
         return spread + 2 * self.roundoff * finite.abs() + floor

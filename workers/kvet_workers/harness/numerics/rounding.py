@@ -15,6 +15,9 @@ FLOAT32_ROUNDOFF = 2.0**-24
 # Triton's default for a float32 `dot` is tf32, which cuts each operand to ten bits.
 TF32_ROUNDOFF = 2.0**-10
 
+# A true float32 product may be made of three in tf32, which leave out the least term.
+_THREE_TF32_ROUNDOFF = 2.0**-22
+
 # These move or choose values, and round nothing.
 _EXACT = (
     "_to_copy clone copy cat stack index index_select gather embedding where masked_fill neg abs "
@@ -53,17 +56,25 @@ class Rounding(Float64):
     Chance would seldom move a close call, so those all fall to one side: `lean` is 1 or -1.
     """
 
-    def __init__(self, roundoff: float, generator: torch.Generator, lean: int) -> None:
+    def __init__(
+        self, roundoff: float, generator: torch.Generator, lean: int, tf32: bool = True
+    ) -> None:
         super().__init__()
         self._roundoff, self._generator, self._lean = roundoff, generator, lean
-        self._tables: set[int] = set()  # the addresses of tensors that no input has a part in
+        is_coarse = tf32 or roundoff > FLOAT32_ROUNDOFF
+        self._product_roundoff = TF32_ROUNDOFF if is_coarse else _THREE_TF32_ROUNDOFF
+        # By address, whether a tensor made here is a table: no input of floats has a part in it.
+        self._is_table: dict[int, bool] = {}
         self._sums: deque[Tensor] = deque(maxlen=4)  # the latest ones' terms, squared and summed
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
         # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
-        is_table = _addresses((args, kwargs)) <= self._tables
+        is_table = func is torch.ops.aten.lift_fresh.default or all(
+            self._is_table.get(address, not tensor.is_floating_point())
+            for address, tensor in _by_address((args, kwargs)).items()
+        )
         results = self._noisy(func, args, kwargs, FLOAT32_ROUNDOFF if is_table else self._roundoff)
-        (self._tables.update if is_table else self._tables.difference_update)(_addresses(results))
+        self._is_table |= dict.fromkeys(_by_address(results), is_table)
         return results
 
     def _noisy(self, func: Any, args: Any, kwargs: Any, roundoff: float) -> Any:
@@ -92,7 +103,7 @@ class Rounding(Float64):
             if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
                 continue  # an expanded view cannot be written
             error = self._own_error(result, name, func, args, roundoff)
-            steps = [TF32_ROUNDOFF] if name in _PRODUCTS else []
+            steps = [self._product_roundoff] if name in _PRODUCTS else []
             if name in ("mm", "bmm", "sum"):
                 self._sums.appendleft(square.detach())
             if (terms := _terms(name, args, result)) > 1:
@@ -145,7 +156,7 @@ class Rounding(Float64):
         if square is None:
             return 0.0
         size = square.sqrt().reshape(product.shape).nan_to_num(0, 0)
-        return size * self._noise(product, max(roundoff, TF32_ROUNDOFF))
+        return size * self._noise(product, max(roundoff, self._product_roundoff))
 
     def _logit_error(self, logits: Tensor) -> Tensor:
         size = logits.detach().abs().nan_to_num(0).clamp(max=_GREATEST_LOGIT)
@@ -177,6 +188,6 @@ def _terms(name: str, args: Any, result: Tensor) -> int:
     return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
 
 
-def _addresses(tree: Any) -> set[int]:
+def _by_address(tree: Any) -> dict[int, Tensor]:
     tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
-    return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
+    return {t.untyped_storage().data_ptr(): t for t in tensors if t.numel() and not t.is_sparse}

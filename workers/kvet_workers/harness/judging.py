@@ -1,0 +1,134 @@
+"""Judges a run's numbers at the right precision, and records how much that proves."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kvet_workers.harness.faults import Fault, Rejected, Skip
+from kvet_workers.harness.hooks.products import Products
+from kvet_workers.harness.inputs.function import at
+from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
+from kvet_workers.harness.numerics.proof import Proof, Strength, measured
+from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
+
+if TYPE_CHECKING:
+    from kvet_workers.harness.trial import Run, Trial
+
+_UNJUDGED = {
+    Strength.VOID: "the reference gives only NaN for it",
+    Strength.HIDDEN: "the reference is not zero, yet moves so far under rounding that zeros pass",
+}
+_TF32_HINT = (
+    "This `tl.dot` cuts its float32 factors to tf32's 10 bits, though `tf32 = false`. "
+    'Pass `input_precision="ieee"`, or "tf32x3".'
+)
+
+
+@dataclass
+class Accuracy:
+    proof: Proof
+    pytorch_error: float | None = None
+
+    def fields(self, key: Key) -> dict[str, Any]:
+        return {
+            "tensor": str(key),
+            "judged": self.proof.strength == Strength.FULL,
+            "reason": self.proof.reason or _UNJUDGED.get(self.proof.strength),
+            "error": self.proof.error,
+            "pytorch_error": self.pytorch_error,
+        }
+
+
+def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
+    if run.oracle is None:
+        call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
+        run.oracle = Oracle(call)
+    found = run.oracle.misses(got)
+    if found and run.oracle.roundoff < TF32_ROUNDOFF:
+        found = _allowing_for_tf32(trial, run, run.oracle, got, found)
+    if not found:
+        _record(trial, run.oracle.proofs, got)
+    return found
+
+
+def measure(trial: Trial, run: Run) -> None:
+    """For a right run: how accurate plain PyTorch is on it, and whether tf32 had a part."""
+    assert run.oracle
+    given = filter(None, [*trial.case.inputs.values(), trial.case.grad])
+    if trial.heavy or trial.expectation.is_random or any(t.values != "normal" for t in given):
+        return
+    may_multiply = trial.assignment.tf32 and trial.record.launches.name_a_product
+    if may_multiply and trial.case.dtype == "float32":
+        _note_tf32(trial)
+    with suppress(Skip):  # not every op of PyTorch's takes every dtype
+        plain = run.oracle.call.plain(trial.autocast())
+        for key, accuracy in trial.record.accuracy.items():
+            if accuracy.proof.error is not None and bool(plain[key].double().isfinite().all()):
+                truth = run.oracle.exact[key].double()
+                accuracy.pytorch_error = measured(plain[key].double(), truth).error
+
+
+def _allowing_for_tf32(
+    trial: Trial, run: Run, oracle: Oracle, got: Results, found: list[Miss]
+) -> list[Miss]:
+    """A reference need not have a product where a kernel does, as in a chunked scan."""
+    products = _products(trial)
+    # A case in float16 has its own roundoff.
+    in_half = products.in_half and trial.case.dtype == "float32" and trial.assignment.tf32
+    if not (products.in_tf32 or in_half):
+        return found
+    coarser = oracle.coarser(TF32_ROUNDOFF)
+    left = coarser.misses(got)
+    if not trial.assignment.tf32:
+        for miss in [] if left else found:
+            miss.location, *others = products.in_tf32
+            also = f" So do those at {', '.join(map(str, others))}." if others else ""
+            miss.hint = _TF32_HINT + also
+        return left or found
+    # The interpreter's products are exact, so there only the verdict can be at stake.
+    if left and trial.device == "cpu":
+        return found
+    run.oracle = coarser
+    trial.record.note("judged at the precision of tf32, in which its kernels multiply")
+    return left
+
+
+def _note_tf32(trial: Trial) -> None:
+    if place := next(iter(_products(trial).in_tf32), None):
+        trial.record.note(
+            f"not true float32: the `tl.dot` at {place} multiplies in tf32, "
+            "which `tf32 = false` would forbid"
+        )
+
+
+def _products(trial: Trial) -> Products:
+    """The interpreter has seen them already. On a GPU it takes one more call."""
+    products = trial.record.products
+    if trial.device == "cuda" and not products.were_compiled:
+        with products.compiled(), suppress(Fault, Skip):
+            trial.run()
+    return products
+
+
+def _record(trial: Trial, proofs: dict[Key, Proof], got: Results) -> None:
+    outputs = [proof for key, proof in proofs.items() if key.role == "output"]
+    if outputs and all(proof.strength == Strength.VOID for proof in outputs):
+        raise Rejected(
+            f"the reference gives nothing but NaN{at(trial.subject.reference.place)}. "
+            "An input function's `torch.empty` is filled with NaN"
+        )
+    if not outputs:
+        empty = Proof(Strength.VOID, reason="the reference gives no elements")
+        proofs = {key: empty for key in got if key.role == "output"}
+    for key, proof in proofs.items():
+        known = trial.record.accuracy.get(key)
+        if known is None or known.proof.strength < proof.strength:
+            trial.record.accuracy[key] = Accuracy(proof)
+        if not outputs or known:
+            continue
+        if proof.strength == Strength.VOID:
+            trial.record.note(f"not judged: {key}, for which the reference gives only NaN")
+        elif proof.strength != Strength.FULL:
+            trial.record.note(f"proves little about {key}: zeros would pass")
