@@ -53,6 +53,7 @@ class LocalExecutor:
             places.in_authors_process(),
             patched(sys, path=list(sys.path)),  # loading a reference adds to it
             mock.patch.dict(os.environ),  # and a candidate's `env` to this
+            torch.random.fork_rng([0] if self.environment.device == "cuda" else []),
             checking.prepared(self.environment.device),
             _plain_torch(),
         ):

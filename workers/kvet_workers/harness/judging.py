@@ -11,6 +11,7 @@ from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
+from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
 
 if TYPE_CHECKING:
@@ -44,12 +45,14 @@ class Accuracy:
 def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
     if run.oracle is None:
         call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
-        run.oracle = Oracle(call)
+        run.oracle = RandomOracle(call) if trial.expectation.is_random else Oracle(call)
     found = run.oracle.misses(got)
     if found and run.oracle.roundoff < TF32_ROUNDOFF:
         found = _allowing_for_tf32(trial, run, run.oracle, got, found)
     if not found:
         _record(trial, run.oracle.proofs, got)
+        if run.oracle.caveat:
+            trial.record.note(run.oracle.caveat)
     return found
 
 
@@ -119,14 +122,15 @@ def _record(trial: Trial, proofs: dict[Key, Proof], got: Results) -> None:
             f"the reference gives nothing but NaN{at(trial.subject.reference.place)}. "
             "An input function's `torch.empty` is filled with NaN"
         )
-    if not outputs:
+    is_empty = not any(tensor.numel() for key, tensor in got.items() if key.role == "output")
+    if is_empty:
         empty = Proof(Strength.VOID, reason="the reference gives no elements")
         proofs = {key: empty for key in got if key.role == "output"}
     for key, proof in proofs.items():
         known = trial.record.accuracy.get(key)
         if known is None or known.proof.strength < proof.strength:
             trial.record.accuracy[key] = Accuracy(proof)
-        if not outputs or known:
+        if is_empty or known:
             continue
         if proof.strength == Strength.VOID:
             trial.record.note(f"not judged: {key}, for which the reference gives only NaN")

@@ -149,6 +149,8 @@ class Trial:
         if variant and arguments.form != self.arguments.form:
             arguments = self.arguments
         trained = self.expectation.trained if self.differentiates else []
+        if self.expectation.is_random:
+            torch.manual_seed(self.assignment.seed + variant)  # so that a failure can be repeated
         given = tensors.copies_of(arguments.tensors)
         for name in trained:
             given[name].requires_grad_()

@@ -34,7 +34,7 @@ def explain(
                 "Only the call that autotunes is wrong: tuning repeats the kernel's in-place "
                 "update. Name the buffer in `reset_to_zero` or `restore_value`."
             )
-        elif trial.device == "cuda" and _is_dense(trial) and _disagree(repeats, miss, watcher):
+        elif _may_show_a_race(trial) and _disagree(repeats, miss, watcher):
             fault.kind, fault.hint = "race", "Calls with the same inputs disagree beyond rounding."
         elif observer and not _blame_allocation(fault, miss, watcher, again, when):
             _mention_fixed_scalars(trial, fault)
@@ -49,6 +49,10 @@ def explain(
     if miss.key.role == "gradient":
         fault.location = fault.location or trial.author(run)
     return fault
+
+
+def _may_show_a_race(trial: Trial) -> bool:
+    return trial.device == "cuda" and _is_dense(trial) and not trial.expectation.is_random
 
 
 def _is_dense(trial: Trial) -> bool:

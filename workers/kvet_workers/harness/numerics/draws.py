@@ -15,7 +15,7 @@ _MASKS = {"bernoulli", "native_dropout"}
 class Draws(TorchDispatchMode):
     """`uniform` gives the numbers in [0, 1) that a mask, or a uniform draw, is made from."""
 
-    def __init__(self, uniform: Callable[[], Tensor | float] | None = None) -> None:
+    def __init__(self, uniform: Callable[[torch.Size], Tensor] | None = None) -> None:
         super().__init__()
         self._uniform = uniform
         self.shapes: list[torch.Size] = []  # of each draw
@@ -37,7 +37,7 @@ class Draws(TorchDispatchMode):
         self.own_generator &= named.get("generator") is not None
         if self._uniform is None or not self.can_choose:
             return result
-        uniform = torch.as_tensor(self._uniform(), device=drawn.device).expand(drawn.shape)
+        uniform = self._uniform(drawn.shape).to(drawn.device).reshape(drawn.shape)
         if name == "native_dropout":
             kept = uniform >= named["p"]
             return named["input"] * kept / (1 - named["p"] or 1), kept

@@ -41,7 +41,7 @@ def describe(misses: list[Miss], when: str = "") -> Fault:
         f"{miss.key} is wrong{when.rstrip(',')}: {miss.message}." if miss.message else message,
         argument=miss.key.name,
         location=miss.location,
-        hint=miss.hint or _common_factor(miss),
+        hint=miss.hint or (None if miss.message else _common_factor(miss)),
         mismatch={
             "tensor": str(miss.key),
             "when": when.strip(" ,"),

@@ -13,7 +13,7 @@ An integer or a float8 must be the reference's, unless it moves in those runs.
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -143,6 +143,7 @@ class Oracle:
         self.roundoff = max(torch.finfo(call.dtype).eps / 2, least_roundoff)
         self._exact: Results | None = None
         self.proofs: dict[Key, Proof] = {}  # of the results that it judged last
+        self.caveat: str | None = None  # what it could not judge
 
     @property
     def exact(self) -> Results:
@@ -159,6 +160,11 @@ class Oracle:
         if call.axis is not None and call.split_elements > CHUNK_ELEMENTS:
             return self._misses_in_chunks(got, call.axis)
         return self._compare(got, self.exact, call.answer)
+
+    def allowances(self, keys: Iterable[Key]) -> Results:
+        """With sigma measured. A tensor for which the reference gives only NaN has none."""
+        wrong = {key: torch.full_like(self.exact[key].double(), math.nan) for key in keys}
+        return {miss.key: miss.allowance for miss in self.misses(wrong)}
 
     def _misses_in_chunks(self, got: Results, axis: int) -> list[Miss]:
         call = self.call

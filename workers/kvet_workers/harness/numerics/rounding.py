@@ -45,7 +45,8 @@ _PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
 # Kernels often make these from exp or log, as in 2 * sigmoid(2 * x) - 1, and round next to 1.
-_THROUGH_ONE = {"tanh", "expm1", "log1p"}
+# Fast forms of erf are 1 less a product.
+_THROUGH_ONE = {"tanh", "expm1", "log1p", "erf"}
 # Greater values are a mask's. Noise of their size would let any result pass.
 _GREATEST_LOGIT = 2.0**15
 
