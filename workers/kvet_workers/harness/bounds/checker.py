@@ -57,10 +57,8 @@ class Checker:
             self._unguarded.append(f"`{launch.name}`, because {reason}")
         else:
             self.guarded += 1
-            for name, value in launch.arguments.items():
-                if hasattr(value, "block_shape"):
-                    self._unguarded.append(f"the tensor descriptor `{name}` of `{launch.name}`")
-            for site in self.sightings.unpadded | self.sightings.foreign:
+            seen = self.sightings
+            for site in (*seen.unpadded, *seen.foreign, *seen.clashes):
                 self.launches.setdefault(site, launch.site)
             if violation and _is_dropped(launch, violation.site):
                 self.sightings.dropped_in(launch.constants).add(violation.site)

@@ -29,9 +29,11 @@ def explain(launch: Launch, extents: list[Extent], violation: Violation) -> Faul
         f"{program} element {offset:,} of `{extent.name}`, {where} "
         f"(shape {[*tensor.shape]}, strides {[*tensor.stride()]})"
     )
-    suspect, fault.hint = _cause(
-        launch, extent, offset, fault.location.line if fault.location else 0
-    )
+    if site.through_descriptor:
+        suspect, fault.hint = None, _about_descriptor(launch, extent)
+    else:
+        line = fault.location.line if fault.location else 0
+        suspect, fault.hint = _cause(launch, extent, offset, line)
     scalars = {n: v for n, v in launch.arguments.items() if isinstance(v, int | float)}
     fault.access = {
         "kernel": launch.name,
@@ -46,6 +48,15 @@ def explain(launch: Launch, extents: list[Extent], violation: Violation) -> Faul
         fault.message += f". {fault.hint}"
         fault.hint = "The line may well be right: look at what the launch passes."
     return fault
+
+
+def _about_descriptor(launch: Launch, extent: Extent) -> str:
+    which = "The descriptor"
+    if given := extent.descriptor:
+        which += f", with shape {[*given.shape]} and strides {[*given.strides]},"
+    elif made := kernel_source.descriptor_of(launch.kernel.fn, extent.name):
+        which += f" made at {made}"
+    return f"{which} reaches outside its tensor, and clips an access only at its own shape."
 
 
 def _cause(launch: Launch, extent: Extent, offset: int, line: int) -> tuple[str | None, str | None]:

@@ -7,7 +7,7 @@ import re
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import triton.language as tl
@@ -16,22 +16,28 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import places
-from kvet_workers.harness.bounds import block_pointers, guard_device, model
+from kvet_workers.harness.bounds import block_pointers, descriptors, guard_device, model
 from kvet_workers.harness.bounds.block_pointers import BlockPointer
+from kvet_workers.harness.bounds.descriptors import Descriptor
 from kvet_workers.harness.bounds.model import Site
 from kvet_workers.harness.hooks.patching import patched
 
+# Each tagged argument's name, and its padding if it is a descriptor.
+Tags = tuple[tuple[str, str | None], ...]
+
 _TABLE = "kvet_table"
-_ATOMICS = [f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor", "xchg")]
+_ATOMICS = [f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor")]
 # What may handle a pointer. Anything else, such as inline assembly, would trip over its tag.
 _KNOWN_OPS = re.compile(
     r"(scf|cf|ub)\.|arith\.select|tt\.(func|call|return|addptr|splat|broadcast|expand_dims|reshape"
-    r"|trans|bitcast|ptr_to_int|int_to_ptr|load|store|atomic_rmw|atomic_cas|make_tensor_descriptor)\b"
+    r"|trans|bitcast|ptr_to_int|int_to_ptr|load|store|atomic_rmw|atomic_cas)\b"
 )
+# A loop that may wait, or assembly that may wait or ask for the program's real id.
+_BETWEEN_PROGRAMS = re.compile(r"scf\.while|pure = false|%n?ctaid|%n?clusterid|%smid")
 
 
 @cache
-def twin_of(kernel: Any, filename: str, tags: tuple[str, ...]) -> Any:
+def twin_of(kernel: Any, filename: str, tags: Tags) -> Any:
     """The kernel with the table as its first parameter.
 
     Its source ends in a comment that holds all that shapes the guard. That keeps its binaries
@@ -61,8 +67,13 @@ def unknown_pointer_use(compiled: Any) -> str | None:
     return None
 
 
+def needs_other_programs(compiled: Any) -> bool:
+    """Whether a program that runs alone might hang, or go wrong."""
+    return bool(_BETWEEN_PROGRAMS.search(compiled.asm["ttir"]))
+
+
 @contextmanager
-def guarding(tags: tuple[str, ...]) -> Iterator[None]:
+def guarding(tags: Tags) -> Iterator[None]:
     """While this is on, Triton's front end emits the guard."""
     emitter = _Emitter(tags)
     methods: dict[str, Callable[..., Any]] = {
@@ -70,10 +81,21 @@ def guarding(tags: tuple[str, ...]) -> Iterator[None]:
         "store": emitter.store,
         "cast": emitter.cast,
         "atomic_cas": emitter.atomic_cas,
-        "make_tensor_descriptor": emitter.descriptor,
-        **dict.fromkeys(_ATOMICS, emitter.atomic),
+        **dict.fromkeys([*_ATOMICS, "atomic_xchg"], emitter.atomic),
+        "program_id": partial(emitter.about_grid, guard_device.program_id),
+        "num_programs": partial(emitter.about_grid, guard_device.num_programs),
     }
+    through_descriptor: dict[str, tuple[str, Callable[..., Any]]] = {
+        "load": ("load", emitter.load_tile),
+        "gather": ("load", emitter.gather),
+        "store": ("store", emitter.store_tile),
+        "scatter": ("store", emitter.scatter),
+        **{name: ("atomic", partial(emitter.update_tile, name)) for name in _ATOMICS},
+    }
+    for name, (operation, method) in through_descriptor.items():
+        methods[f"descriptor_{name}"] = partial(emitter.if_followed, operation, method)
     replacements = {name: emitter.replacing(name, method) for name, method in methods.items()}
+    replacements["make_tensor_descriptor"] = descriptors.make
     if hasattr(TritonSemantic, "make_block_ptr"):
         replacements |= {"make_block_ptr": block_pointers.make, "advance": block_pointers.advance}
     visit_body = CodeGenerator.visit_compound_statement
@@ -83,7 +105,7 @@ def guarding(tags: tuple[str, ...]) -> Iterator[None]:
     def unpipelined(loop: Any, *args: Any, **kwargs: Any) -> None:
         # Pipelining changes no address, and would multiply the guard's code.
         make_range(loop, *args, **kwargs)
-        loop.num_stages = 1
+        loop.num_stages, loop.warp_specialize = 1, False
 
     def visit(generator: Any, statements: Any) -> Any:
         emitter.generators.append(generator)
@@ -104,7 +126,7 @@ def guarding(tags: tuple[str, ...]) -> Iterator[None]:
 
 @cache
 def _version() -> str:
-    modules = (model, guard_device, block_pointers, inspect.getmodule(_Emitter))
+    modules = (model, guard_device, block_pointers, descriptors, inspect.getmodule(_Emitter))
     sources = "".join(inspect.getsource(module) for module in modules if module)
     return hashlib.sha256(sources.encode()).hexdigest()
 
@@ -112,7 +134,7 @@ def _version() -> str:
 class _Emitter:
     """Each method gets Triton's own as `plain`, bound to the semantic at work."""
 
-    def __init__(self, tags: tuple[str, ...]) -> None:
+    def __init__(self, tags: Tags) -> None:
         self.generators: list[Any] = []
         self._tags, self._busy = tags, False
 
@@ -131,9 +153,18 @@ class _Emitter:
     def tag_arguments(self) -> None:
         generator = self.generators[-1]
         with patched(self, _busy=True):
-            for tag, name in enumerate(self._tags, 1):
-                pointer = generator.lscope[name]
-                generator.set_value(name, self._call(guard_device.tag, pointer, tl.constexpr(tag)))
+            for number, (name, padding) in enumerate(self._tags, 1):
+                given, tag = generator.lscope[name], tl.constexpr(number)
+                if padding:
+                    base = self._call(guard_device.start_of, tag, tl.constexpr(given.dtype))
+                    form = given.shape, given.strides, given.block_shape, padding
+                    generator.set_value(name, descriptors.make(self._semantic, base, *form))
+                else:
+                    generator.set_value(name, self._call(guard_device.tag, given, tag))
+
+    def about_grid(self, helper: Any, plain: Any, axis: int) -> Any:
+        plain(axis)  # refuses an axis that is not there
+        return self._call(helper, tl.constexpr(axis))
 
     def load(self, plain: Any, pointer: Any, mask: Any, other: Any, *rest: Any) -> Any:
         if isinstance(pointer, BlockPointer):
@@ -171,10 +202,38 @@ class _Emitter:
             value = self._call(guard_device.untag, value)
         return plain(value, dtype, *rest, **options)
 
-    def descriptor(self, plain: Any, base: Any, *rest: Any, **options: Any) -> Any:
-        return plain(
-            self._call(guard_device.unfollowed, base, self._site("load")), *rest, **options
-        )
+    def if_followed(
+        self, operation: str, method: Callable[..., Any], plain: Any, descriptor: Any, *rest: Any
+    ) -> Any:
+        if isinstance(descriptor, Descriptor):
+            return method(descriptor, *rest)
+        self._call(guard_device.unfollowed, self._site(operation, True))
+        return plain(descriptor, *rest)
+
+    def load_tile(self, descriptor: Descriptor, offsets: Any, *_: Any) -> Any:
+        return self._load_lanes(descriptor, descriptor.tile(self._semantic, offsets))
+
+    def gather(self, descriptor: Descriptor, rows: Any, column: Any, *_: Any) -> Any:
+        return self._load_lanes(descriptor, descriptor.rows(self._semantic, rows, column))
+
+    def store_tile(self, descriptor: Descriptor, value: Any, offsets: Any) -> Any:
+        return self._store_lanes(value, descriptor.tile(self._semantic, offsets))
+
+    def scatter(self, descriptor: Descriptor, value: Any, rows: Any, column: Any) -> Any:
+        return self._store_lanes(value, descriptor.rows(self._semantic, rows, column))
+
+    def update_tile(self, atomic: str, descriptor: Descriptor, value: Any, offsets: Any) -> None:
+        pointer, mask = self._admit(*descriptor.tile(self._semantic, offsets), "atomic", True)
+        getattr(self._semantic, atomic)(pointer, value, mask, "relaxed", "gpu")
+
+    def _load_lanes(self, descriptor: Descriptor, lanes: tuple[Any, Any]) -> Any:
+        pointer, mask = self._admit(*lanes, "load", True)
+        other = descriptor.filling(self._semantic)
+        return self._semantic.load(pointer, mask, other, (), "", "", "", False)
+
+    def _store_lanes(self, value: Any, lanes: tuple[Any, Any]) -> Any:
+        pointer, mask = self._admit(*lanes, "store", True)
+        return self._semantic.store(pointer, value, mask, (), "", "")
 
     @property
     def _semantic(self) -> Any:
@@ -183,16 +242,18 @@ class _Emitter:
     def _call(self, helper: Any, *args: Any) -> Any:
         return self.generators[-1].call_JitFunction(helper, list(args), {})
 
-    def _site(self, operation: str) -> Any:
+    def _site(self, operation: str, through_descriptor: bool = False) -> Any:
         generator = self.generators[-1]
         line = generator.begin_line + generator.cur_node.lineno
-        site = Site.of(generator.file_name, line, operation)
+        site = Site.of(generator.file_name, line, operation, through_descriptor)
         return self._semantic.scalar_constant(int(site), tl.int64)
 
-    def _admit(self, pointer: Any, mask: Any, operation: str) -> tuple[Any, Any]:
+    def _admit(
+        self, pointer: Any, mask: Any, operation: str, through_descriptor: bool = False
+    ) -> tuple[Any, Any]:
         mask = self._semantic.to_tensor(True) if mask is None else mask
         pointer, mask = self._semantic.broadcast_impl_value(pointer, mask)
         width = tl.constexpr(max(pointer.dtype.element_ty.primitive_bitwidth // 8, 1))
-        site = self._site(operation)
+        site = self._site(operation, through_descriptor)
         bare, allowed = self._call(guard_device.admit, pointer, mask, site, width)
         return bare, allowed

@@ -20,8 +20,11 @@ SCRATCH = tl.constexpr(0)
 LOWEST_PROGRAM = tl.constexpr(2)
 LOGGED = tl.constexpr(3)
 POISON = tl.constexpr(4)
+# By axis: what is added to a program's id, and what the grid's size is multiplied by. With these,
+# a launch of one program can stand for any program of a larger grid.
+FIRST_PROGRAM, GRID_SCALE = tl.constexpr(6), tl.constexpr(9)
 # By tag: start address, size in bytes, address of the map of owned elements, log2 of their size.
-EXTENTS, TAGS = tl.constexpr(8), tl.constexpr(128)
+EXTENTS, TAGS = tl.constexpr(12), tl.constexpr(128)
 SITE_SLOTS = tl.constexpr(509)
 UNFOLLOWED = tl.constexpr(EXTENTS.value + 4 * TAGS.value)
 UNPADDED = tl.constexpr(UNFOLLOWED.value + SITE_SLOTS.value)
@@ -67,6 +70,22 @@ def tag(pointer, TAG: tl.constexpr):
 
 
 @triton.jit
+def start_of(TAG: tl.constexpr, DTYPE: tl.constexpr):
+    """The tagged pointer to an argument that the kernel has only a descriptor of."""
+    return tag(tl.load(_table() + EXTENTS + 4 * TAG).to(tl.pointer_type(DTYPE)), TAG)
+
+
+@triton.jit
+def program_id(AXIS: tl.constexpr):
+    return tl.program_id(AXIS) + tl.load(_table() + FIRST_PROGRAM + AXIS).to(tl.int32)
+
+
+@triton.jit
+def num_programs(AXIS: tl.constexpr):
+    return tl.num_programs(AXIS) * tl.load(_table() + GRID_SCALE + AXIS).to(tl.int32)
+
+
+@triton.jit
 def untag(pointer):
     return (pointer.to(tl.int64) & ADDRESS_BITS).to(pointer.dtype)
 
@@ -93,8 +112,8 @@ def _record(table, site, worst):
     if worst == NOTHING - 1:
         tl.store(table + UNFOLLOWED + site % SITE_SLOTS, site)
     elif tl.load(table + DROPPED + site % SITE_SLOTS) != site:
-        x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-        program = x + tl.num_programs(0).to(tl.int64) * (y + tl.num_programs(1) * z.to(tl.int64))
+        x, y, z = program_id(0), program_id(1), program_id(2)
+        program = x + num_programs(0).to(tl.int64) * (y + num_programs(1) * z.to(tl.int64))
         # Only a program's first fault can lower this, so the lowest program's first is logged.
         if program < tl.atomic_min(table + LOWEST_PROGRAM, program):
             entry = table + LOG + 5 * (tl.atomic_add(table + LOGGED, 1) % LOG_ENTRIES)
@@ -106,9 +125,8 @@ def _record(table, site, worst):
 
 
 @triton.jit
-def unfollowed(pointer, site):
+def unfollowed(site):
     tl.store(_table() + UNFOLLOWED + site % SITE_SLOTS, site)
-    return untag(pointer)
 
 
 @triton.jit

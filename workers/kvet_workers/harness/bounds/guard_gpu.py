@@ -1,5 +1,7 @@
 """Launches a kernel's guarded twin on the GPU, and reads what the guard recorded."""
 
+import itertools
+import math
 from typing import Any
 
 import torch
@@ -7,12 +9,14 @@ from triton.runtime.errors import TritonError
 from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import watchdog
-from kvet_workers.harness.bounds import guard_compiler
+from kvet_workers.harness.bounds import guard_compiler, turns
 from kvet_workers.harness.bounds import guard_device as layout
 from kvet_workers.harness.bounds.model import Experiment, Extent, Sightings, Site, Violation
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.launches import Launch
 
+# Past these, it would take long to run one program at a time.
+MOST_TURNS, MOST_ELEMENTS_IN_TURN = 256, 2**22
 _launch = JITFunction.run  # as it is before anything intercepts it
 
 
@@ -21,7 +25,9 @@ class Unguardable(Exception):
 
 
 def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> tuple[Any, Any]:
-    tags = tuple(extent.name for extent in extents)
+    tags = tuple(
+        (extent.name, extent.descriptor and extent.descriptor.padding) for extent in extents
+    )
     if launch.kernel.is_gluon():
         raise Unguardable("it is written in Gluon")
     twin = guard_compiler.twin_of(launch.kernel, launch.kernel.fn.__code__.co_filename, tags)
@@ -42,29 +48,84 @@ def run(
 ) -> Violation | None:
     if torch.cuda.is_current_stream_capturing():
         raise Unguardable("a CUDA graph is being recorded")
-    table = torch.zeros(layout.LENGTH, dtype=torch.int64, device="cuda")
-    head = _head(extents, experiment)
-    table[: len(head)] = torch.tensor(head)
-    for dropped in sightings.dropped_in(launch.constants):
-        table[layout.DROPPED.value + dropped % layout.SITE_SLOTS.value] = int(dropped)
-    twin, compiled = compile_twin(launch, extents, table)
-    try:
-        compiled._init_handles()
-    except TritonError as error:
-        raise Unguardable(f"it does not fit with the guard: {errors.summary(error)}") from error
+    guarded = _Guarded(launch, extents, experiment, sightings)
     for hook in launch.kernel.pre_run_hooks:
         hook(*launch.args, **launch.kwargs)
-    _launch(twin, table, *launch.args, grid=launch.grid, warmup=False, **_options(launch))
-    watchdog.progress(launch.definition)
-    words = table[: layout.LOG.value].tolist()
-    watchdog.progress()
-    sightings.unfollowed |= _sites(words, layout.UNFOLLOWED.value)
-    sightings.unpadded |= _sites(words, layout.UNPADDED.value)
-    if not (logged := words[layout.LOGGED.value]):
-        return None
-    entries = table[layout.LOG.value :].view(-1, 5)[:logged].tolist()
-    site, pointer, *program = min(entries, key=lambda entry: entry[2:])
-    return Violation(Site(site), pointer, program[::-1])
+    sightings.can_take_turns |= guarded.can_take_turns
+    if not (experiment.late and guarded.can_take_turns):
+        return guarded.at_once(extents, set())
+    violation, clashes = turns.run(guarded, extents, experiment.late)
+    for clash in clashes:
+        sightings.clashes.setdefault(clash.site, clash)
+    return violation
+
+
+class _Guarded:
+    """A launch that can be made more than once."""
+
+    def __init__(
+        self, launch: Launch, extents: list[Extent], experiment: Experiment, sightings: Sightings
+    ) -> None:
+        self._launch, self._extents = launch, extents
+        self._experiment, self._sightings = experiment, sightings
+        self._table = torch.empty(layout.LENGTH, dtype=torch.int64, device="cuda")
+        self._twin, compiled = compile_twin(launch, extents, self._table)
+        try:
+            compiled._init_handles()
+        except TritonError as error:
+            raise Unguardable(f"it does not fit with the guard: {errors.summary(error)}") from error
+        self._grid = _grid(launch)
+        self.writes_elsewhere = False
+        self.can_take_turns = (
+            1 < math.prod(self._grid) <= MOST_TURNS
+            and sum(extent.elements for extent in extents) <= MOST_ELEMENTS_IN_TURN
+            and not guard_compiler.needs_other_programs(compiled)
+        )
+
+    def at_once(self, extents: list[Extent], unlogged: set[Site]) -> Violation | None:
+        self._fill(extents, unlogged, [1, 1, 1])
+        self._start(self._grid)
+        return self._read()
+
+    def in_turn(self, backwards: bool) -> Violation | None:
+        self._fill(self._extents, set(), self._grid)
+        programs = [ids[::-1] for ids in itertools.product(*map(range, self._grid[::-1]))]
+        first = self._table[layout.FIRST_PROGRAM.value :][:3]
+        for ids in torch.tensor(programs[::-1] if backwards else programs, device="cuda"):
+            first.copy_(ids)
+            self._start([1, 1, 1])
+        return self._read()
+
+    def _fill(self, extents: list[Extent], unlogged: set[Site], grid_scale: list[int]) -> None:
+        head = _head(extents, self._experiment, grid_scale)
+        self._table.zero_()
+        self._table[: len(head)] = torch.tensor(head)
+        for site in self._sightings.dropped_in(self._launch.constants) | unlogged:
+            self._table[layout.DROPPED.value + site % layout.SITE_SLOTS.value] = int(site)
+
+    def _start(self, grid: list[int]) -> None:
+        args, options = self._launch.args, _options(self._launch)
+        _launch(self._twin, self._table, *args, grid=grid, warmup=False, **options)
+
+    def _read(self) -> Violation | None:
+        watchdog.progress(self._launch.definition)
+        words = self._table[: layout.LOG.value].tolist()
+        watchdog.progress()
+        unfollowed = _sites(words, layout.UNFOLLOWED.value)
+        self.writes_elsewhere |= any(site.operation != "load" for site in unfollowed)
+        self._sightings.unfollowed |= unfollowed
+        self._sightings.unpadded |= _sites(words, layout.UNPADDED.value)
+        if not (logged := words[layout.LOGGED.value]):
+            return None
+        entries = self._table[layout.LOG.value :].view(-1, 5)[:logged].tolist()
+        site, pointer, *program = min(entries, key=lambda entry: entry[2:])
+        return Violation(Site(site), pointer, program[::-1])
+
+
+def _grid(launch: Launch) -> list[int]:
+    grid = launch.grid
+    sizes = [*(grid({**launch.kwargs, **launch.arguments}) if callable(grid) else grid)]
+    return [*sizes, 1, 1][:3]
 
 
 def _options(launch: Launch) -> dict[str, Any]:
@@ -72,10 +133,11 @@ def _options(launch: Launch) -> dict[str, Any]:
     return launch.kwargs if is_argument else launch.kwargs | {"num_stages": 1}
 
 
-def _head(extents: list[Extent], experiment: Experiment) -> list[int]:
+def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) -> list[int]:
     head = [0] * layout.EXTENTS.value
     head[layout.LOWEST_PROGRAM.value] = layout.NOTHING.value
     head[layout.POISON.value] = experiment.poison
+    head[layout.GRID_SCALE.value : layout.GRID_SCALE.value + 3] = map(int, grid_scale)
     head += [0, layout.NOTHING.value, 0, 0]  # a pointer with no tag may go anywhere
     for extent in extents:
         size = extent.tensor.element_size()

@@ -1,10 +1,10 @@
 """The bounds guard in Triton's interpreter."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-import torch
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import TensorHandle
@@ -21,10 +21,12 @@ from kvet_workers.harness.bounds.model import (
     Site,
     Violation,
 )
+from kvet_workers.harness.bounds.writers import Array, Writers
+from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.hooks.launches import Launch, interpreter_in_charge
 from kvet_workers.harness.hooks.patching import patched
 
-Array = np.ndarray[Any, Any]
+Reached = list[tuple[Extent, Array, Array]]  # for each argument, its lanes and their elements
 
 
 def run(
@@ -49,12 +51,17 @@ def run(
             create_masked_store=guard.store,
             create_atomic_rmw=guard.read_modify_write,
             create_atomic_cas=guard.compare_and_swap,
+            create_descriptor_load=guard.through_descriptor(builder.create_descriptor_load),
+            create_descriptor_store=guard.through_descriptor(builder.create_descriptor_store),
+            create_descriptor_reduce=guard.through_descriptor(builder.create_descriptor_reduce),
             create_ptr_to_int=lambda pointers, dtype: builder.create_bitcast(
                 _bare(pointers), dtype
             ),
         ),
     ):
         interpreter.execute(launch.kernel, launch.arguments, launch.grid, tags)
+    guard.writers.finish()
+    sightings.clashes = guard.writers.clashes | sightings.clashes
     # With atomics, programs may be taking turns properly.
     if not guard.saw_atomic:
         sightings.foreign |= guard.foreign
@@ -80,7 +87,9 @@ class _Guard:
         self._store: Callable[..., Any] = builder.create_masked_store
         self._read_modify_write: Callable[..., Any] = builder.create_atomic_rmw
         self._compare_and_swap: Callable[..., Any] = builder.create_atomic_cas
-        self._writers: dict[int, Array] = {}  # by tag, the last program to store each element
+        self._updated: set[int] = set()  # the tags that atomics have reached
+        self._through_descriptor = False
+        self.writers = Writers(experiment.late)
         self._before: dict[int, Array] = {}  # by tag, the bytes as they were at launch
         self.violation: Violation | None = None
         self.foreign: set[Site] = set()
@@ -96,53 +105,73 @@ class _Guard:
                 other = _nans(pointers.data.shape, dtype)
         bare = _bare(pointers)
         volatile = options.get("is_volatile", rest[-1] if rest else False)
+        if volatile or any(extent.tag in self._updated for extent, *_ in reached):
+            self.writers.waited()
         for extent, lanes, index in reached:
-            if extent.tag in self._writers and not volatile:
-                foreign = ~np.isin(self._writers[extent.tag][index], (-1, self._program))
-                if foreign.any():
-                    self.foreign.add(site)
+            if not self.writers.knows(extent):
+                continue
+            self.writers.reading(extent, index)
+            if not volatile and (foreign := self.writers.foreign(extent, index)).any():
+                self.foreign.add(site)
+                if not dtype.is_floating():  # it may be a flag
+                    self.writers.waited()
                 if self._experiment.stale == site:
                     moved = self._before[extent.tag].ctypes.data - extent.tensor.data_ptr()
                     bare.data[lanes] += (foreign * moved).astype(np.uint64)
         return self._load(bare, allowed, other, *rest, **options)
 
     def store(self, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        _, allowed, reached = self._admit(pointers, mask.data, "store")
-        for extent, _, index in reached:
-            if extent.tag not in self._writers:
-                self._writers[extent.tag] = np.full(extent.elements, -1, np.int32)
-                if self._experiment.stale:
-                    self._before[extent.tag] = _bytes_of(extent)
-            self._writers[extent.tag][index] = self._program
+        site, allowed, reached = self._admit(pointers, mask.data, "store")
         value = _bare(value) if value.dtype.scalar.is_ptr() else value
-        return self._store(_bare(pointers), value, allowed, *rest)
+        with self._writing(site, pointers, reached):
+            return self._store(_bare(pointers), value, allowed, *rest)
 
     def read_modify_write(self, kind: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        self.saw_atomic = True
-        allowed = self._admit(pointers, mask.data, "atomic")[1]
-        return self._read_modify_write(kind, _bare(pointers), value, allowed, *rest)
+        site, allowed, reached = self._admit(pointers, mask.data, "atomic")
+        self._note_atomic(reached)
+        with self._writing(site, pointers, reached):
+            return self._read_modify_write(kind, _bare(pointers), value, allowed, *rest)
 
     def compare_and_swap(self, pointers: Any, expected: Any, value: Any, *rest: Any) -> Any:
-        self.saw_atomic = True
-        allowed = self._admit(pointers, np.ones(pointers.data.shape, bool), "atomic")[1]
+        site, allowed, reached = self._admit(pointers, np.ones(pointers.data.shape, bool), "atomic")
+        self._note_atomic(reached)
         if not allowed.data.all():
             return expected  # looks like success, so that a spin lock lets the kernel end
-        return self._compare_and_swap(_bare(pointers), expected, value, *rest)
+        with self._writing(site, pointers, reached):
+            return self._compare_and_swap(_bare(pointers), expected, value, *rest)
 
-    @property
-    def _program(self) -> int:
-        (x, y, z), (width, height, _) = builder.grid_idx, builder.grid_dim
-        return int(x + width * (y + height * z))
+    def through_descriptor(self, access: Callable[..., Any]) -> Callable[..., Any]:
+        """Triton turns a descriptor's access into a masked one, which then comes to us."""
 
-    def _admit(
-        self, pointers: Any, mask: Array, operation: str
-    ) -> tuple[Site, Any, list[tuple[Extent, Array, Array]]]:
-        """The site, the mask without bad lanes, and for each argument its lanes and elements."""
+        def marked(*args: Any) -> Any:
+            with patched(self, _through_descriptor=True):
+                return access(*args)
+
+        return marked
+
+    def _note_atomic(self, reached: Reached) -> None:
+        self.saw_atomic = True
+        self._updated.update(extent.tag for extent, *_ in reached)
+        frame = places.calling_frame()
+        if not frame or not kernel_source.drops_atomic(frame.f_code.co_filename, frame.f_lineno):
+            self.writers.waited()
+
+    def _writing(self, site: Site, pointers: Any, reached: Reached) -> ExitStack:
+        stack = ExitStack()
+        for extent, _, index in reached:
+            if self._experiment.stale and extent.tag not in self._before:
+                self._before[extent.tag] = extent.memory.numpy().copy()
+            stack.enter_context(self.writers.writing(site, extent, index, _width(pointers)))
+        return stack
+
+    def _admit(self, pointers: Any, mask: Array, operation: str) -> tuple[Site, Any, Reached]:
+        """The site, the mask without bad lanes, and what the good ones reach."""
+        self.writers.running(builder.grid_idx)
         mask = np.broadcast_to(mask, pointers.data.shape).astype(bool)
         frame = places.calling_frame()
         filename, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
-        site = Site.of(filename, line, operation)
-        width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+        site = Site.of(filename, line, operation, self._through_descriptor)
+        width = _width(pointers)
         tagged = pointers.data.astype(np.int64)
         tags, allowed, reached = tagged >> TAG_SHIFT, np.zeros_like(mask), []
         for tag in np.unique(tags[mask]).tolist():
@@ -169,6 +198,5 @@ def _nans(shape: tuple[int, ...], dtype: Any) -> Any:
     return builder.cast_impl(nans, dtype)
 
 
-def _bytes_of(extent: Extent) -> Array:
-    flat = extent.tensor.detach().as_strided((extent.elements,), (1,))
-    return flat.view(torch.uint8).numpy().copy()
+def _width(pointers: Any) -> int:
+    return int(max(pointers.get_element_ty().primitive_bitwidth // 8, 1))

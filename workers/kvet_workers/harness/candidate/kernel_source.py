@@ -19,7 +19,7 @@ def store_to(kernel: Any, pointers: Sequence[str], constants: Mapping[str, Any])
     lines = [
         call.lineno
         for call in _calls(body)
-        if _name(call).startswith(("store", "atomic_"))
+        if _name(call).startswith(("store", "atomic_", "scatter"))
         and call not in dead
         and _sources(body, _address(call)) & set(pointers)
     ]
@@ -55,6 +55,27 @@ def statement_at(filename: str, line: int) -> range:
     statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))
     spans = (range(node.lineno, (node.end_lineno or 0) + 1) for node in statements)
     return min((span for span in spans if line in span), key=len, default=range(2**22))
+
+
+@cache
+def drops_atomic(filename: str, line: int) -> bool:
+    """Whether the statement at this line is one atomic, whose result is thrown away."""
+    lines = statement_at(filename, line)
+    for node in ast.walk(_parsed(filename)):
+        if isinstance(node, ast.Expr) and node.lineno == lines.start:
+            return [call for call in _calls(node) if "atomic_" in _name(call)] == [node.value]
+    return False
+
+
+def descriptor_of(kernel: Any, pointer: str) -> Place | None:
+    """Where `kernel` makes its only descriptor of `pointer`."""
+    body = _body(kernel)
+    lines = [
+        call.lineno
+        for call in _calls(body)
+        if _name(call) == "make_tensor_descriptor" and pointer in _sources(body, _address(call))
+    ]
+    return places.place(kernel.__code__.co_filename, lines[0]) if len(lines) == 1 else None
 
 
 def launch_expressions(caller: tuple[str, int] | None, parameters: Sequence[str]) -> dict[str, str]:
@@ -111,7 +132,12 @@ def _name(call: ast.Call) -> str:
 
 
 def _address(call: ast.Call) -> list[ast.expr]:
-    return call.args[:1] or [keyword.value for keyword in call.keywords if keyword.arg == "pointer"]
+    """The pointer or the descriptor, which is the first argument or else owns the method."""
+    owner = [call.func.value] if isinstance(call.func, ast.Attribute) else []
+    named = [word.value for word in call.keywords if word.arg in ("pointer", "base", "desc")]
+    first = call.args[:1] or named
+    is_offsets = any(isinstance(arg, ast.List | ast.Tuple) for arg in first)
+    return owner if is_offsets or _name(call) == "scatter" else owner + first
 
 
 def _names(expressions: Sequence[ast.AST]) -> set[str]:
@@ -121,6 +147,8 @@ def _names(expressions: Sequence[ast.AST]) -> set[str]:
         node = waiting.pop()
         if isinstance(node, ast.Name):
             names.add(node.id)
+        elif isinstance(node, ast.Attribute) and node.attr in ("shape", "dtype", "block_shape"):
+            continue
         elif not isinstance(node, ast.Compare) and not (
             isinstance(node, ast.Call) and _name(node) == "load"
         ):

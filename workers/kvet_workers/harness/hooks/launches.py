@@ -12,6 +12,7 @@ import torch
 from triton.runtime.cache import triton_key
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kvet_workers.harness import places
 from kvet_workers.harness.hooks.patching import patched
@@ -67,6 +68,12 @@ def bound_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     bound = inspect.signature(kernel.fn).bind(*args, **named)
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+def tensors_among(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """A tensor descriptor stands for its tensor."""
+    bases = {n: v.base if isinstance(v, TensorDescriptor) else v for n, v in arguments.items()}
+    return {name: base for name, base in bases.items() if isinstance(base, torch.Tensor)}
 
 
 def helpers_of(launch: Launch) -> list[Callable[..., Any]]:

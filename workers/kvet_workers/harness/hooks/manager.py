@@ -17,7 +17,14 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from kvet_workers.harness.hooks.patching import MissingTarget
-from kvet_workers.harness.interpreter import execution, fp8, libdevice_functions, numbers, speed
+from kvet_workers.harness.interpreter import (
+    descriptors,
+    execution,
+    fp8,
+    libdevice_functions,
+    numbers,
+    speed,
+)
 from kvet_workers.harness.interpreter.stand_in_card import stand_in_card
 from kvet_workers.harness.interpreter.stand_in_tensors import stand_in_tensors
 
@@ -25,6 +32,7 @@ _WITHOUT_A_GPU = (
     # What single operations compute. No two of these patch one attribute.
     numbers.mended,
     fp8.mended,
+    descriptors.mended,
     libdevice_functions.mended,
     speed.hastened,
     # This replaces a kernel's `run` and does not wrap it, so it must precede `intercepting`.

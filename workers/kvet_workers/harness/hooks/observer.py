@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kvet_workers.harness import places, watchdog
 from kvet_workers.harness.candidate import kernel_source
-from kvet_workers.harness.hooks.launches import Launch, intercepting
+from kvet_workers.harness.hooks.launches import Launch, intercepting, tensors_among
 from kvet_workers.harness.inputs.tensors import ALLOCATIONS, copy_of, storage_of
 from kvet_workers.harness.places import Place
 
@@ -138,7 +138,7 @@ class Observer(TorchDispatchMode):
             adds_atomically="atomic_add" in launch.kernel.fn.__code__.co_names,
             manages_shared_memory=not launch.interpreted and launch.kernel.is_gluon(),
             function=launch.kernel.fn,
-            storages={n: _storage(v) for n, v in launch.arguments.items() if isinstance(v, Tensor)},
+            storages={n: _storage(v) for n, v in tensors_among(launch.arguments).items()},
             known={n: None for n, v in launch.arguments.items() if v is None} | launch.constants,
         )
         if seen.inside_op and len(self.launches) == self._launches_before_op:

@@ -98,7 +98,8 @@ class Interpreter:
             backed = {n: v if n in tags else _backed(v) for n, v in arguments.items()}
             values = {name: _argument(value, notes.get(name)) for name, value in backed.items()}
             for name, tag in tags.items():
-                values[name].handle.data += np.uint64(tag)
+                handle = values[name].handle
+                getattr(handle, "base", handle).data += np.uint64(tag)  # a descriptor has a base
             builder.set_grid_dim(*sizes)
             with np.errstate(all="ignore"):
                 for z, y, x in itertools.product(*map(range, reversed(sizes))):

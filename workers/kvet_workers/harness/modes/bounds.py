@@ -1,8 +1,10 @@
 """Every Triton access stays inside its argument, and no result leans on a GPU's good will."""
 
 from kvet_workers.harness.bounds.checker import Checker
-from kvet_workers.harness.bounds.model import EVERY_SITE, Experiment, Site
+from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Clash, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.numerics.ambiguity import scatters_ambiguously
+from kvet_workers.harness.numerics.oracle import Results
 from kvet_workers.harness.trial import Run, Trial
 
 MOST_RERUNS = 8
@@ -22,17 +24,14 @@ def run(trial: Trial) -> None:
         raise Skip("; ".join(checker.not_checked) or "no Triton kernel is launched on this case")
     for note in checker.not_checked:
         trial.record.note(note)
-    sightings = checker.sightings
-    # Wrong numbers are for `eager` to report, and would make every experiment look guilty.
-    if trial.heavy or not (sightings.unpadded or sightings.foreign) or trial.misses(plain):
+    if trial.heavy:
         return
-    for site in sorted(sightings.foreign):
-        if _spoils(trial, plain, Experiment(stale=site)):
-            raise _race(site, checker)
-    if sightings.unpadded and _spoils(trial, plain, Experiment(poison=EVERY_SITE)):
-        for site in sorted(sightings.unpadded):
-            if _spoils(trial, plain, Experiment(poison=site)):
-                trial.record.faults.append(_unpadded(site, checker))
+    sightings = checker.sightings
+    # Wrong numbers are for `eager` to report, and would make these experiments look guilty.
+    if (sightings.unpadded or sightings.foreign) and not trial.misses(plain):
+        _check_loads(trial, plain, checker)
+    if (sightings.clashes or sightings.can_take_turns) and not trial.expectation.is_random:
+        _check_stores(trial, plain, checker)
 
 
 def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
@@ -42,13 +41,56 @@ def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
         return checker, trial.run()
 
 
-def _spoils(trial: Trial, plain: Run, experiment: Experiment) -> bool:
-    with Checker(experiment).checking():
-        results = trial.run().results
-    return bool(trial.misses(plain, results))
+def _results(trial: Trial, checker: Checker) -> Results:
+    with checker.checking():
+        return trial.run().results
 
 
-def _race(site: Site, checker: Checker) -> Fault:
+def _check_loads(trial: Trial, plain: Run, checker: Checker) -> None:
+    def spoils(experiment: Experiment) -> bool:
+        return bool(trial.misses(plain, _results(trial, Checker(experiment, checker))))
+
+    sightings = checker.sightings
+    for site in sorted(sightings.foreign):
+        if spoils(Experiment(stale=site)):
+            raise _racing_load(site, checker)
+    if sightings.unpadded and spoils(Experiment(poison=EVERY_SITE)):
+        for site in sorted(sightings.unpadded):
+            if spoils(Experiment(poison=site)):
+                trial.record.faults.append(_unpadded(site, checker))
+
+
+def _check_stores(trial: Trial, plain: Run, checker: Checker) -> None:
+    """Stores race if the result is right in one order of the programs, and wrong in another."""
+
+    def is_right(late: int) -> bool:
+        return not trial.misses(plain, _results(trial, Checker(Experiment(late=late), checker)))
+
+    reordered = Checker(Experiment(late=EVERY_SITE), checker)
+    results = _results(trial, reordered)
+    if not (clashes := reordered.sightings.clashes):
+        return
+    # The interpreter's plain run is in order already.
+    in_order = is_right(NO_SITE) if trial.device == "cuda" else not trial.misses(plain)
+    if in_order == (not trial.misses(plain, results)):
+        return
+    if _reference_is_ambiguous(trial, plain):
+        trial.record.note(
+            "not checked: the order of stores, as the reference too writes different values to "
+            "one element"
+        )
+        return
+    first, *others = clashes
+    deciding = (site for site in clashes if not others or is_right(site) != in_order)
+    raise _racing_store(clashes[next(deciding, first)], in_order, reordered)
+
+
+def _reference_is_ambiguous(trial: Trial, plain: Run) -> bool:
+    call = trial.expectation.reference_call(plain.inputs, plain.incoming, [*plain.trained])
+    return scatters_ambiguously(call.exact)
+
+
+def _racing_load(site: Site, checker: Checker) -> Fault:
     return Fault(
         "race",
         "this load reads what another program of the same launch stores, and the result is "
@@ -56,6 +98,37 @@ def _race(site: Site, checker: Checker) -> Fault:
         location=site.place,
         launch=checker.launches.get(site),
         hint="Programs run at the same time. Use an atomic, or give each its own buffer.",
+    )
+
+
+def _racing_store(clash: Clash, is_right_in_order: bool, checker: Checker) -> Fault:
+    site, element = clash.site, f"element {clash.element:,} of `{clash.argument}`"
+    if clash.other_site is None:
+        message = (
+            f"{element}, which program {tuple(clash.program_id)} stores here, depends on the order "
+            "in which programs run, and in one order the result is wrong"
+        )
+    else:
+        writes = [(site, clash.program_id), (clash.other_site, clash.other_program_id)]
+        (site, guilty), (other_site, other) = writes if is_right_in_order else writes[::-1]
+        elsewhere = f" (at {other_site.place})" if other_site.place != site.place else ""
+        message = (
+            f"program {tuple(guilty)} writes {element}, which program {tuple(other)} sets to "
+            f"another value{elsewhere}, and the result is wrong if this write lands last"
+        )
+    hint = "Programs run in any order. Give each element to one program, or use atomics throughout."
+    if site.through_descriptor:
+        hint = (
+            "Programs run in any order. A descriptor clips a tile only at its own shape: give a "
+            "batch an axis of its own, so that a ragged tile cannot reach into the next."
+        )
+    return Fault(
+        "race",
+        message,
+        argument=clash.argument,
+        location=site.place,
+        launch=checker.launches.get(clash.site),
+        hint=hint,
     )
 
 
