@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
 
@@ -36,15 +35,7 @@ def run(
     interpreter.front_end.check(launch.kernel, {**launch.kwargs, **launch.arguments})
     guard = _Guard(extents, experiment, sightings, sightings.dropped_in(launch.constants))
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
-    plain_load = TritonSemantic.load
-
-    def load(semantic: Any, pointer: Any, mask: Any, other: Any, *rest: Any) -> Any:
-        # The builder cannot tell: a lone zero is false, and reaches it as no `other` at all.
-        guard.padded = other is not None
-        return plain_load(semantic, pointer, mask, other, *rest)
-
     with (
-        patched(TritonSemantic, load=load),
         patched(
             builder,
             create_masked_load=guard.load,
@@ -93,12 +84,12 @@ class _Guard:
         self._before: dict[int, Array] = {}  # by tag, the bytes as they were at launch
         self.violation: Violation | None = None
         self.foreign: set[Site] = set()
-        self.saw_atomic = self.padded = False
+        self.saw_atomic = False
 
     def load(self, pointers: Any, mask: Any, other: Any, *rest: Any, **options: Any) -> Any:
         site, allowed, reached = self._admit(pointers, mask.data, "load")
         dtype = pointers.get_element_ty()
-        unpadded = other is None and not self.padded and not np.all(mask.data)
+        unpadded = other is None and not np.all(mask.data)
         if unpadded and dtype.is_standard_floating():
             self._sightings.unpadded.add(site)
             if self._experiment.poison in (EVERY_SITE, site):
@@ -164,17 +155,32 @@ class _Guard:
             stack.enter_context(self.writers.writing(site, extent, index, _width(pointers)))
         return stack
 
+    def _holder(self, start: int, end: int) -> Extent | None:
+        """The argument that owns all between two tagged addresses, as one usually does."""
+        extent = self._extents.get(start >> TAG_SHIFT)
+        if extent is None or extent.owned is not None:
+            return None
+        first = extent.tag << TAG_SHIFT | extent.tensor.data_ptr()
+        is_inside = first <= start and end <= first + extent.elements * extent.tensor.itemsize
+        return extent if is_inside else None
+
     def _admit(self, pointers: Any, mask: Array, operation: str) -> tuple[Site, Any, Reached]:
         """The site, the mask without bad lanes, and what the good ones reach."""
         self.writers.running(builder.grid_idx)
-        mask = np.broadcast_to(mask, pointers.data.shape).astype(bool)
+        mask = np.full(pointers.data.shape, mask, bool)
         frame = places.calling_frame()
         filename, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
         site = Site.of(filename, line, operation, self._through_descriptor)
         width = _width(pointers)
         tagged = pointers.data.astype(np.int64)
+        live = tagged[mask]
+        if not live.size:
+            return site, TensorHandle(mask, tl.int1), []
+        if extent := self._holder(int(live.min()), int(live.max()) + width):
+            index = ((live & ADDRESS_BITS) - extent.tensor.data_ptr()) // extent.tensor.itemsize
+            return site, TensorHandle(mask, tl.int1), [(extent, mask, index)]
         tags, allowed, reached = tagged >> TAG_SHIFT, np.zeros_like(mask), []
-        for tag in np.unique(tags[mask]).tolist():
+        for tag in np.unique(live >> TAG_SHIFT).tolist():
             lanes = mask & (tags == tag)
             if extent := self._extents.get(tag):
                 size = extent.tensor.element_size()

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
+from triton.runtime.autotuner import Autotuner, Heuristics
 
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.interpreter.execution import StaticAssertion
@@ -54,8 +54,13 @@ class Tuning:
                 }
             cache = self._caches[owner]
             known = len(cache)
-            few = _limited(tuner, most) if most else {}
-            with patched(tuner, cache=cache, cache_results=False, do_bench=timer, **few):
+            with ExitStack() as stack:
+                if device == "cpu":
+                    stack.enter_context(patched(tuner, _bench=_once_each(tuner)))
+                few = _limited(tuner, most) if most else {}
+                stack.enter_context(
+                    patched(tuner, cache=cache, cache_results=False, do_bench=timer, **few)
+                )
                 result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
                 self.choices += self._choices(tuner, cache)
@@ -98,6 +103,22 @@ def _limited(tuner: Any, most: int) -> dict[str, Any]:
         return times
 
     return {"prune_configs": ends_first, "_bench": bench_few}
+
+
+def _once_each(tuner: Any) -> Callable[..., list[float]]:
+    """Options such as `num_warps` mean nothing to the interpreter, unless some code reads them."""
+    bench, has_heuristics = tuner._bench, isinstance(tuner.fn, Heuristics)
+    known: dict[str, list[float]] = {}
+
+    def bench_new(*args: Any, config: Any, **kwargs: Any) -> list[float]:
+        are_read = has_heuristics or config.pre_hook
+        given = [(n, v) for n, v in config.all_kwargs().items() if are_read or n in tuner.arg_names]
+        key = repr((given, config.pre_hook))
+        if key not in known:
+            known[key] = bench(*args, config=config, **kwargs)
+        return known[key]
+
+    return bench_new
 
 
 def _kind(tuner: Any) -> tuple[Any, ...]:

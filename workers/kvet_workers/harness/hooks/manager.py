@@ -34,6 +34,7 @@ _WITHOUT_A_GPU = (
     fp8.mended,
     descriptors.mended,
     libdevice_functions.mended,
+    # This takes the usual operands past `numbers`.
     speed.hastened,
     # This replaces a kernel's `run` and does not wrap it, so it must precede `intercepting`.
     execution.interpreting,

@@ -12,7 +12,7 @@ import itertools
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from kvet_workers.harness.hooks.launches import bound_arguments, interpreter_in_
 from kvet_workers.harness.hooks.patching import added, patched
 from kvet_workers.harness.interpreter import libdevice_functions
 from kvet_workers.harness.interpreter.front_end import FrontEnd
+from kvet_workers.harness.interpreter.language import Language
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 # A long loop is slow here, and no hang. One that goes on past this many steps may be.
@@ -76,6 +77,11 @@ class Interpreter:
         self.front_end = FrontEnd()
         self._prepared = cache(_prepared)
 
+    @cached_property
+    def _language(self) -> Language:
+        index = (tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
+        return Language([(tl, "range", _range), (tl, "static_assert", _static_assert), index])
+
     def execute(
         self, kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]
     ) -> None:
@@ -87,13 +93,7 @@ class Interpreter:
                 raise LaunchError(f"grid axis {axis} has {size:,} programs; CUDA allows {limit:,}")
         self.launches += 1
         function = self._prepared(kernel.fn)
-        language = interpreter._patch_lang(
-            types.SimpleNamespace(__globals__={"": tl, " ": tl.core})
-        )
-        try:
-            language.set_attr(tl, "range", _range)
-            language.set_attr(tl, "static_assert", _static_assert)
-            language.set_attr(tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
+        with self._language.in_force():
             notes = kernel.fn.__annotations__
             backed = {n: v if n in tags else _backed(v) for n, v in arguments.items()}
             values = {name: _argument(value, notes.get(name)) for name, value in backed.items()}
@@ -108,8 +108,6 @@ class Interpreter:
                     self.loop_steps = 0
                     self.before_program()
                     function(**values)
-        finally:
-            language.restore()
 
     def run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if warmup:

@@ -11,20 +11,24 @@ from triton.runtime.interpreter import TensorHandle
 
 from kvet_workers.harness.hooks.patching import added, patched
 
+# As arrays: NumPy takes longer to convert a number than to compute a block.
+_SHIFT, _BELOW_HALF, _ONE = (np.array(number, np.uint32) for number in (16, 0x7FFF, 1))
+
 
 def widen(value: Any) -> Any:
     """The interpreter keeps a bfloat16 as its bits in a uint16, and computes on those."""
-    if not isinstance(value, TensorHandle) or value.dtype.scalar != tl.bfloat16:
+    if not isinstance(value, TensorHandle) or value.dtype.scalar.name != "bf16":
         return value
-    return TensorHandle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+    return TensorHandle((value.data.astype(np.uint32) << _SHIFT).view(np.float32), tl.float32)
 
 
 def narrow(handle: Any) -> Any:
     """To bfloat16, rounding to the nearest and ties to even."""
     floats = np.ascontiguousarray(handle.data, dtype=np.float32)
     bits = floats.view(np.uint32)
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return TensorHandle(np.where(np.isnan(floats), 0x7FC0, rounded).astype(np.uint16), tl.bfloat16)
+    rounded = ((bits + _BELOW_HALF + ((bits >> _SHIFT) & _ONE)) >> _SHIFT).astype(np.uint16)
+    rounded[np.isnan(floats)] = 0x7FC0
+    return TensorHandle(rounded, tl.bfloat16)
 
 
 @contextmanager
@@ -50,18 +54,23 @@ def mended() -> Iterator[None]:
 
 def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
     def compute(*args: Any) -> Any:
-        result = operation(*map(widen, args))
-        if result.data.dtype == np.bool_:
+        last = ""
+        for arg in args:
+            if type(arg) is TensorHandle:
+                last = arg.dtype.name
+                if last == "bf16":
+                    args = tuple(map(widen, args))
+        result = operation(*args)
+        if result.data.dtype.kind == "b":
             return TensorHandle(result.data, tl.int1)  # not the operands' dtype
-        last = next(arg for arg in reversed(args) if isinstance(arg, TensorHandle))
-        return narrow(result) if last.dtype.scalar == tl.bfloat16 else result
+        return narrow(result) if last == "bf16" else result
 
     return compute
 
 
 def _cast(original: Callable[..., Any]) -> Callable[..., Any]:
     def cast(source: Any, target: Any, *rounding: Any) -> Any:
-        if tl.bfloat16 not in (source.dtype.scalar, target.scalar):
+        if "bf16" not in (source.dtype.scalar.name, target.scalar.name):
             return original(source, target, *rounding)
         source = widen(source)
         if target.scalar.is_fp8() or source.dtype.scalar.is_fp8() or "RTZ" in str(rounding):
