@@ -12,7 +12,7 @@ from triton import knobs
 
 from kvet_workers.harness.candidate import packages
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.hooks import manager
+from kvet_workers.harness.hooks import compiling, manager
 from kvet_workers.harness.trial import Trial
 
 
@@ -31,7 +31,7 @@ def check(trial: Trial, module: str) -> Skip | None:
     """Fills `trial.record`. Returns why, if the check was skipped."""
     mode = importlib.import_module(f"kvet_workers.harness.modes.{module}")
     try:
-        with ExitStack() as stack:
+        with compiling.without_graph_caches(), ExitStack() as stack:
             if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
                 most = not trial.case.every_configuration and trial.assignment.most_configurations
                 stack.enter_context(trial.record.tuning.brief(trial.device, most=most or None))

@@ -36,10 +36,6 @@ _FIXED = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     # Asking CUDA itself whether it is there would spoil it for the zygote's children.
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-    # These caches do not notice an edit to an op's backward or fake function.
-    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
 }
 
 

@@ -1,11 +1,13 @@
 """`torch.compile(fullgraph=True)`, forward and backward, with the mode's backend."""
 
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 import torch
 
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks import compiling
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.trial import Trial
@@ -21,6 +23,11 @@ def run(trial: Trial) -> None:
     if len(others) + 1 == SIZES and not trial.heavy:
         _count_triton_compilations(trial, others)
     traceability.require(trial)
+    with compiling.never_compiled(trial.call.invoke) as invoke:
+        _compile_and_verify(trial, others, invoke)
+
+
+def _compile_and_verify(trial: Trial, others: list[Trial], invoke: Callable[..., Any]) -> None:
     backend, graphs = _BACKENDS[trial.mode], []
     tracer = f"torch.compile with backend {backend!r}"
 
@@ -28,8 +35,7 @@ def run(trial: Trial) -> None:
         graphs.append(graph)
         return torch._dynamo.lookup_backend(backend)(graph, examples)
 
-    torch.compiler.reset()
-    compiled = torch.compile(trial.call.invoke, fullgraph=True, backend=counting)
+    compiled = torch.compile(invoke, fullgraph=True, backend=counting)
     function = trial.expectation.function(trial.call, compiled)
     calls = 1 if trial.heavy else 2
     for variant in range(calls):

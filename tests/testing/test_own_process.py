@@ -1,0 +1,60 @@
+"""`assert_ok` takes nothing from an earlier check, and spoils nothing of its caller's."""
+
+import time
+
+import pytest
+import torch
+from torch._inductor.codecache import CacheBase
+
+from kvet.testing import assert_ok
+
+SMALL = {"shapes": ["4x8"], "dtypes": ["fp32"]}
+
+
+def softmax(x):
+    return x.softmax(-1)
+
+
+def test_each_bench_times_and_judges_its_own_kernel(here):
+    def slow(x):
+        time.sleep(0.02)
+        return softmax(x)
+
+    assert_ok(softmax, "softmax", modes="bench", device="cpu", **SMALL)
+    [check] = assert_ok(slow, "softmax", modes="bench", device="cpu", **SMALL).checks
+
+    assert check.timings[0].low_us >= 20_000
+    with pytest.raises(AssertionError, match="wrong_output"):
+        assert_ok(lambda x: x * 2, "softmax", modes="bench", device="cpu", **SMALL)
+
+
+@pytest.mark.slow
+def test_what_the_caller_compiled_stays_compiled(here):
+    graphs, x = [], torch.ones(3)
+    own = torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(graph) or graph)
+    own(x)
+
+    jobs = [assert_ok(softmax, "softmax", modes="dynamo", **SMALL) for _ in range(2)]
+    own(x)
+
+    assert len(graphs) == 1
+    assert [job.checks[0].notes for job in jobs] == [["compilations: 2 in 6 calls"]] * 2
+
+
+@pytest.mark.slow
+def test_inductor_blames_no_right_kernel_and_sees_an_edited_backward(here):
+    @torch.library.custom_op("edited::times", mutates_args=())
+    def times(x: torch.Tensor, factor: int) -> torch.Tensor:
+        return x * factor
+
+    def check(slope):
+        times.register_autograd(lambda _, dy: (times(dy, slope), None))
+        op = {"inputs": {"x": "M N"}, "dims": {"M": 4, "N": 8}}
+        assert_ok(lambda x: times(x, 2), op, reference=lambda x: x * 2, modes="inductor", **SMALL)
+
+    times.register_fake(lambda x, _: torch.empty_like(x))
+    CacheBase.get_system.cache_clear()  # as in a fresh process, which would ask the stand-in card
+
+    check(slope=2)
+    with pytest.raises(AssertionError, match="wrong_gradient"):
+        check(slope=3)
