@@ -4,9 +4,10 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import PurePath
 
 from kvet_schemas import limits
@@ -17,6 +18,7 @@ from kvet_schemas.trees import SourceError, Tree, normal, read_text
 _DATA = re.compile(r"[\w./-]+\.(cu|cuh|cpp|cc|h|hpp|json|toml|ya?ml|txt)")
 _TELLING = (ast.Import, ast.ImportFrom, ast.Constant)
 Wanted = tuple[PurePath, str | None]  # a file, and a name that is asked of it
+Searched = tuple[PurePath, ...]  # the folders in which an import looks
 
 
 @dataclass
@@ -31,15 +33,18 @@ def collect(
 ) -> Bundle:
     """Paths in `entries` are relative to `base`. So are those sent, if they all lie below it."""
     located = [_locate(tree, entry, base) for entry in entries]
-    starts = [path for path, _ in located if path]
-    searched = [*(folder for start in starts for folder in (_top(tree, start), start.parent)), base]
-    wanted: list[Wanted] = [(path, name.partition(".")[0]) for path, name in located if path]
-    wanted += [(path, None) for path in extra]
-    reader = _Reader(tree, searched)
+    starts = [(path, name.partition(".")[0]) for path, name in located if path]
+    beside = [(_top(tree, path), path.parent, base) for path, _ in starts]
+    # Each entry looks in its own folders first, as two may each have a `helper.py`.
+    wanted: dict[Searched, list[Wanted]] = {}
+    for start, own in zip(starts, beside, strict=True):
+        wanted.setdefault(tuple(dict.fromkeys(chain(own, *beside))), []).append(start)
+    wanted.setdefault(next(iter(wanted), (base,)), []).extend((path, None) for path in extra)
+    reader = _Reader(tree)
     # All that might be imported is safest. Of a large package, only what must be imported fits.
-    texts = reader.closure(wanted, lean=False)
+    texts = reader.closures(wanted, lean=False)
     if texts is None:
-        texts = reader.closure(wanted, lean=True)
+        texts = reader.closures(wanted, lean=True)
     if texts is None:
         raise SourceError(
             f"the entry needs more than the limit of {limits.FILES} files or "
@@ -97,13 +102,26 @@ def parse(text: str) -> ast.Module:
 
 
 class _Reader:
-    def __init__(self, tree: Tree, searched: Sequence[PurePath]) -> None:
-        self._tree, self._searched = tree, searched
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._searched: Searched = ()
         self._text = cache(lambda path: read_text(tree, path))
         self._parsed = cache(lambda path: parse(self._text(path)))
         self._module_files = cache(lambda folder, parts: _module_files(tree, folder, parts))
 
-    def closure(self, wanted: Sequence[Wanted], lean: bool) -> dict[PurePath, str] | None:
+    def closures(
+        self, wanted: Mapping[Searched, Sequence[Wanted]], lean: bool
+    ) -> dict[PurePath, str] | None:
+        texts: dict[PurePath, str] = {}
+        for searched, starts in wanted.items():
+            self._searched = searched
+            if (more := self._closure(starts, lean)) is None:
+                return None
+            texts |= more
+        size = sum(len(text.encode()) for text in texts.values())
+        return texts if len(texts) <= limits.FILES and size <= limits.SOURCE_BYTES else None
+
+    def _closure(self, wanted: Sequence[Wanted], lean: bool) -> dict[PurePath, str] | None:
         """The files that `wanted` lead to, or None if they are past the limits."""
         waiting = [(normal(path), name) for path, name in wanted]
         own, seen, size = {path for path, _ in waiting}, set(), 0

@@ -10,7 +10,7 @@ from kvet.testing import assert_ok
 from kvet_schemas import limits
 from kvet_schemas.trees import SourceError
 from kvet_workers.harness import checking, places
-from kvet_workers.harness.candidate import loading, packages
+from kvet_workers.harness.candidate import loading, namesakes, packages
 from kvet_workers.harness.candidate.blame import blame
 from kvet_workers.harness.faults import Fault
 
@@ -39,25 +39,10 @@ LIBRARY = {
 
 
 @pytest.fixture
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def write(files, folder=tmp_path):
-        for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text)
-
-    yield write
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
-
-
-@pytest.fixture
 def load(write, tmp_path):
     def load(entry, files=None):
         write(LIBRARY | (files or {}))
+        namesakes.arrange(tmp_path, entry, [])
         return loading.load(tmp_path, entry)
 
     with places.in_authors_process(), checking.prepared("cpu"):
@@ -154,6 +139,7 @@ def test_of_a_package_past_the_limits_only_what_must_load_is_sent(write, tmp_pat
     assert bundle.files.keys() == files.keys() - unsent
     write(bundle.files, tmp_path / "sent")
     with places.in_authors_process(), checking.prepared("cpu"):
+        namesakes.arrange(tmp_path / "sent", bundle.entries[0], [])
         assert loading.load(tmp_path / "sent", bundle.entries[0])(10) == 27
     monkeypatch.setattr(limits, "FILES", 3)
     with pytest.raises(SourceError, match="limit of 3 files"):

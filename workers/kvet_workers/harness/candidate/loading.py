@@ -3,8 +3,11 @@
 import difflib
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,11 +18,12 @@ from kvet_workers.harness.faults import Fault
 
 
 def load(root: Path | None, entry: str) -> Any:
+    """`namesakes.arrange` has put the entry's folders on the path."""
     where, _, name = entry.rpartition(":")
     try:
-        is_file = root and where.endswith(".py")
-        module = _import_file(root, where) if root and is_file else _import(root, where)
-        return _member(module, where, name)
+        if root and where.endswith(".py"):
+            return _member(_import_file(root, where), where, name)
+        return _member(importlib.import_module(where), where, name)
     except Fault:
         raise
     except (Exception, SystemExit) as error:
@@ -35,45 +39,78 @@ def _member(found: Any, where: str, name: str) -> Any:
     return found
 
 
-def _import(root: Path | None, module: str) -> ModuleType:
-    if root:
-        _search(root)
-    return importlib.import_module(module)
+def folders_of(root: Path, entry: str) -> tuple[list[Path], list[Path]]:
+    """Where an entry's imports look before the installed packages, and where after them."""
+    where = entry.rpartition(":")[0]
+    if not where.endswith(".py"):
+        return [root], []
+    return [_top(root, root / where), root], [(root / where).parent]
+
+
+def home_of(spec: ModuleSpec | None) -> Path | None:
+    """A module's file, or a package's folder."""
+    home = spec and next(iter(spec.submodule_search_locations or []), spec.origin)
+    return Path(home) if home else None
+
+
+def sources_in(home: Path) -> Iterable[Path]:
+    return home.rglob("*.py") if home.is_dir() else [home]
+
+
+def text_of(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def is_copy(sent: Path, installed: Path) -> bool:
+    """Of a package, only some files may have been sent."""
+    pairs = ((file, installed / file.relative_to(sent)) for file in sources_in(sent))
+    return all(twin.is_file() and text_of(twin) == text_of(file) for file, twin in pairs)
+
+
+def _top(root: Path, path: Path) -> Path:
+    top = path.parent
+    while top != root and (top / "__init__.py").exists():
+        top = top.parent
+    return top
 
 
 def _import_file(root: Path, file: str) -> ModuleType:
     """As `python file` would, and also as a member of its package, so relative imports work."""
     path = root / file
-    top = path.parent
-    while top != root and (top / "__init__.py").exists():
-        top = top.parent
-    for folder in (root, top):
-        _search(folder)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    if top == path.parent and "from ." in path.read_text(encoding="utf-8", errors="replace"):
+    top = _top(root, path)
+    if top == path.parent and "from ." in text_of(path):
         top = root  # a package without __init__.py
     parts = path.relative_to(top).with_suffix("").parts
     name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
     if len(parts) > 1 and parts[0] not in sys.stdlib_module_names:
+        _require_own(top / parts[0])
         return importlib.import_module(name)
-    if (taken := sys.modules.get(name)) and getattr(taken, "__file__", None) == str(path):
-        return taken
-    # A file such as `random.py` must not stand in for the module of that name.
-    name = f"candidate_{path.stem}" if taken or not name.isidentifier() else name
-    name = "".join(letter if letter.isalnum() else "_" for letter in name)
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+    # A file such as `random.py` must not stand in for the module of that name, nor that for it.
+    if name in sys.stdlib_module_names or not name.isidentifier():
+        name = re.sub(r"\W", "_", f"candidate_{path.stem}")
+    while (taken := sys.modules.get(name)) and getattr(taken, "__file__", None) != str(path):
+        name = f"candidate_{name}"
+    return taken or _execute(name, path)
+
+
+def _require_own(package: Path) -> None:
+    """An import would quietly give the package of this name that is loaded already."""
+    taken = home_of(getattr(sys.modules.get(package.name), "__spec__", None))
+    if taken and taken != package and not is_copy(package, taken):
+        message = f"another package named `{package.name}` is loaded already, from {taken}"
+        raise Fault("bad_candidate", message, hint="Rename this one, or install it in its place.")
+
+
+def _execute(name: str, path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
     return sys.modules[name]
-
-
-def _search(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-        importlib.invalidate_caches()
 
 
 def _does_not_load(where: str, error: BaseException) -> Fault:

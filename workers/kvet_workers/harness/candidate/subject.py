@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from kvet_workers.harness import places, watchdog
-from kvet_workers.harness.candidate import loading, modules
+from kvet_workers.harness.candidate import loading, modules, namesakes
 from kvet_workers.harness.candidate.call import Call
 from kvet_workers.harness.candidate.callee import Callee
 from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip, TooBig
-from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.hooks import errors, redefinitions
 from kvet_workers.harness.inputs import function
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.function import FunctionSource, at
@@ -40,14 +40,22 @@ class Subject:
         self.paces: dict[object, float] = {}  # each kernel's least seconds for a program
         self.written_by_reference: set[str] | None = None  # on the example
         self.timers: dict[str, list[Any]] = {}  # of the case that `bench` timed last
+        self._imports: dict[str, namesakes.Imports] = {}  # by role
+        self._redefined: set[str] = set()  # custom ops, by the candidate's files
 
     def load(self) -> None:
         os.environ.update(self.assignment.env)
         if self._root:
             places.add_source_root(self._root)
+            self._arrange_imports(self._root)
         with watchdog.watching(self.assignment.long_limit_s):
             # The candidate last, or a custom op in another file would replace its own.
-            _ = self.source, self.reference, self.candidate
+            with redefinitions.noted() as lost:
+                _ = self.source, self.reference
+            if lost and self.assignment.entry in self._given:
+                raise BadInput(f"the op's own files redefine `{min(lost)}`; rename it in one place")
+            with redefinitions.noted() as self._redefined:
+                _ = self.candidate
             if self.assignment.op.table:
                 self.require_fit(self._table_example, self.assignment.example, "meta")
 
@@ -75,7 +83,7 @@ class Subject:
         if not self.reference.is_module:
             return arguments
         seed, on_gpu = self.assignment.seed + variant, self.assignment.device == "cuda"
-        with self._blamed_on(REFERENCE), torch.random.fork_rng([0] if on_gpu else []):
+        with self._as_own(REFERENCE), torch.random.fork_rng([0] if on_gpu else []):
             torch.manual_seed(seed)
             reference = self.reference.built(arguments, case)
         own = self.candidate.built(arguments, case).module if self.candidate.is_module else None
@@ -83,10 +91,11 @@ class Subject:
         return modules.with_state(arguments, reference, shared, case, seed)
 
     def reference_for(self, arguments: Arguments, case: Case, device: str | None = None) -> Call:
-        with self._blamed_on(REFERENCE):
+        with self._as_own(REFERENCE):
             call = self.reference.fit(arguments, case, device)
             if self.assignment.op.table:  # a function may also make a kernel's scratch space
                 self.reference.require_tensors(call, arguments)
+            call.invoke = self._apart(REFERENCE)(call.invoke)  # it may import when it is called
             return call
 
     def require_fit(self, arguments: Arguments, case: Case, device: str | None = None) -> None:
@@ -104,7 +113,10 @@ class Subject:
         is_quick = case is not None and case.elements <= _QUICK_ELEMENTS
         self.running = role
         try:
-            with watchdog.watching(limits.hang_limit_s if is_quick else limits.long_limit_s):
+            with (
+                watchdog.watching(limits.hang_limit_s if is_quick else limits.long_limit_s),
+                self._apart(role),
+            ):
                 yield
         finally:
             self.running = outer
@@ -114,7 +126,7 @@ class Subject:
         try:
             with self.watched(REFERENCE, case):
                 yield
-        except Skip:
+        except (Skip, BadInput):
             raise
         except (Exception, SystemExit) as error:
             if errors.is_out_of_memory(error):
@@ -150,6 +162,25 @@ class Subject:
         example = self.assignment.example
         return self.with_state(self.source.arguments(example, 0, "meta"), example)
 
+    def _arrange_imports(self, root: Path) -> None:
+        op, entry = self.assignment.op, self.assignment.entry
+        roles = {function.ROLE: op.function, REFERENCE: op.reference}
+        own = {role: at for role, at in roles.items() if at and at not in self._given}
+        found = namesakes.arrange(root, None if entry in self._given else entry, [*own.values()])
+        self._imports = {role: found[at] for role, at in own.items()}
+
+    @contextmanager
+    def _apart(self, role: str) -> Iterator[None]:
+        """In this block, the op's own code does not get the candidate's in place of its own."""
+
+        def defined_twice(name: str) -> BadInput:
+            return BadInput(f"{role} calls `{name}`, which the candidate redefines; rename one")
+
+        with self._imports.get(role, namesakes.Imports()).in_force(), ExitStack() as stack:
+            if self._redefined:
+                stack.enter_context(redefinitions.Forbidding(self._redefined, defined_twice))
+            yield
+
     def _imported(self, entry: str) -> Any:
         return self._given[entry] if entry in self._given else loading.load(self._root, entry)
 
@@ -157,13 +188,15 @@ class Subject:
         file = entry.rpartition(":")[0]
         if file == self.assignment.entry.rpartition(":")[0] and entry not in self._given:
             self._imported(self.assignment.entry)  # if their file does not load, that is its fault
-        with self.watched(role), self._blamed_on(role):
+        with self.watched(role), self._as_own(role):
             return self._imported(entry)
 
     @contextmanager
-    def _blamed_on(self, role: str) -> Iterator[None]:
+    def _as_own(self, role: str) -> Iterator[None]:
+        """A fault in this block is not the candidate's."""
         try:
-            yield
+            with self._apart(role):
+                yield
         except Fault as fault:
             hint = f" {fault.hint}" if fault.hint else ""
             message = f"{role} cannot be used: {fault.message}{at(fault.location)}.{hint}"
