@@ -32,6 +32,7 @@ Kind = Literal[
 ]
 KindName = Annotated[Kind, one_of("kind of finding", Kind)]
 Severity = Literal["error", "warning"]
+Certainty = Literal["sure", "likely", "possible"]
 
 
 class Location(Model):
@@ -74,6 +75,13 @@ class Finding(Model):
     case: Case | None = Field(None, description="The smallest known to fail this way.")
     argument: str | None = None
     location: Location | None = None
+    certainty: Certainty | None = Field(
+        None, description="That `location` causes the fault. If null, the fault only shows there."
+    )
+    evidence: str | None = Field(None, description="Why `location` is taken for the cause.")
+    seen_at: Location | None = Field(
+        None, description="Where the fault shows, if `location` is another line."
+    )
     launch: Location | None = Field(None, description="The call that started the kernel.")
     hint: str | None = Field(None, description="The likely cause, or the way to mend it.")
     conditions: list[str] = Field([], description="What the failure depends on.")
@@ -82,3 +90,8 @@ class Finding(Model):
     access: Access | None = None
     mismatch: Mismatch | None = None
     waiver: str | None = Field(None, description="The reason why it does not fail the job.")
+
+    @property
+    def shows_at(self) -> Location | None:
+        """Waivers and comparisons go by this, which does not depend on a search's luck."""
+        return self.seen_at or self.location

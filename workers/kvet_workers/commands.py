@@ -144,3 +144,14 @@ class RunCheck:
     neighbours: list[Case] = field(default_factory=list)  # the case with another outer size
     heavy: bool = False  # too costly to call more often than needed
     budget_s: float | None = None  # of the interpreter's time
+
+
+@dataclass
+class Locate:
+    """Asks a process that interprets for the line that causes a finding."""
+
+    kind: str
+    seen_at: tuple[str, int] | None  # the store or access that shows it
+    cases: list[Case]  # the smallest that fails, and then others on which to try a cure
+    example: Case
+    budget_s: float

@@ -4,7 +4,8 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 from unittest import mock
@@ -18,9 +19,10 @@ from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers import engine, protocol
-from kvet_workers.commands import Describe, Load, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, RunCheck
 from kvet_workers.engine.executor import LoadedCandidate, NotLoaded, Stop
 from kvet_workers.harness import checking, places
+from kvet_workers.harness.hooks import manager
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.process import readiness
 from kvet_workers.harness.process.answers import Answers
@@ -103,6 +105,19 @@ class _LocalCandidate:
         result = Result.model_validate(self._answers.check(command), from_attributes=True)
         self._crashed = any(f.kind in ("crash", "misaligned") for f in result.findings)
         return result
+
+    def locate(self, command: Locate) -> Result:
+        answers, assignment = self._answers, self._load.assignment
+        with ExitStack() as stack:
+            if assignment.device == "cuda":
+                stack.enter_context(manager.standing("cpu"))
+                answers = Answers("cpu", {})
+                load = replace(self._load, assignment=replace(assignment, device="cpu"))
+                _reply(answers.load(load, self._root, self._given))
+            try:
+                return Result.model_validate(answers.locate(command), from_attributes=True)
+            except Exception as error:  # as in a job's process: the finding still stands
+                return Result(error=f"the harness raised {error!r}")
 
     def trim(self, keep: int) -> None:
         pass

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case, TensorCase, with_derived
-from kvet_schemas.findings import Finding, Location
+from kvet_schemas.findings import Certainty, Finding, Location
 from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment
 from kvet_schemas.names import Scalar, Shape, Size
 from kvet_schemas.ops import DimSpec, OpSpec
@@ -100,6 +100,15 @@ class Samples(Model):
     us: list[float] = Field(min_length=1)
 
 
+class Lead(Model):
+    """The line that causes a finding."""
+
+    location: Location | None
+    certainty: Certainty
+    evidence: str
+    launch: Location | None
+
+
 class Result(Model):
     """Of a check, or of a load that went wrong."""
 
@@ -116,6 +125,7 @@ class Result(Model):
     samples: list[Samples] = []
     accuracy: list[Accuracy] = []
     coverage: list[Coverage] = []
+    lead: Lead | None = None
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 
@@ -123,7 +133,7 @@ Reply = Annotated[
     Ready | Loaded | Described | Undrawn | Launching | Result, Field(discriminator="type")
 ]
 replies: TypeAdapter[Reply] = TypeAdapter(Reply)
-Command = commands.Load | commands.Describe | commands.RunCheck
+Command = commands.Load | commands.Describe | commands.RunCheck | commands.Locate
 Answer = Loaded | Described | Undrawn | Result
 
 

@@ -11,6 +11,7 @@ from kvet_schemas.jobs import Job
 from kvet_schemas.modes import MODES
 
 # Control characters, those that reorder or break a line, and those that XML cannot hold.
+_CAUSED = {"sure": "caused at", "likely": "likely caused at", "possible": "possibly caused at"}
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -70,7 +71,7 @@ class Result:
     def annotations(self) -> Iterator[Annotation]:
         """One for each finding: at its line, or else at its launch, or else at the entry."""
         for index, finding in enumerate(self.job.findings):
-            places = filter(None, (finding.location, finding.launch))
+            places = filter(None, (finding.location, finding.seen_at, finding.launch))
             place = next((p for p in places if self.path(p.file)), None) or self._entry()
             counts = finding.severity == "error" and not (self.excused and index in self.on_base)
             yield Annotation(
@@ -90,10 +91,10 @@ class Result:
 
     def _lines(self, finding: Finding) -> Iterator[str]:
         yield finding.message
-        for label, place in (("at", finding.location), ("launched at", finding.launch)):
-            if place:
-                yield f"{label} {self.where(place)}"
-                yield from [f"    {place.source}"] if place.source else []
+        for label, place in places(finding):
+            yield f"{label} {self.where(place)}"
+            yield from [f"    {place.source}"] if place.source else []
+        yield from [f"why this line: {finding.evidence}"] if finding.evidence else []
         if finding.case and finding.kind not in ("bad_candidate", "not_traceable"):
             yield f"smallest case: {finding.case.id}"
         yield from (f"what matters: {condition}" for condition in finding.conditions)
@@ -112,6 +113,13 @@ def missing_tools(job: Job) -> list[str]:
         for reason in dict.fromkeys(reasons.values())
         if job.verdict == "pass"
     ]
+
+
+def places(finding: Finding) -> list[tuple[str, Location]]:
+    """Its lines, each with the words that lead up to it."""
+    first = _CAUSED[finding.certainty] if finding.certainty else "at"
+    named = {first: finding.location, "seen at": finding.seen_at, "launched at": finding.launch}
+    return [(label, place) for label, place in named.items() if place]
 
 
 def printable(text: str) -> str:

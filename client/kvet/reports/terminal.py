@@ -14,7 +14,7 @@ from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
 from kvet_schemas.reports import accuracy
-from kvet_schemas.reports.results import missing_tools
+from kvet_schemas.reports.results import missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
 MOST_REMARKS = 8
@@ -110,9 +110,9 @@ def _finding(finding: Finding) -> Iterator[Text]:
     style = f"bold {'red' if finding.severity == 'error' else colour}"
     yield plain(f"{label}: {finding.kind}", style) + plain(f" (found by {finding.mode})", "dim")
     yield plain(f"  {finding.message}")
-    yield from _place("at", finding.location)
-    yield from _place("launched at", finding.launch)
-    rows = []
+    for words, place in places(finding):
+        yield from _place(words, place)
+    rows = [("why this line", finding.evidence)] if finding.evidence else []
     if finding.access:
         scalars = (f"{name}={value}" for name, value in finding.access.scalars.items())
         rows.append(("arguments", " ".join(scalars)))
@@ -127,11 +127,10 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield plain(f"  {name}: ", "dim") + plain(value)
 
 
-def _place(label: str, place: Location | None) -> Iterator[Text]:
-    if place:
-        yield Text.assemble((f"  {label} ", "dim"), plain(f"{place.file}:{place.line}", "bold"))
-        if place.source:
-            yield plain(f"      {place.source}", "cyan")
+def _place(label: str, place: Location) -> Iterator[Text]:
+    yield Text.assemble((f"  {label} ", "dim"), plain(f"{place.file}:{place.line}", "bold"))
+    if place.source:
+        yield plain(f"      {place.source}", "cyan")
 
 
 def _outcomes(checks: list[Check]) -> Table:

@@ -58,7 +58,7 @@ def _excused(result: Result) -> bool:
 
 def _identity(finding: Finding) -> tuple[object, ...]:
     """A line's text, not its number, which any edit above it moves."""
-    place = finding.location and (finding.location.file, finding.location.source.strip())
+    place = finding.shows_at and (finding.shows_at.file, finding.shows_at.source.strip())
     return finding.kind, finding.severity, finding.argument, place
 
 

@@ -77,3 +77,36 @@ def test_a_cause_takes_its_symptoms_in(cpu_lab):
     [finding] = errors(job)
     assert finding.kind == "out_of_bounds"
     assert " in eager: " in finding.symptoms[0]
+
+
+SLIP = """
+@triton.jit
+def kernel(X, W, Y, N, eps):
+    at, cols = tl.program_id(0) * N, tl.arange(0, 64)
+    x = tl.load(X + at + cols, cols < N, other=0.0)
+    mean = tl.sum(x * x) / (N + 1)
+    y = x * tl.rsqrt(mean + eps) * tl.load(W + cols, cols < N, other=0.0)
+    tl.store(Y + at + cols, y, cols < N)
+
+def rms_norm(x, weight, eps=1e-6):
+    y = torch.empty_like(x)
+    kernel[(x.shape[:-1].numel(),)](x, weight, y, x.shape[-1], eps)
+    return y
+"""
+
+
+def test_wrong_numbers_name_their_cause_and_are_waived_at_their_store(lab):
+    fields = {"shapes": ["3x40"], "dtypes": ["fp32"], "modes": ["eager"]}
+
+    job = lab.check(written(SLIP), **fields)
+
+    [found] = errors(job)
+    assert found.location.source == "mean = tl.sum(x * x) / (N + 1)", told(job)
+    assert found.seen_at.source.startswith("tl.store(Y"), told(job)
+    for words in ("caused at kernel.py", "seen at kernel.py", "`N` in place of `N + 1`"):
+        assert words in " ".join(told(job).split())
+
+    waiver = {"kind": "wrong_output", "line": found.seen_at.line, "reason": "known"}
+    waived = lab.check(written(SLIP), intent={"waivers": [waiver]}, **fields)
+
+    assert [finding.waiver for finding in waived.findings] == ["known"], told(waived)

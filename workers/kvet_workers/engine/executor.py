@@ -7,7 +7,7 @@ from typing import Protocol
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Environment
-from kvet_workers.commands import Describe, Load, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, RunCheck
 from kvet_workers.protocol import Described, Loaded, Result, Undrawn
 
 Stop = Callable[[], bool]
@@ -35,6 +35,9 @@ class LoadedCandidate(Protocol):
     def describe(self, command: Describe) -> Described | Undrawn: ...
 
     def run(self, command: RunCheck) -> Result: ...
+
+    def locate(self, command: Locate) -> Result:
+        """In the interpreter, even where checks run on a GPU."""
 
     def trim(self, keep: int) -> None: ...
 

@@ -17,7 +17,7 @@ from kvet_workers.commands import Assignment, Load, RunCheck
 from kvet_workers.engine import bench, outcomes, plan
 from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.coverage import Tally
-from kvet_workers.engine.diagnosis import merging, repro, shrinking
+from kvet_workers.engine.diagnosis import locating, merging, repro, shrinking
 from kvet_workers.engine.executor import Executor, Interrupted, Listener, NotLoaded
 from kvet_workers.engine.gates import Gates
 from kvet_workers.engine.plan import Planner, Task
@@ -77,6 +77,15 @@ class _Job:
             if not out_of_time and not self._bad_input:
                 with self._stage("shrink"):
                     findings = self._shrunk(findings)
+                if any(map(locating.can_locate, findings)):
+                    with self._stage("locate"):
+                        findings = locating.located(
+                            self._request,
+                            findings,
+                            self._example,
+                            self._checks.values(),
+                            self._candidate,
+                        )
             findings = [self._self_contained(finding) for finding in findings]
         finally:
             for candidate in filter(None, (self._candidate, self._baseline)):

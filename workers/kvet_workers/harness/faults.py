@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.places import Place
 
 if TYPE_CHECKING:
-    from kvet_schemas.findings import Kind, Severity
+    from kvet_schemas.findings import Certainty, Kind, Severity
 
 
 @dataclass(eq=False)
@@ -21,6 +21,7 @@ class Fault(Exception):
     argument: str | None = None
     location: Place | None = None
     launch: Place | None = None
+    certainty: Certainty | None = None
     hint: str | None = None
     access: dict[str, Any] | None = None
     mismatch: dict[str, Any] | None = None

@@ -4,11 +4,12 @@ import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol
-from kvet_workers.commands import Describe, Load, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, RunCheck
 from kvet_workers.engine.executor import NotLoaded
 from kvet_workers.engine.plan import HEAVY_ELEMENTS
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory
@@ -17,6 +18,7 @@ from kvet_workers.protocol import Answer, Command, Described, Loaded, Result, Un
 from kvet_workers.sanitizer import report as sanitizer_report
 
 LOG_CHARACTERS = 2**16
+_INTERPRETER = "interpreter"  # in the place of a tool, for a process without the card
 _PYTHON_FRAME = re.compile(r'File ".*?/source/(.+?)", line (\d+) in')
 
 
@@ -51,14 +53,21 @@ class JobProcesses:
         raise NotLoaded(reply)
 
     def run(self, command: RunCheck) -> Result:
-        tool = command.mode if MODES[command.mode].tool else None
+        return self._result(
+            command, command.mode, command.mode if MODES[command.mode].tool else None
+        )
+
+    def locate(self, command: Locate) -> Result:
+        return self._result(command, "eager", _INTERPRETER if self._pool.card else None)
+
+    def _result(self, command: RunCheck | Locate, mode: str, tool: str | None) -> Result:
         try:
             process = self._acquire(tool)
         except NotLoaded as failure:
             return failure.result
         result = Result(spent=True)
         try:
-            reply = self._ask(process, command, command.mode)
+            reply = self._ask(process, command, mode)
             assert isinstance(reply, Result)
             result = reply
             return result
@@ -97,13 +106,18 @@ class JobProcesses:
     def _start(self, tool: str | None) -> tuple[JobProcess, Loaded]:
         if self._pool.watch.disk_is_spent:
             raise NotLoaded(Result(skipped="the job has written all that it may to disk"))
-        process = self._pool.take(tool)
+        load = self._load
+        if tool == _INTERPRETER:
+            process, tool = self._pool.take_interpreter(), None
+            load = replace(load, assignment=replace(load.assignment, device="cpu"))
+        else:
+            process = self._pool.take(tool)
         self._pool.watch.add(process)
         with self._lock:
             self.size += 1
         try:
             self._wait_until_ready(process, tool)
-            reply = self._ask(process, self._load, protocol.LOAD)
+            reply = self._ask(process, load, protocol.LOAD)
             if isinstance(reply, Result):
                 raise NotLoaded(reply)
             assert isinstance(reply, Loaded)

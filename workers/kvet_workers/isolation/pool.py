@@ -60,6 +60,10 @@ class Pool:
             return self.take(tool)
         return spare[1] if spare else self._start(tool)
 
+    def take_interpreter(self) -> JobProcess:
+        """One that does not see the card. Few jobs need it, so none is kept spare."""
+        return self.launcher.start(None, None, None)
+
     def stock(self, tool: str | None, count: int) -> None:
         with self._lock:
             for _ in range(count - sum(kind == tool for kind, _ in self._spares)):

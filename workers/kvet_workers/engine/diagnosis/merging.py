@@ -73,6 +73,8 @@ def absorb(findings: list[Finding]) -> list[Finding]:
 def _explains(cause: Finding, other: Finding) -> bool:
     if cause.severity != other.severity or cause.waiver != other.waiver:
         return False
+    if _is_traced(cause) and _is_traced(other) and cause.location == other.location:
+        return True
     if other.kind not in _SYMPTOMS.get(cause.kind, ()):
         return False
     same_cases = set(other.cases) <= set(cause.cases)
@@ -90,6 +92,10 @@ def _explains(cause: Finding, other: Finding) -> bool:
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)
     return same_cases or same_conditions
+
+
+def _is_traced(finding: Finding) -> bool:
+    return finding.certainty in ("sure", "likely")
 
 
 def _strided(finding: Finding) -> set[str]:

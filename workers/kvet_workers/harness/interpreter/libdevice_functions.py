@@ -92,20 +92,23 @@ def replaced(function: Any) -> Any:
     return _in_numpy(function.__name__) if is_libdevice else function
 
 
+def computed(name: str, *handles: Any) -> Any:
+    data = np.asarray(_FUNCTIONS[name](*(widen(handle).data for handle in handles)))
+    dtype = _RESULTS.get(data.dtype.name, handles[0].dtype.scalar)
+    if dtype == tl.bfloat16:
+        return narrow(TensorHandle(data.astype(np.float32), tl.float32))
+    return TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
+
+
 def _in_numpy(name: str) -> Function:
     def function(*args: Any, **_: Any) -> Any:
         if name not in _FUNCTIONS:
             raise NotImplementedError(f"the interpreter has no libdevice.{name}")
         tensors = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
-        data = np.asarray(_FUNCTIONS[name](*(widen(t.handle).data for t in tensors)))
-        dtype = _RESULTS.get(data.dtype.name, tensors[0].dtype)
-        handle = (
-            narrow(TensorHandle(data.astype(np.float32), tl.float32))
-            if dtype == tl.bfloat16
-            else TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
-        )
+        handle = computed(name, *(tensor.handle for tensor in tensors))
+        dtype, shape = handle.dtype, list(handle.data.shape)
         is_block = any(tensor.type.is_block() for tensor in tensors)
-        return tl.tensor(handle, tl.block_type(dtype, list(data.shape)) if is_block else dtype)
+        return tl.tensor(handle, tl.block_type(dtype, shape) if is_block else dtype)
 
     # By these the compiler finds the real function for one that was imported by its bare name.
     function.__module__, function.__name__ = libdevice.__name__, name

@@ -19,6 +19,7 @@ def explain(
 ) -> Fault:
     """`observer` is the one that watched `run`, if any did."""
     fault, miss = describe(misses, when), misses[0]
+    fault.certainty = "sure" if fault.location else None
     variant = run.seed - trial.assignment.seed
 
     def again(watcher: Observer) -> Results:

@@ -18,12 +18,13 @@ from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.interpreter.execution import launches_so_far
+from kvet_workers.harness.lines import locating
 from kvet_workers.harness.process import describing
 from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
     from kvet_schemas.jobs import Engine
-    from kvet_workers.commands import Describe, Load, RunCheck
+    from kvet_workers.commands import Describe, Load, Locate, RunCheck
 
 Answer = dict[str, Any]
 
@@ -95,6 +96,13 @@ class Answers:
         if self._device == "cuda" and not result["spent"]:
             result["spent"] = not _tidy_gpu()
         return result
+
+    def locate(self, command: Locate) -> Answer:
+        assert self._subject, "a finding came before the candidate"
+        lead = locating.locate(self._subject, command)
+        if lead:
+            lead.evidence = text(lead.evidence)
+        return {"type": "result", "lead": lead}
 
     def hung(self, fault: Fault) -> Answer:
         return self._ended_by(self._subject.hung(fault) if self._subject else fault)

@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from kvet_workers.commands import Describe, Load, Prepare, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, Prepare, RunCheck
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import SeenLaunch
@@ -39,7 +39,7 @@ class _Process:
             watchdog.start(self._hung)
             self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
             while self._commands.peek(1):
-                command: Load | Describe | RunCheck = pickle.load(self._commands)
+                command: Load | Describe | RunCheck | Locate = pickle.load(self._commands)
                 try:
                     self._send(self._answer(command))
                 except Exception as error:
@@ -49,11 +49,13 @@ class _Process:
                         {"type": "result", "error": cause, "artifacts": details, "spent": True}
                     )
 
-    def _answer(self, command: Load | Describe | RunCheck) -> Answer:
+    def _answer(self, command: Load | Describe | RunCheck | Locate) -> Answer:
         if isinstance(command, RunCheck):
             return self._answers.check(command)
         if isinstance(command, Describe):
             return self._answers.describe(command)
+        if isinstance(command, Locate):
+            return self._answers.locate(command)
         root = Path("source").absolute()
         root.mkdir()
         for name, source in command.files.items():
