@@ -110,3 +110,18 @@ def test_wrong_numbers_name_their_cause_and_are_waived_at_their_store(lab):
     waived = lab.check(written(SLIP), intent={"waivers": [waiver]}, **fields)
 
     assert [finding.waiver for finding in waived.findings] == ["known"], told(waived)
+
+
+@pytest.mark.gpu
+def test_a_process_with_a_gpu_finds_the_line_and_can_use_the_gpu_again(monkeypatch):
+    from kvet.testing import assert_ok
+
+    monkeypatch.syspath_prepend(ROOT / "tests/zoo/faulty")
+    from padding_lanes import softmax
+
+    fields = {"op": "softmax", "dtypes": ["fp32"], "modes": ["eager"]}
+
+    with pytest.raises(AssertionError, match=r"caused at \S*padding_lanes.py:22"):
+        assert_ok(softmax, shapes=["3x40"], **fields)
+
+    assert assert_ok(softmax, shapes=["3x1024"], **fields).environment.device == "cuda"
