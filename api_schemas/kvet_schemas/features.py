@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.cases import Case, GradCase, TensorCase
+from kvet_schemas.findings import Kind
 from kvet_schemas.modes import GROUPS, MODES
 from kvet_schemas.names import ITEM_BYTES, ValuesName
-from kvet_schemas.ops import GRAD, LEADING, DimSpec, OpSpec, TensorSpec
+from kvet_schemas.ops import GRAD, LEADING, DimSpec, NonFinite, OpSpec, TensorSpec
 from kvet_schemas.requests import Candidate, Intent, JobRequest, Origin, Waiver
 
 FUNCTION, EXPRESSION, NAMED_GRAD = "an input function", "an expression", "an input named grad"
@@ -33,7 +34,15 @@ _NAMES = {
         "bounds eager memcheck racecheck initcheck synccheck opcheck export dynamo aot_eager "
         "inductor pipeline cudagraph bench sanitizer tracing all",
     ),
+    "kind": (
+        list(get_args(Kind)),
+        "bad_candidate out_of_bounds misaligned race bad_barrier uninitialized bad_registration "
+        "input_mutated aliased_output crash timeout exception trace_failure wrong_output "
+        "wrong_gradient refused regression recompilation not_traceable",
+    ),
+    "special": (list(get_args(NonFinite)), ""),
 }
+_NAMES["mode"] = _NAMES["modes"]
 
 FEATURES = frozenset(
     [FUNCTION, EXPRESSION, NAMED_GRAD]

@@ -24,11 +24,14 @@ class Mode:
     resizes: bool = False  # it also runs the case with other outer sizes
     slow: bool = False  # so it starts before the others of its kind
     explains_faults: bool = False  # it says more of a CUDA fault that another mode has hit
+    adds_values: bool = False  # which callers may never pass, so a crash on them is a warning
 
 
 MODES: dict[str, Mode] = {
     "bounds": Mode("bounds", "sanitizer", "quick", "every", shrinks=True),
     "eager": Mode("eager", None, "quick", "every", shrinks=True),
+    "nonfinite": Mode("nonfinite", None, "standard", "typical", adds_values=True),
+    "leaks": Mode("leaks", None, "standard", "typical"),
     "memcheck": Mode(
         "sanitized",
         "sanitizer",

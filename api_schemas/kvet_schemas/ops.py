@@ -1,8 +1,10 @@
 """An op as data: its inputs, dimensions, scalars and reference."""
 
+import math
 import re
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -23,6 +25,7 @@ LEADING = "..."
 GRAD = "grad"  # the incoming gradient, in `layouts` and in captures
 
 Expression = Annotated[str, Field(max_length=200)]
+NonFinite = Literal["-inf", "inf", "nan"]  # JSON has no such numbers
 
 
 class TensorSpec(Input):
@@ -35,8 +38,8 @@ class TensorSpec(Input):
     high: Annotated[float, Field(ge=-(2**62), le=2**62)] | Expression | None = Field(
         None, description="Values stay below this number, dimension or expression."
     )
-    special: int | None = Field(
-        None, ge=-(2**62), le=2**62, description="A value to mix in, such as an ignored label."
+    special: Annotated[int, Field(ge=-(2**62), le=2**62)] | NonFinite | None = Field(
+        None, description="A value to mix in, such as an ignored label, or a mask's `-inf`."
     )
     aliases: list[Identifier] = Field([], description="Other names that candidates give it.")
     unique: bool = added(False, description="No integer comes twice.")
@@ -45,6 +48,16 @@ class TensorSpec(Input):
     @classmethod
     def _from_shape(cls, data: Any) -> Any:
         return {"shape": data} if isinstance(data, str) else data
+
+    @field_validator("special", mode="wrap")
+    @classmethod
+    def _read_special(cls, special: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        with suppress(TypeError, ValueError, OverflowError):
+            if not math.isfinite(number := float(special)):
+                return str(number)
+        with suppress(ValueError):
+            return read(special)
+        raise ValueError("it takes a whole number up to 2^62, or -inf, inf or nan")
 
     @field_validator("shape")
     @classmethod
@@ -180,6 +193,8 @@ class OpSpec(Input):
                 raise ValueError(f"the integer input {name!r} needs `high`, a number or dimension")
             if isinstance(spec.high, float) and spec.high <= (spec.low or 0):
                 raise ValueError(f"`high` of {name!r} must lie above its `low`")
+            if isinstance(spec.special, str) and not spec.is_float:
+                raise ValueError(f"the integer input {name!r} cannot hold {spec.special}")
             if spec.unique and spec.is_float:
                 raise ValueError(f"{name!r} cannot be `unique`: that is for integers")
         if self.table[self.first].optional or not self.table[self.first].axes:

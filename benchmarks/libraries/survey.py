@@ -99,6 +99,8 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="part of a name, such as fla.chunk")
     add("--suite", choices=SUITES, default="quick")
+    add("--mode", action="append", default=[], help="in place of the suite's; may be repeated")
+    add("--seed", type=int, default=0)
     add("--device", choices=["cuda", "cpu"], help="by default a GPU, if there is one")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="for each kernel")
     add("--jobs", type=int, default=1, help="kernels that run side by side")
@@ -118,6 +120,7 @@ def arguments() -> argparse.Namespace:
 def main() -> int:
     given = arguments()
     fields = {"suite": given.suite, "device": given.device, "timeout_s": given.timeout}
+    fields |= {"modes": given.mode, "seed": given.seed}
     chosen = [k for k in kernels() if any(part in str(k) for part in given.patterns or [""])]
     requests = {kernel: kernel.request(**fields) for kernel in chosen}
     labs = min(given.jobs, len(chosen))

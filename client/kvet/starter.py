@@ -23,6 +23,8 @@ op = {op}
 # dtypes = ["float16", "bfloat16"]        # by default float32 as well
 # layouts = ["contiguous"]                # by default any strides and offset
 # overwrites_grad = true                  # backward may write to the incoming gradient
+# batch_invariant = true                  # a row has the same bits in any batch
+# deterministic = true                    # repeated calls give the same bits
 
 # [[kernels.{name}.waivers]]
 # kind = "input_mutated"

@@ -99,6 +99,7 @@ def paged_attention(
 ) -> Tensor:
     k, v = (cache[block_table].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
     hidden = torch.arange(k.shape[2], device=k.device) >= seq_lens[:, None, None, None]
+    v = v.masked_fill(hidden.mT, 0)  # a slot past the end may hold anything
     return _attend(q[:, :, None], k, v, scale, hidden)[:, :, 0]
 
 

@@ -43,7 +43,7 @@ class TensorSpec:
     optional: bool
     low: float | None
     high: float | str | None
-    special: int | None
+    special: int | str | None  # a text is a non-finite value
     unique: bool
 
 
@@ -144,6 +144,7 @@ class RunCheck:
     neighbours: list[Case] = field(default_factory=list)  # the case with another outer size
     heavy: bool = False  # too costly to call more often than needed
     budget_s: float | None = None  # of the interpreter's time
+    parts: list[Case] = field(default_factory=list)  # the case with smaller batches
 
 
 @dataclass

@@ -211,7 +211,9 @@ class _Job:
         )
         is_paced = self._environment.interpreter and not task.named
         budget_s = INTERPRETER_BUDGET_S if is_paced else None
-        return RunCheck(task.mode, case, example, neighbours, task.heavy, budget_s)
+        smaller = self._planner.smaller_batches(task) if self._planner else []
+        parts = [plain_case(self._op, part) for part in smaller]
+        return RunCheck(task.mode, case, example, neighbours, task.heavy, budget_s, parts)
 
     def _command_for(self, mode: str, case: Case) -> RunCheck:
         """As a finding's check ran, but with all the time that it needs."""

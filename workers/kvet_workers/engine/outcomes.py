@@ -2,7 +2,7 @@
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Outcome
-from kvet_schemas.modes import expand
+from kvet_schemas.modes import MODES, expand
 from kvet_schemas.requests import JobRequest, Waiver
 from kvet_workers.engine.plan import Task
 from kvet_workers.protocol import Result
@@ -40,6 +40,8 @@ def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
     finding = raw.model_copy(update={"case": task.case, "cases": [task.case.id]})
     demanded = {"refused": task.named, "not_traceable": task.mode in request.modes}
     if finding.kind in demanded and not (request.strict or demanded[finding.kind]):
+        finding.severity = "warning"
+    if MODES[task.mode].adds_values and finding.kind in ("crash", "misaligned", "timeout"):
         finding.severity = "warning"
     if waiver := next((w for w in request.intent.waivers if _covers(w, finding)), None):
         finding.severity, finding.waiver = "warning", waiver.reason

@@ -93,6 +93,11 @@ class Planner:
                     yield self._new_tasks(self._suite(writer))
                     return
 
+    def smaller_batches(self, task: Task) -> list[Case]:
+        """Those in which `eager` runs the case's rows again, for the claim `batch_invariant`."""
+        is_wanted = self._request.intent.batch_invariant and task.mode == "eager" and not task.heavy
+        return self._writer.smaller_batches(task.case) if is_wanted else []
+
     def _suite(self, writer: Writer) -> list[Planned]:
         if not (name := self._request.generated_suite):
             return []

@@ -59,6 +59,15 @@ class Record:
         if text not in self.notes:
             self.notes.append(text)
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """How much the runs in this block prove says nothing of the case."""
+        notes, accuracy = list(self.notes), dict(self.accuracy)
+        try:
+            yield
+        finally:
+            self.notes, self.accuracy = notes, accuracy
+
 
 @dataclass
 class Run:

@@ -5,6 +5,7 @@ product would, and a failure points at its cause. They share a few widths and dt
 new pair is a new compilation.
 """
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import Reach
 from kvet_schemas.names import FloatName, SuiteName
+from kvet_schemas.ops import LEADING
 from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import Budget
 from kvet_workers.engine.cases import huge
@@ -25,6 +27,9 @@ from kvet_workers.engine.cases.writer import ALIGNED, Planned, Writer
 from kvet_workers.protocol import Loaded
 
 TILE, PAST_A_TILE = 64, 259
+# Past these, a dtype has only every second whole number.
+_WHOLE_NUMBERS: dict[FloatName, int] = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
+_PAST_FLOAT32 = Budget(2**26, 2**28, 2000)
 _TIMED = Budget(2**27, 2**28, 2000)
 
 Cases = Iterator[Planned | None]
@@ -47,16 +52,17 @@ class Suite:
         self._plan, self._ordinary = writer.plan, writer.ordinary
 
     def cases(self, suite: SuiteName, timed: bool) -> list[Planned]:
-        parts = [self._basics(), self._choices(), self._tiles(PAST_A_TILE)]
+        parts = [self._basics(), self._choices(), self._tiles(PAST_A_TILE), self._claims()]
         if suite != "quick":
             parts += [self._sizes(), self._edges(), self._layouts(), self._values()]
             parts += [self._integers(), self._variants(), self._tall()]
+            parts += [self._whole_numbers(), self._windows(), self._non_finite()]
             parts += [self._extremes()] if self._on_gpu else []
         if suite == "deep":
             parts += [self._far_values(), self._mixtures()]
-        unique: dict[str, Planned] = {}
+        unique: dict[tuple[str, str | None], Planned] = {}
         for planned in (planned for part in parts for planned in part if planned):
-            unique.setdefault(planned.case.id, planned)
+            unique.setdefault((planned.case.id, planned.only), planned)
         return [*unique.values(), *filter(None, [self._timed() if timed else None])]
 
     def _basics(self) -> Cases:
@@ -194,6 +200,60 @@ class Suite:
         )
         yield planned and replace(planned, only="eager", heavy=not self._on_gpu)
 
+    def _claims(self) -> Cases:
+        """Kernels change their tiles, or split their sums, when there are many rows."""
+        if not (self._intent.batch_invariant or self._intent.deterministic):
+            return
+        outline, writer = self._outline, self._writer
+        shapes = [(2055, 2057), (20_011, 523)] if self._on_gpu else [(515, 1015)]
+        for (rows, width), dtype in itertools.product(shapes, {writer.full: 0, writer.half: 0}):
+            dims = self._sized([rows], width + (writer.width == ALIGNED) * (-width % ALIGNED))
+            planned = self._plan("every", dims, dtype, kept=[outline.outer], may_halve=True)
+            yield _only("eager", planned)
+
+    def _whole_numbers(self) -> Cases:
+        """Each size in turn holds indices that the case's dtype cannot."""
+        outline, writer = self._outline, self._writer
+        dtypes = writer.dtypes if self._on_gpu else [writer.half]
+        ends = {name: "ends" for name in writer.integers if not outline.behind[name]}
+        for dtype, name in itertools.product(dtypes, outline.sizes):
+            size = _WHOLE_NUMBERS[dtype] + 6  # so the last index is odd
+            if size > 2**16 and not self._on_gpu:
+                continue
+            dims = self._sized([size if name == outline.outer else 2], self._narrow, length=3)
+            if size > 2**16:
+                dims = self._sized([size if name == outline.outer else 1], 2, others=1, length=1)
+            if name != outline.outer:
+                dims[name] = [size] if name == LEADING else outline.source.nearest(name, size)
+            if outline.sizes[name].nearest(size) >= size:
+                budget = _PAST_FLOAT32 if size > 2**16 else None
+                planned = self._plan("every", dims, dtype, kept=[name], budget=budget, values=ends)
+                yield _only("eager", planned and replace(planned, heavy=bool(budget)))
+
+    def _windows(self) -> Cases:
+        """An option may be a window's width, and only a longer sequence has that edge."""
+        outline = self._outline
+        for name, values in outline.options.items() if outline.longest else []:
+            for value in values:
+                if type(value) is int and value >= PAST_A_TILE // 2:
+                    sized = self._sized([1], self._narrow, others=value + 19, length=value + 3)
+                    options = outline.behind[name] | {name: value}
+                    planned = self._plan("every", sized, kept=[outline.longest], options=options)
+                    yield _only("eager", planned)
+
+    def _non_finite(self) -> Cases:
+        """A long run needs a long row. What goes unread may depend on an option."""
+        outline = self._outline
+        yield _only("nonfinite", self._ordinary("every"))
+        for options in outline.other_values():
+            if any(name for name, behind in outline.behind.items() if behind == options):
+                yield _only("nonfinite", self._ordinary("every", options=options))
+        if outline.inner:
+            wide = self._plan("every", self._sized([4], 8193), kept=[outline.inner])
+            yield _only("nonfinite", wide)
+        if outline.longest:
+            yield _only("nonfinite", self._tile(outline.longest, PAST_A_TILE // 2))
+
     def _extremes(self) -> Cases:
         yield from self._tiles(4099)
         yield self._plan("every", self._sized([65537], self._narrow), kept=[self._outline.outer])
@@ -251,3 +311,7 @@ class Suite:
     def _least(self, name: str) -> int:
         """Only an input function says that a size may be 0: for a table that is the default."""
         return self._outline.sizes[name].nearest(1 if self._op.table else 0)
+
+
+def _only(mode: str, planned: Planned | None) -> Planned | None:
+    return planned and replace(planned, only=mode)

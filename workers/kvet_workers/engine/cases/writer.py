@@ -150,6 +150,21 @@ class Writer:
                 found[drawn.case.id] = drawn.case
         return list(found.values())
 
+    def smaller_batches(self, case: Case) -> list[Case]:
+        """Of one row, of a few, and of half of them."""
+        name, source = self.outline.outer or self.outline.inner or "", self.outline.source
+        size = case.dims.get(name)
+        if not size or not case.elements:
+            return []
+        rows, rest = (size[0], size[1:]) if isinstance(size, list) else (size, None)
+        found = {}
+        for fewer in [count for count in (1, 9, 70, rows // 2) if 0 < count <= rows // 2]:
+            other = source.nearest(name, fewer) if rest is None else [fewer, *rest]
+            drawn = source.draw(choices.resized(case, name, other))
+            if isinstance(drawn, Drawn) and drawn.case.dims[name] != size:
+                found[drawn.case.id] = drawn.case
+        return list(found.values())
+
     def _takes(self, name: str, layout: Layout) -> bool:
         if name == INCOMING:
             return self._intent.takes(GRAD, layout)

@@ -29,6 +29,8 @@ def signature(finding: Finding) -> tuple[object, ...]:
     place = finding.location and (finding.location.file, finding.location.line)
     if finding.kind in _WRONG:
         return finding.kind, finding.argument
+    if finding.kind in ("not_deterministic", "not_batch_invariant", "leak"):
+        return finding.kind, place
     if finding.kind == "input_mutated" and finding.mismatch:  # any gradient may show it
         return finding.kind, place
     if finding.kind in ("out_of_bounds", "race", "input_mutated", "trace_failure") and place:

@@ -14,16 +14,14 @@ from kvet_workers.harness.places import Place
 def store_to(kernel: Any, pointers: Sequence[str], constants: Mapping[str, Any]) -> Place | None:
     """The last store or atomic in `kernel` whose address comes from one of `pointers`, but for
     those in branches that `constants` rule out."""
-    body = _body(kernel)
-    dead = set(_ruled_out(body, constants))
-    lines = [
-        call.lineno
-        for call in _calls(body)
-        if _name(call).startswith(("store", "atomic_", "scatter"))
-        and call not in dead
-        and _sources(body, _address(call)) & set(pointers)
-    ]
+    lines = _accesses(kernel, ("store", "atomic_", "scatter"), pointers, constants)
     return places.place(kernel.__code__.co_filename, max(lines)) if lines else None
+
+
+def load_from(kernel: Any, pointers: Sequence[str], constants: Mapping[str, Any]) -> Place | None:
+    """Likewise, the first load."""
+    lines = _accesses(kernel, ("load",), pointers, constants)
+    return places.place(kernel.__code__.co_filename, min(lines)) if lines else None
 
 
 def address_parts(kernel: Any, pointer: str, line: int) -> set[str]:
@@ -48,6 +46,11 @@ def lacks_mask(kernel: Any, line: int) -> bool:
         and not any(keyword.arg in ("mask", "boundary_check") for keyword in call.keywords)
         for call in accesses
     )
+
+
+def may_wait(function: Any) -> bool:
+    """Whether it has a `while`, with which one program can wait for another."""
+    return any(isinstance(node, ast.While) for node in ast.walk(_body(function)))
 
 
 def statement_at(filename: str, line: int) -> range:
@@ -90,6 +93,20 @@ def launch_expressions(caller: tuple[str, int] | None, parameters: Sequence[str]
                 written[parameter] = arg
             return {name: ast.unparse(value) for name, value in written.items()}
     return {}
+
+
+def _accesses(
+    kernel: Any, kinds: tuple[str, ...], pointers: Sequence[str], constants: Mapping[str, Any]
+) -> list[int]:
+    body = _body(kernel)
+    dead = set(_ruled_out(body, constants))
+    return [
+        call.lineno
+        for call in _calls(body)
+        if _name(call).startswith(kinds)
+        and call not in dead
+        and _sources(body, _address(call)) & set(pointers)
+    ]
 
 
 @cache

@@ -11,7 +11,7 @@ from torch import Tensor
 from kvet_schemas.captures import Stored, read_capture
 from kvet_schemas.expressions import evaluate
 from kvet_workers.harness.faults import Skip
-from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.inputs import nonfinite, tensors
 from kvet_workers.harness.inputs.arguments import Arguments, Independence
 
 if TYPE_CHECKING:
@@ -102,10 +102,12 @@ class TableSource:
             bounds = range(2) if like.dtype == torch.bool else range(int(low), int(high or 0))
             values = tensors.integers(like.shape, like.dtype, kind, generator, bounds, spec.unique)
         elif spec.low is None and high is None:
-            return tensors.floats(like.shape, like.dtype, kind, generator)
+            values = tensors.floats(like.shape, like.dtype, kind, generator)
         else:
             between = (low, low + 2 if high is None else high)
             values = tensors.floats(like.shape, like.dtype, kind, generator, between)
+        if isinstance(spec.special, str):
+            return nonfinite.mixed_in(values, float(spec.special), generator)
         if spec.special is not None:
             values.view(-1)[1::4] = spec.special
         return values

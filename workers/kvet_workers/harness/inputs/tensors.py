@@ -23,6 +23,7 @@ Name = TypeVar("Name")
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
+ALL_ZEROS = "all zeros"  # a kind of values that no stored case has: `eager` derives it from `zeros`
 # The mean and deviation of each kind of values that is not standard normal.
 _SPREADS = {
     "shifted": (3.0, 1.0),
@@ -54,8 +55,8 @@ def floats(
     elif values.numel():
         values.normal_(*_SPREADS.get(kind, (0.0, 1.0)), generator=generator)
         rows = values.view(-1, values.shape[-1] if values.dim() > 1 else 1)
-        if kind == "zeros":
-            rows[::3] = 0
+        if kind in ("zeros", ALL_ZEROS):
+            rows[:: 3 if kind == "zeros" else 1] = 0
         elif kind == "identical" and values.dim() > 1:
             rows[1:] = rows[0].clone()
     if wide != dtype:

@@ -74,6 +74,7 @@ class Interpreter:
         self.launches = 0
         self.before_program: Callable[[], None] = lambda: None
         self.loop_steps = 0  # of the running program
+        self.last_first = False  # the order of a launch's programs
         self.front_end = FrontEnd()
         self._prepared = cache(_prepared)
 
@@ -102,7 +103,8 @@ class Interpreter:
                 getattr(handle, "base", handle).data += np.uint64(tag)  # a descriptor has a base
             builder.set_grid_dim(*sizes)
             with np.errstate(all="ignore"):
-                for z, y, x in itertools.product(*map(range, reversed(sizes))):
+                axes = (range(size)[:: -1 if self.last_first else 1] for size in reversed(sizes))
+                for z, y, x in itertools.product(*axes):
                     builder.set_grid_idx(x, y, z)
                     watchdog.progress()
                     self.loop_steps = 0

@@ -7,7 +7,7 @@ import torch
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.numerics.mismatch import describe
-from kvet_workers.harness.numerics.oracle import Miss, Results
+from kvet_workers.harness.numerics.oracle import Key, Miss, Results
 from kvet_workers.harness.places import Place
 from kvet_workers.harness.trial import Run, Trial
 
@@ -43,10 +43,7 @@ def explain(
         if observer is None:
             observer, run = watcher, watched
     if observer and not fault.location:
-        in_backward = miss.key.role == "gradient"
-        outputs = {trial.expectation.keys[index]: t for index, t in run.outputs.items()}
-        tensor = outputs.get(miss.key, run.results.get(miss.key))
-        fault.location, fault.launch = observer.writer_of(tensor, in_backward)
+        fault.location, fault.launch = writer_of(trial, run, miss.key, observer)
     if miss.key.role == "gradient":
         fault.location = fault.location or trial.author(run)
     return fault
@@ -54,6 +51,14 @@ def explain(
 
 def _may_show_a_race(trial: Trial) -> bool:
     return trial.device == "cuda" and _is_dense(trial) and not trial.expectation.is_random
+
+
+def writer_of(
+    trial: Trial, run: Run, key: Key, observer: Observer
+) -> tuple[Place | None, Place | None]:
+    """The store of one of the run's results, and its launch."""
+    outputs = {trial.expectation.keys[index]: t for index, t in run.outputs.items()}
+    return observer.writer_of(outputs.get(key, run.results.get(key)), key.role == "gradient")
 
 
 def _is_dense(trial: Trial) -> bool:

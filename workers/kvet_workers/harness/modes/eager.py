@@ -1,14 +1,19 @@
 """Plain calls: right numbers, untouched inputs, and nothing left over from one call to the next."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import torch
 
 from kvet_workers.harness import judging
-from kvet_workers.harness.faults import BadInput, Fault
+from kvet_workers.harness.faults import BadInput, Fault, Rejected
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.inputs import tensors
-from kvet_workers.harness.modes.causes import explain
+from kvet_workers.harness.modes import determinism, invariance
+from kvet_workers.harness.modes.causes import explain, writer_of
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
+from kvet_workers.harness.places import Place
 from kvet_workers.harness.trial import Run, Trial
 
 _INCOMING = "the incoming gradient"
@@ -30,12 +35,17 @@ def _check_calls(trial: Trial) -> None:
     if misses := trial.misses(first):
         raise explain(trial, first, misses, observer)
     judging.measure(trial, first)
+    if trial.assignment.batch_invariant and not trial.check.heavy:
+        invariance.check(trial, first, observer)
     if not trial.heavy:
         if trial.assignment.every_configuration or trial.case.every_configuration:
             _check_other_configurations(trial, first)
         if len(first.incoming) > 1:
             _check_unused_outputs(trial, first)
-        _check_later_calls(trial, first, intact=not changed)
+        _check_later_calls(trial, first, observer, intact=not changed)
+        _check_all_zeros(trial)
+    if trial.assignment.deterministic and not trial.check.heavy:
+        determinism.check(trial)
 
 
 def _check_inputs(
@@ -130,22 +140,57 @@ def _check_unused_outputs(trial: Trial, first: Run) -> None:
         raise fault
 
 
-def _check_later_calls(trial: Trial, first: Run, intact: bool) -> None:
+def _check_later_calls(trial: Trial, first: Run, observer: Observer, intact: bool) -> None:
     """These run unobserved, exactly as they would in a model."""
     second = trial.forward(trial.prepare(variant=1))
     if intact and (keys := _changed_outputs(trial, first)):
-        message = f"a second call overwrites {keys[0]} of the first"
-        raise Fault("wrong_output", message, argument=keys[0].name)
+        raise _overwritten(keys[0], *writer_of(trial, first, keys[0], observer))
+    stores = {key: writer_of(trial, first, key, observer) for key in first.results}
     if first.incoming and not trial.call.written:
         if intact:
             _check_second_backward(trial, first)
         else:
             trial.record.note("not checked: a second backward, as the first overwrites its inputs")
+    inputs = set(map(tensors.memory_of, first.given.values()))
+    gradients = {
+        key: tensor.clone()
+        for key, tensor in first.results.items()
+        if key.role == "gradient" and tensors.memory_of(tensor) not in inputs
+    }
     # New values at old addresses expose a result that is cached by address.
     tensors.overwrite(first.given, second.inputs)
     again = trial.backward(trial.forward(Run(second.seed, second.inputs, first.given)))
     if misses := trial.misses(again) or trial.misses(again, second.results):
         raise explain(trial, again, misses, None, " in a second call, on new values,")
+    for key, gradient in gradients.items():
+        if not tensors.same_values(gradient, first.results[key]):
+            raise _overwritten(key, *stores[key])
+
+
+def _overwritten(key: Key, store: Place | None, launch: Place | None) -> Fault:
+    return Fault(
+        "wrong_output" if key.role == "output" else "wrong_gradient",
+        f"a second call overwrites {key} of the first",
+        argument=key.name,
+        location=store,
+        launch=launch,
+        hint="Each call must return memory of its own: callers keep earlier results.",
+    )
+
+
+def _check_all_zeros(trial: Trial) -> None:
+    """Rows of zeros leave no block, and no tensor, whose scale is zero."""
+    inputs = trial.case.inputs
+    if not (
+        some := {n: tensor for n, tensor in inputs.items() if tensor and tensor.values == "zeros"}
+    ):
+        return
+    blank = {name: replace(tensor, values=tensors.ALL_ZEROS) for name, tensor in some.items()}
+    other, observer = trial.on(replace(trial.case, inputs=inputs | blank)), Observer()
+    with trial.record.aside(), suppress(Rejected):
+        run = other.run(observer=observer)
+        if misses := other.misses(run):
+            raise explain(other, run, misses, observer, f" when `{min(blank)}` is all zeros,")
 
 
 def _check_second_backward(trial: Trial, run: Run) -> None:
