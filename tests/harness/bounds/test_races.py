@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import told, written
 
 OP = {"inputs": {"x": {"shape": "N", "grad": False}}, "reference": "kernel.py:reference"}
+OP["dims"] = {"N": 12}  # so that no time goes into shrinking
 # Each of three programs has four elements of its own.
 LAUNCHER = """
 def reference(x):
@@ -92,10 +93,15 @@ def test_harmless_writes_to_one_element_pass(lab, lines):
     assert (job.verdict, job.findings) == ("pass", []), told(job)
 
 
-def test_a_scatter_that_the_reference_leaves_open_is_not_blamed(cpu_lab):
-    reference = "return torch.zeros_like(x).index_put((torch.arange(len(x)) % 4,), x)"
+def test_a_scatter_is_blamed_only_for_what_its_reference_settles(lab):
+    # Programs 0 and 1 have the same targets. On a GPU the reference's own winner may be either.
+    reference = "return x.index_put((torch.arange(8, device=x.device) % 4,), x[:8])"
+    scatter = ["tl.store(Y + at % 4, x, program < 2)", "tl.store(Y + at, x, program > 0)"]
 
-    job = check(cpu_lab, "tl.store(Y + at % 4, x)", reference=reference)
+    job = check(lab, *scatter, reference=reference)
 
     assert (job.verdict, job.findings) == ("pass", []), told(job)
-    assert job.checks[0].notes[0].startswith("not checked: the order of stores")
+    assert job.checks[0].notes[0].startswith("not judged: the part of the output")
+    assert_races(
+        check(lab, *scatter, "tl.store(Y + 9, 7.0, program == 1)  # fault", reference=reference)
+    )

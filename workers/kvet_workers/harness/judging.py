@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.faults import Fault, Rejected, Skip
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
+from kvet_workers.harness.numerics.ambiguity import open_elements
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
@@ -47,6 +48,9 @@ def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
         call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
         run.oracle = RandomOracle(call) if trial.expectation.is_random else Oracle(call)
     found = run.oracle.misses(got)
+    if found and (settled := _settled(trial, run.oracle, got)):
+        got = got | settled
+        found = run.oracle.misses(got)
     if found and run.oracle.roundoff < TF32_ROUNDOFF:
         found = _allowing_for_tf32(trial, run, run.oracle, got, found)
     if not found:
@@ -71,6 +75,21 @@ def measure(trial: Trial, run: Run) -> None:
             if accuracy.proof.error is not None and bool(plain[key].double().isfinite().all()):
                 truth = run.oracle.exact[key].double()
                 accuracy.pytorch_error = measured(plain[key].double(), truth).error
+
+
+def _settled(trial: Trial, oracle: Oracle, got: Results) -> Results:
+    """The results that the reference leaves partly open, with its own values in that part."""
+    if trial.heavy or trial.expectation.is_random:
+        return {}
+    settled = {}
+    for key, is_open in open_elements(oracle.call, oracle.exact).items():
+        if key in got:
+            settled[key] = oracle.exact[key].to(got[key]).where(is_open, got[key])
+            trial.record.note(
+                f"not judged: the part of {key} that depends on a scatter in which the reference "
+                "writes different values to one element. Draw its indices with `unique`"
+            )
+    return settled
 
 
 def _allowing_for_tf32(

@@ -3,7 +3,6 @@
 from kvet_workers.harness.bounds.checker import Checker
 from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Clash, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.numerics.ambiguity import scatters_ambiguously
 from kvet_workers.harness.numerics.oracle import Results
 from kvet_workers.harness.trial import Run, Trial
 
@@ -74,20 +73,9 @@ def _check_stores(trial: Trial, plain: Run, checker: Checker) -> None:
     in_order = is_right(NO_SITE) if trial.device == "cuda" else not trial.misses(plain)
     if in_order == (not trial.misses(plain, results)):
         return
-    if _reference_is_ambiguous(trial, plain):
-        trial.record.note(
-            "not checked: the order of stores, as the reference too writes different values to "
-            "one element"
-        )
-        return
     first, *others = clashes
     deciding = (site for site in clashes if not others or is_right(site) != in_order)
     raise _racing_store(clashes[next(deciding, first)], in_order, reordered)
-
-
-def _reference_is_ambiguous(trial: Trial, plain: Run) -> bool:
-    call = trial.expectation.reference_call(plain.inputs, plain.incoming, [*plain.trained])
-    return scatters_ambiguously(call.exact)
 
 
 def _racing_load(site: Site, checker: Checker) -> Fault:

@@ -1,0 +1,108 @@
+"""The parts of the guard for a GPU that need none: its compilation, and programs taking turns."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from kvet_workers.harness.bounds import guard_compiler, guard_gpu, turns
+from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Site, Violation, extents_of
+from kvet_workers.harness.hooks.launches import intercepting
+from tests.zoo.right import descriptors
+
+LOAD, STORE = Site.of("", 1, "load"), Site.of("", 2, "store")
+
+
+@pytest.fixture
+def twins(monkeypatch):
+    """Each launch is only compiled, for Hopper."""
+    hopper = SimpleNamespace(
+        get_current_device=lambda: "hopper",
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    monkeypatch.setattr(driver, "_active", hopper)
+    compiled = []
+
+    def compile_only(launch):
+        extents = extents_of(launch.arguments, launch.constants)
+        compiled.append(guard_gpu.compile_twin(launch, extents, torch.zeros(2).long())[1])
+
+    with intercepting(compile_only):
+        yield compiled
+
+
+@pytest.mark.slow
+def test_no_descriptor_s_access_escapes_the_guard(twins, monkeypatch):
+    monkeypatch.setattr(triton, "set_allocator", lambda _: None)
+
+    descriptors.centre(torch.zeros(2, 3, 8))
+
+    [twin] = twins
+    assert "tt.descriptor_" not in twin.asm["ttir"]
+    assert not guard_compiler.needs_other_programs(twin)
+
+
+@triton.jit
+def waiting(FLAG):
+    while tl.load(FLAG) != tl.program_id(0):
+        pass
+
+
+@pytest.mark.slow
+def test_a_program_that_may_wait_never_runs_alone(twins):
+    waiting[(2,)](torch.zeros(1).int())
+
+    assert guard_compiler.needs_other_programs(twins[0])
+
+
+class Overlapping:
+    """Each of two programs counts itself, and sets two elements of `y`, which it loads first."""
+
+    writes_elsewhere = False
+
+    def __init__(self, values):
+        self.count, self.y, self.values = torch.zeros(1), torch.zeros(6)[1::2], values
+        self.extents = extents_of({"count": self.count, "y": self.y}, {})
+
+    def in_turn(self, backwards):
+        for program in (1, 0) if backwards else (0, 1):
+            self.count += 1
+            self.y[program : program + 2] = self.values[program]
+
+    def at_once(self, extents, unlogged):
+        self.in_turn(backwards=False)
+        assert extents[1].owned.tolist() == [1, 0, 0, 0, 1]
+        return Violation(STORE if LOAD in unlogged else LOAD, 0, [0, 0, 0])
+
+
+@pytest.mark.parametrize(("late", "middle"), [(EVERY_SITE, 1), (STORE, 1), (LOAD, 2), (NO_SITE, 2)])
+def test_only_the_late_store_leaves_the_other_order_s_results(late, middle):
+    launch = Overlapping([1, 2])
+
+    _, clashes = turns.run(launch, launch.extents, late)
+
+    assert (launch.y.tolist(), launch.count.item()) == ([1, middle, 2], 2)
+    found = [(clash.site, clash.argument, clash.element) for clash in clashes]
+    assert found == ([] if late == NO_SITE else [(STORE, "y", 2)])
+
+
+def test_equal_values_do_not_clash_and_autograd_sees_no_write():
+    launch = Overlapping([3, 3])
+    unwritten = torch.ones(2)
+    extents = extents_of({"count": launch.count, "y": launch.y, "saved": unwritten}, {})
+
+    assert turns.run(launch, extents, EVERY_SITE) == (None, [])
+    assert unwritten._version == 0
+
+
+def test_a_launch_that_cannot_be_undone_runs_once():
+    launch = Overlapping([1, 2])
+    launch.writes_elsewhere = True
+
+    assert turns.run(launch, launch.extents, EVERY_SITE) == (None, [])
+    assert launch.y.tolist() == [1, 2, 2]
