@@ -39,7 +39,8 @@ def forward_kernel(X, TARGET, LOSS, PEAK, LOG_TOTAL, M, N):
         picked += tl.sum(tl.where(cols == target, x, 0.0), 1)
         x = tl.where(cols < N, x, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(x, 1))
-        total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(x - new_peak[:, None]), 1)
+        base = tl.where(new_peak == float("-inf"), 0.0, new_peak)  # all may be masked so far
+        total = total * tl.exp(peak - base) + tl.sum(tl.exp(x - base[:, None]), 1)
         peak = new_peak
         block = tl.advance(block, (0, COLS))
     # Kept apart, since the log-sum-exp of large logits has too few digits left.
