@@ -1,6 +1,7 @@
 """Tells the candidate's code from the libraries' and our own."""
 
 import linecache
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from types import FrameType
 
 _NOT_THE_CANDIDATE = {"torch", "triton", "numpy", "sympy", "functorch", "kvet_workers", "kvet"}
 _NOT_THE_CANDIDATE |= {"kvet_schemas", "_pytest", "pluggy", "typing_extensions.py"}
+_STDLIB = sysconfig.get_path("stdlib")
 _ANYWHERE = Path("/")
 _source_roots: list[Path] = []
 
@@ -50,17 +52,22 @@ def short_name(filename: str) -> str | None:
     path = Path(filename)
     if not path.is_absolute() or "torchinductor" in filename:
         return None
-    imported_from = [Path(entry) for entry in sys.path if path.is_relative_to(entry)]
+    imported_from = [parent for entry in sys.path if (parent := _holding(entry, path))]
     folder = max(imported_from, key=lambda entry: len(entry.parts), default=None)
     if folder and (
-        str(folder) == sysconfig.get_path("stdlib")
-        or path.relative_to(folder).parts[0] in _NOT_THE_CANDIDATE
+        str(folder) == _STDLIB or path.relative_to(folder).parts[0] in _NOT_THE_CANDIDATE
     ):
         return None
     folder = next((root for root in _source_roots if path.is_relative_to(root)), folder)
     if folder is None:
         return None
     return filename if folder == _ANYWHERE else str(path.relative_to(folder))
+
+
+def _holding(folder: str, path: Path) -> Path | None:
+    """Text is compared first: this is asked of every module's file, and `Path` is slow."""
+    may_hold = str(path).startswith(os.path.normpath(folder))
+    return Path(folder) if may_hold and path.is_relative_to(folder) else None
 
 
 def candidate_files() -> list[str]:

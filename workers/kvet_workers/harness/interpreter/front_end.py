@@ -84,7 +84,8 @@ class FrontEnd:
             backend.load_dialects(context)
             codegen = backend.get_codegen_implementation(parsed)
             source = ASTSource(function, signature, constants)
-            module = source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
+            with patched(libdevice, **_REAL_LIBDEVICE):  # so many that it must not be every time
+                module = source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
             self._compiled.add(specialisation)
             return str(backend.make_ttir(module, {}, parsed, _TARGET.arch)) if optimise else ""
 
@@ -98,7 +99,6 @@ class FrontEnd:
 
         with (
             knobs.runtime.scope(),
-            patched(libdevice, **_REAL_LIBDEVICE),
             patched(tl.tensor, **self._methods),
             added(jit.JITFunction, __get__=lambda helper, *_: helper),
             # The real key is slow, and would stay on the author's function with our patches in it.
