@@ -1,26 +1,30 @@
 """Sees the random numbers that PyTorch code draws, and can choose them."""
 
-from collections.abc import Callable
+import zlib
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _UNIFORM = {"rand", "rand_like", "uniform"}
+_INTEGERS = {"randint", "randint_like", "randperm", "random"}
 _MASKS = {"bernoulli", "native_dropout"}
 
 
 class Draws(TorchDispatchMode):
-    """`uniform` gives the numbers in [0, 1) that a mask, or a uniform draw, is made from."""
+    """`uniform` holds the numbers in [0, 1) that a mask, or a uniform draw, is to be made from.
 
-    def __init__(self, uniform: Callable[[torch.Size], Tensor] | None = None) -> None:
+    With `seed`, each draw follows from that, whatever generator or seed the code has of its own.
+    """
+
+    def __init__(self, uniform: Tensor | None = None, seed: int | None = None) -> None:
         super().__init__()
-        self._uniform = uniform
+        self._uniform, self._seed = uniform, seed
         self.shapes: list[torch.Size] = []  # of each draw
         self.can_choose = True  # all of them
-        self.own_generator = True  # for all of them
+        self.are_integers = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -28,16 +32,19 @@ class Draws(TorchDispatchMode):
             return func(*args, **kwargs)
         named = {argument.name: argument.default_value for argument in func._schema.arguments}
         named |= dict(zip(named, args, strict=False)) | kwargs
-        result = func(*args, **kwargs)
         if _is_switched_off(named):
-            return result
+            return func(*args, **kwargs)
+        if self._seed is not None:
+            torch.manual_seed(zlib.crc32(f"{self._seed} {len(self.shapes)}".encode()))
+            args, kwargs = tree_map_only(torch.Generator, lambda _: None, (args, kwargs))
+        result = func(*args, **kwargs)
         name, drawn = func.overloadpacket.__name__.removesuffix("_"), tree_leaves(result)[0]
         self.shapes.append(drawn.shape)
         self.can_choose &= name in _UNIFORM | _MASKS
-        self.own_generator &= named.get("generator") is not None
+        self.are_integers &= name in _INTEGERS
         if self._uniform is None or not self.can_choose:
             return result
-        uniform = self._uniform(drawn.shape).to(drawn.device).reshape(drawn.shape)
+        uniform = self._uniform.to(drawn.device).reshape(drawn.shape)
         if name == "native_dropout":
             kept = uniform >= named["p"]
             return named["input"] * kept / (1 - named["p"] or 1), kept

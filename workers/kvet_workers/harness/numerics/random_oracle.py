@@ -1,6 +1,7 @@
 """Judges against a reference that draws random numbers. A right kernel draws others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import cycle
@@ -10,10 +11,18 @@ import torch
 from torch import Tensor
 
 from kvet_workers.harness.faults import Skip
+from kvet_workers.harness.inputs.tensors import same_values
 from kvet_workers.harness.numerics import masks, oracle, samples
 from kvet_workers.harness.numerics.draws import Draws
 from kvet_workers.harness.numerics.masks import Mask, Reading
-from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, ReferenceCall, Results
+from kvet_workers.harness.numerics.oracle import (
+    Arithmetic,
+    Key,
+    Miss,
+    Oracle,
+    ReferenceCall,
+    Results,
+)
 from kvet_workers.harness.numerics.proof import Proof, Strength
 
 # What is suspect after the first number of runs is tried again with the second.
@@ -40,24 +49,18 @@ class RandomOracle(Oracle):
 
     @cached_property
     def _draws(self) -> Draws | None:
-        """None if it draws only a fixed table, from a seed of its own."""
-        seen, reseeded = Draws(), []
-
-        def reference(*inputs: Tensor) -> Any:
-            seed = torch.initial_seed()
-            with seen:
-                outputs = self.call.reference(*inputs)
-            reseeded.append(torch.initial_seed() != seed)
-            return outputs
-
-        first = _seeded(replace(self.call, reference=reference), 2**40).exact()
-        if not any(shape.numel() for shape in seen.shapes):
+        """None if it only makes a table of integers from a seed of its own."""
+        seen = Draws()
+        first = _within(self.call, lambda: seen).exact()
+        if not (count := sum(shape.numel() for shape in seen.shapes)):
             return None
-        if seen.can_choose or not (seen.own_generator or reseeded[0]):
+        if not seen.are_integers:
             return seen
-        second = _seeded(self.call, 1).exact()
-        same = (first[key].double().allclose(second[key].double(), 0, 0, True) for key in first)
-        return None if all(same) else seen
+        for _ in range(1 if count >= LEAST_DRAWN else 32):  # a few may be the same by chance
+            again = self.call.exact()
+            if not all(same_values(first[key], again[key]) for key in first):
+                return seen
+        return None
 
     @cached_property
     def _mask(self) -> Mask | None:
@@ -65,7 +68,7 @@ class RandomOracle(Oracle):
         if not self._draws.can_choose or len(self._draws.shapes) > 1:
             return None
         return masks.find(
-            lambda uniform: _choosing(self.call, lambda _: uniform).exact(),
+            lambda uniform: _within(self.call, lambda: Draws(uniform)).exact(),
             self._draws.shapes[0],
             self._device,
         )
@@ -103,16 +106,14 @@ class RandomOracle(Oracle):
         if not got:
             return []
         turns = cycle(uniforms)
-        judge = Oracle(_choosing(self.call, lambda _: next(turns)), self.roundoff)
+        judge = Oracle(_within(self.call, lambda: Draws(next(turns))), self.roundoff)
         misses = judge.misses(got)
         self.proofs |= judge.proofs
         return misses
 
     def _among_samples(self, got: Results, draws: Draws) -> list[Miss]:
         def sample(seed: int) -> ReferenceCall:
-            return (
-                _choosing_by_seed(self.call, seed) if draws.can_choose else _seeded(self.call, seed)
-            )
+            return _within(self.call, lambda: _seeded(seed, self._device))
 
         if min(shape.numel() for shape in draws.shapes) < LEAST_DRAWN:
             self.proofs = dict.fromkeys(got, _TOO_FEW)
@@ -149,30 +150,15 @@ def _as_a_whole(key: Key, got: Tensor, like: Tensor, message: str) -> Miss:
     return Miss(key, value, like.double(), torch.zeros_like(value), everywhere, message=message)
 
 
-def _choosing(call: ReferenceCall, uniform: Callable[[torch.Size], Tensor]) -> ReferenceCall:
+def _within(call: ReferenceCall, context: Callable[[], Arithmetic]) -> ReferenceCall:
     def reference(*inputs: Tensor) -> Any:
-        with Draws(uniform):
+        with context():
             return call.reference(*inputs)
 
     return replace(call, reference=reference)
 
 
-def _choosing_by_seed(call: ReferenceCall, seed: int) -> ReferenceCall:
-    """It gets other numbers for each seed, even if it seeds itself."""
-    generator = torch.Generator(next(iter(call.inputs.values())).device)
-
-    def reference(*inputs: Tensor) -> Any:
-        generator.manual_seed(seed)
-        with Draws(lambda shape: torch.rand(shape, generator=generator, device=generator.device)):
-            return call.reference(*inputs)
-
-    return replace(call, reference=reference)
-
-
-def _seeded(call: ReferenceCall, seed: int) -> ReferenceCall:
-    def reference(*inputs: Tensor) -> Any:
-        with torch.random.fork_rng([0] if inputs[0].device.type == "cuda" else []):
-            torch.manual_seed(seed)
-            return call.reference(*inputs)
-
-    return replace(call, reference=reference)
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), Draws(seed=seed):
+        yield

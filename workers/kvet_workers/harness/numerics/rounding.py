@@ -9,6 +9,8 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_leaves
 
+from kvet_workers.harness.inputs.tensors import memory_of
+from kvet_workers.harness.numerics import float32
 from kvet_workers.harness.numerics.float64 import Float64
 
 FLOAT32_ROUNDOFF = 2.0**-24
@@ -39,11 +41,14 @@ _FUSED = (
 # it twice: a loss takes the target's logit apart, and attention its row sums from the output.
 _OF_A_PRODUCT = {"_log_softmax", "_softmax_backward_data"}
 _STEPS = {"round", "floor", "ceil", "trunc"}
+_QUOTIENTS = {"floor_divide", "remainder", "fmod"}  # they take a step too
 _SUMS = {"sum", "mean", "cumsum"}
 _SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
+# One step each. Any other op that is not taken apart may be as far off as PyTorch's float32 kernel.
+_ELEMENTARY = {*"add sub rsub mul div reciprocal sqrt rsqrt pow log".split(), *_SCALED}
 # Kernels often make these from exp or log, as in 2 * sigmoid(2 * x) - 1, and round next to 1.
 # Fast forms of erf are 1 less a product.
 _THROUGH_ONE = {"tanh", "expm1", "log1p", "erf"}
@@ -92,18 +97,26 @@ class Rounding(Float64):
                 # Many kernels keep only each row's logsumexp, which rounds it.
                 error = self._logit_error(args[0].logsumexp(args[1], keepdim=True))
                 return results * error.exp() if name == "_softmax" else results + error + again
+            if torch.Tag.pointwise in func.tags:  # an activation may be a polynomial that fits it
+                return results + float32.deviations(func, args, kwargs, func(*args, **kwargs))[0]
             return results + args[1] * again if name == "_softmax_backward_data" else results
         if name in _SCALED and not func._schema.is_mutable:
             error = args[0] * self._noise(args[0], FLOAT32_ROUNDOFF)
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
+        if name.startswith("grid_sampler"):
+            args = self._displaced(args, 2 if name.endswith("backward") else 1, roundoff)
         results = func(*args, **kwargs)
         # A sum's terms may cancel, so its error goes by their size.
         sums = name in _SUMS | _SCATTERS | _PRODUCTS
         squares = func(*map(_squared, args), **kwargs) if sums else results
-        for result, square in zip(tree_leaves(results), tree_leaves(squares), strict=True):
+        leaves = tree_leaves(results)
+        unseen: list[Tensor | float] = [0.0] * len(leaves)
+        if not sums and name not in _ELEMENTARY and _can_run_again(func, leaves):
+            unseen = float32.deviations(func, args, kwargs, results)
+        for result, square, deviation in zip(leaves, tree_leaves(squares), unseen, strict=True):
             if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
                 continue  # an expanded view cannot be written
-            error = self._own_error(result, name, func, args, roundoff)
+            error = self._own_error(result, name, func, args, roundoff) + deviation
             steps = [self._product_roundoff] if name in _PRODUCTS else []
             if name in ("mm", "bmm", "sum"):
                 self._sums.appendleft(square.detach())
@@ -123,6 +136,11 @@ class Rounding(Float64):
         if name in _STEPS or (target and target.itemsize == 1):
             moved = first * (1 + self._lean * max(2 * roundoff, 16 * FLOAT32_ROUNDOFF))
             first = first.where(first == first.round(), moved)
+        elif name in _QUOTIENTS or kwargs.get("rounding_mode"):
+            quotient = first / args[1]
+            moved = first * (1 + self._lean * max(2 * roundoff, 16 * FLOAT32_ROUNDOFF))
+            is_close = (moved / args[1]).floor() != quotient.floor()
+            first = moved.where(is_close & (quotient != quotient.round()), first)
         elif name == "topk" or (name == "sort" and not kwargs.get("stable")):
             # The order of ties is open. This ramp is far below float32's steps, in any dimension.
             steps = [first.new_ones(size).cumsum(0) / size for size in first.shape or [1]]
@@ -141,9 +159,20 @@ class Rounding(Float64):
         error.masked_fill_(result == result.round().clamp_(-1 / roundoff, 1 / roundoff), 0)
         if name in ("add", "sub") and not func._schema.is_mutable and _is_float64(args[0]):
             error += self._cancelled(result, args[0], name) * self._noise(result, roundoff)
+        if "upsample" in name and "nearest" not in name:
+            # A position is rounded, and the weights of its neighbours are what follows the point.
+            plane = args[0].flatten(2).square().mean(2).maximum(result.flatten(2).square().mean(2))
+            size = plane.sqrt().reshape(*plane.shape, *[1] * (result.dim() - 2))
+            longest = max((result if name.endswith("backward") else args[0]).shape[2:])
+            error += size * self._noise(result, FLOAT32_ROUNDOFF * longest)
         if name in _THROUGH_ONE:
             error += self._noise(result, 2 * FLOAT32_ROUNDOFF)
         return error
+
+    def _displaced(self, args: Any, place: int, roundoff: float) -> Any:
+        """A grid's coordinates run from -1 to 1, and are rounded next to 1 on the way to pixels."""
+        grid = args[place] + (args[place].abs() + 1) * 2 * roundoff * self._lean
+        return (*args[:place], grid, *args[place + 1 :])
 
     def _cancelled(self, result: Tensor, term: Tensor, name: str) -> Tensor:
         """Terms that cancel exactly here are one number, which a kernel may compute in two ways."""
@@ -169,7 +198,14 @@ class Rounding(Float64):
 
 
 def _is_float64(value: object) -> TypeGuard[Tensor]:
-    return isinstance(value, Tensor) and value.dtype == torch.float64 and value.numel() > 0
+    """And holds data: autograd has tensors of zeros with no memory behind them."""
+    is_one = isinstance(value, Tensor) and value.dtype == torch.float64
+    return is_one and value.numel() > 0 and not value._is_zerotensor()  # type: ignore[attr-defined]
+
+
+def _can_run_again(func: Any, results: list[Any]) -> bool:
+    is_random = torch.Tag.nondeterministic_seeded in func.tags
+    return not (func._schema.is_mutable or is_random) and any(map(_is_float64, results))
 
 
 def _squared(value: Any) -> Any:
@@ -185,10 +221,14 @@ def _terms(name: str, args: Any, result: Tensor) -> int:
     if name in _SCATTERS:
         return max(2, *(arg.numel() // result.numel() for arg in args if isinstance(arg, Tensor)))
     if name == "cumsum":
-        return int(first.shape[args[1]])
+        return int(first.shape[args[1]]) if first.dim() else 1
+    if name == "convolution":
+        return int(args[1].numel() // result.shape[1])
+    if name == "convolution_backward":  # every product of the forward pass goes into each gradient
+        return int(first.numel() * args[2][0].numel() // result.numel())
     return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
 
 
 def _by_address(tree: Any) -> dict[int, Tensor]:
     tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
-    return {t.untyped_storage().data_ptr(): t for t in tensors if t.numel() and not t.is_sparse}
+    return {memory_of(t)[0]: t for t in tensors if t.layout == torch.strided}
