@@ -103,6 +103,21 @@ def test_an_edit_that_cures_names_its_line(locate, kind, reference, lines, cure)
     assert lead.launch.source.startswith("kernel[(M,)]")
 
 
+@pytest.mark.parametrize(
+    ("right", "slip", "cure"),
+    [
+        ("M, N = x.shape", "M, N = x.shape[0], min(x.shape[1], 4)  # fault", "`x.shape[1]` in"),
+        ("x.stride(0), y.stride(0), 16)", "x.stride(1), y.stride(0), 16)  # fault", "`x.stride("),
+    ],
+    ids=["a size", "a stride"],
+)
+def test_a_slip_around_the_launch_is_named_there(locate, right, slip, cure):
+    source = kernel("2 * x", LOAD, "y = 2 * x", STORE).replace(right, slip)
+    source = source.replace("x.new_empty(M, N + 3)[:, :N]", "torch.zeros_like(x)")
+
+    assert_names_the_fault(locate(source), "sure", cure)
+
+
 def test_a_cure_that_another_line_shares_is_not_sure(locate):
     lines = [LOAD, "a = x + 1", "b = a + 1", "y = b + 1", STORE]
 

@@ -24,6 +24,8 @@ def can_locate(finding: Finding) -> bool:
     """What only a tracer or a sanitizer finds does not show in a plain run."""
     if finding.severity != "error" or finding.certainty or finding.mode not in ("bounds", "eager"):
         return False
+    if not (finding.launch or finding.kind == "uninitialized"):  # no Triton kernel has a part in it
+        return False
     return finding.kind in _KINDS and bool(finding.case and finding.case.elements <= MOST_ELEMENTS)
 
 
@@ -66,6 +68,9 @@ def _command(
 def _moved(finding: Finding, lead: Lead | None) -> Finding:
     if lead is None or lead.location is None:
         return finding
+    if finding.access and finding.access.suspect and lead.location == finding.launch:
+        # The finding names the access and the launch's argument already.
+        return finding.model_copy(update={"hint": f"{finding.hint or ''} {lead.evidence}".strip()})
     moved = finding.model_copy(update={"certainty": lead.certainty, "evidence": lead.evidence})
     if lead.location != finding.location:
         moved.location, moved.seen_at = lead.location, finding.location

@@ -1,40 +1,20 @@
-"""Small changes to a Triton function, each of which would undo a slip that people make.
+"""Small changes to a function, each of which would undo a slip that people make.
 
 A weight says how likely the change is to be the cure, beside the others. Taking away what looks
 odd weighs most; adding something weighs least, for it may only make up for a slip elsewhere.
 """
 
 import ast
-import copy
-import difflib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
+from unittest import mock
 
-from kvet_workers.harness.lines.functions import Function, Kind, Variable
+from kvet_workers.harness.lines.functions import Function
+from kvet_workers.harness.lines.syntax import like, mentioned, shown
 
 Change = tuple[ast.AST, float]  # what takes a node's place, and the weight
-
-_COMPARISONS: dict[type, list[tuple[type, float]]] = {
-    ast.LtE: [(ast.Lt, 12), (ast.GtE, 0.5)],
-    ast.Lt: [(ast.LtE, 4), (ast.Gt, 0.5), (ast.GtE, 0.3)],
-    ast.GtE: [(ast.Gt, 6), (ast.LtE, 0.5), (ast.Lt, 0.3)],
-    ast.Gt: [(ast.GtE, 6), (ast.Lt, 0.5)],
-    ast.Eq: [(ast.NotEq, 1)],
-    ast.NotEq: [(ast.Eq, 1)],
-}
-_OPERATORS: dict[type, type] = {ast.Add: ast.Sub, ast.Mult: ast.Div, ast.FloorDiv: ast.Mod}
-_OPERATORS |= {ast.BitAnd: ast.BitOr}
-_OPERATORS |= {second: first for first, second in _OPERATORS.items()}
-_TWINS = {"max": "min", "maximum": "minimum", "exp": "exp2", "log": "log2", "sqrt": "rsqrt"}
-_TWINS |= {"sin": "cos", "floor": "ceil", "argmax": "argmin"}
-_TWINS |= {second: first for first, second in _TWINS.items()}
-_ALONG_AN_AXIS = {"sum", "max", "min", "argmax", "argmin", "cumsum", "cumprod", "reduce", "flip"}
-_OF_THE_GRID = {"program_id", "num_programs"}
-_LOOPS = {"range", "static_range"}
-_FILLERS = {"0.0": 4, "float('-inf')": 4, "1.0": 0.5, "float('inf')": 0.5}
-_HINTS = {"static_assert", "device_assert", "assume", "static_print", "device_print"}
 
 
 @dataclass(eq=False)
@@ -46,307 +26,37 @@ class Edit:
     weight: float
     effect: Hashable = None  # edits with the same one do the same on this case
     orphan: str | None = None  # a parameter that nothing reads any more
+    scalar: str | None = None  # an argument of the op that it brings into the function
 
     @property
     def line(self) -> int:
         return int(getattr(self.old, "lineno", self.statement.lineno))
 
+    @contextmanager
+    def applied(self, scalars: Mapping[str, Any]) -> Iterator[None]:
+        """`scalars` are the op's arguments on the case that will run."""
+        brought = {self.scalar: scalars.get(self.scalar)} if self.scalar else {}
+        with (
+            self.function.changed(self.old, self.new),
+            mock.patch.dict(self.function.running.__globals__, brought)
+            if brought
+            else nullcontext(),
+        ):
+            yield
+
     def __str__(self) -> str:
-        return f"`{_shown(self.new)}` in place of `{_shown(self.old)}`"
+        return f"`{shown(self.new)}` in place of `{shown(self.old)}`"
 
 
-def of(function: Function) -> Iterator[Edit]:
-    for statement, parts in function.statements.items():
-        if isinstance(statement, ast.Expr) and _called(statement.value) in _HINTS:
-            continue
-        scope = _Scope(function, statement)
-        for node in (statement, *(inner for part in parts for inner in ast.walk(part))):
-            for new, weight in scope.changes(node):
-                yield Edit(function, statement, node, new, weight)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                yield from scope.other_names(node)
-
-
-def widenings(function: Function) -> Iterator[Edit]:
-    """Those that keep a loaded value, or a sum, in float32."""
+def heeding(function: Function, scalar: str) -> Iterator[Edit]:
+    """Those that put an argument of the op in the place of a number that is worked out or fixed."""
+    plain = {name for name, variable in function.variables.items() if variable.numbers}
     for statement, parts in function.statements.items():
         for node in (inner for part in parts for inner in ast.walk(part)):
-            if (
-                _called(node) == "load"
-                and _called(function.parents[function.parents[node]]) != "to"
-            ):
-                yield Edit(function, statement, node, _like("{}.to(tl.float32)", node), 8)
-            elif isinstance(node, ast.Call) and _called(node) in ("zeros", "full"):
-                at = 1 if _called(node) == "zeros" else 2
-                if "float32" not in ast.unparse(_argument(node, at, "dtype") or node):
-                    wide = _with_argument(node, at, "dtype", _like("tl.float32"))
-                    yield Edit(function, statement, node, wide, 8)
-
-
-class _Scope:
-    """The changes of one statement, which may use the names that are known there."""
-
-    def __init__(self, function: Function, statement: ast.stmt) -> None:
-        self._function, self._statement = function, statement
-        self._known = {
-            name: variable
-            for name, variable in function.variables.items()
-            if name in function.parameters or function.assigned.get(name, 2**31) < statement.lineno
-        }
-
-    def changes(self, node: ast.AST) -> Iterator[Change]:
-        if isinstance(node, ast.Compare) and len(node.ops) == 1:
-            for other, weight in _COMPARISONS.get(type(node.ops[0]), []):
-                yield _with(node, ops=[other()]), weight
-        elif isinstance(node, ast.BinOp):
-            yield from self._of_arithmetic(node)
-        elif isinstance(node, ast.BoolOp):
-            yield from ((value, 0.5) for value in node.values)
-        elif isinstance(node, ast.UnaryOp):
-            yield node.operand, 0.5
-        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple):
-            if ast.unparse(node).endswith(("[:, None]", "[None, :]")):
-                yield _with(node, slice=_with(node.slice, elts=node.slice.elts[::-1])), 2
-        elif isinstance(node, ast.Call):
-            yield from self._of_call(node)
-        elif isinstance(node, ast.AugAssign):
-            yield ast.Assign([node.target], node.value, lineno=node.lineno), 0.5
-            if other_operator := _OPERATORS.get(type(node.op)):
-                yield _with(node, op=other_operator()), 1
-        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            is_sum = target.id in self._known and self._kind(target) == "float"
-            yield from [(ast.AugAssign(target, ast.Add(), node.value), 1)] if is_sum else []
-        if isinstance(node, ast.expr):
-            yield from self._of_value(node)
-
-    def other_names(self, node: ast.Name) -> Iterator[Edit]:
-        function, old = self._function, self._known.get(node.id)
-        if old is None:
-            return
-        is_last_use = node.id in function.parameters and function.uses[node.id] == 1
-        for name, new in self._known.items():
-            if name == node.id or (new.kind, len(new.shape)) != (old.kind, len(old.shape)):
-                continue
-            numbers = self._numbers(name)
-            if numbers and numbers == self._numbers(node.id):
-                continue
-            if (
-                node.id in function.assigned
-                and function.uses[node.id] == 1
-                and name in function.made_from(node.id)
-            ):
-                continue  # this would only undo the line that assigns it
-            is_unused = not function.uses[name]
-            weight = 0.02 + _likeness(node.id, name) ** 3 * (0.5 if old.kind == "float" else 1)
-            weight += 1.5 * ("stride" in name.lower() and "stride" in node.id.lower())
-            weight *= 8 if is_unused else 0.3 if is_last_use else 1
-            effect, orphan = numbers and (node, numbers), is_last_use and not is_unused
-            yield Edit(
-                function, self._statement, node, _like(name), weight, effect or None,
-                node.id if orphan else None,
-            )  # fmt: skip
-
-    def _of_arithmetic(self, node: ast.BinOp) -> Iterator[Change]:
-        for kept, dropped in ((node.left, node.right), (node.right, node.left)):
-            if self._kind(dropped) == "pointer" or _is_number(kept):
-                continue
-            if kept is node.right and not isinstance(node.op, ast.Add | ast.Mult | ast.BitAnd):
-                continue
-            is_step = isinstance(node.op, ast.Add | ast.Sub) and ast.unparse(dropped) == "1"
-            yield kept, 12 if is_step else 3 if _is_number(dropped) else 0.4
-        if (other := _OPERATORS.get(type(node.op))) and self._kind(node) != "pointer":
-            is_index = self._kind(node) == "integer"
-            if not (is_index and other is ast.Div):
-                yield _with(node, op=other()), 0.5 if is_index else 1
-        if isinstance(node.op, ast.FloorDiv):
-            yield _like("tl.cdiv({}, {})", node.left, node.right), 1
-        if isinstance(node.op, ast.Sub | ast.Div):
-            yield _with(node, left=node.right, right=node.left), 0.4
-
-    def _of_call(self, node: ast.Call) -> Iterator[Change]:
-        name = _called(node)
-        if name in _TWINS and isinstance(node.func, ast.Attribute):
-            yield _with(node, func=_with(node.func, attr=_TWINS[name])), 0.7
-        if name in _ALONG_AN_AXIS | _OF_THE_GRID:
-            is_method = isinstance(node.func, ast.Attribute) and self._kind(node.func.value)
-            at = 0 if name in _OF_THE_GRID or is_method else 1
-            if axis := _argument(node, at, "axis"):
-                for other in {"0", "1", "2"} - {ast.unparse(axis)}:
-                    yield _with_argument(node, at, "axis", _like(other)), 2 if other == "2" else 5
-        if name in ("load", "store") or name.startswith("atomic_"):
-            yield from self._of_access(node, 1 if name == "load" else 2)
-        elif name == "where" and len(node.args) == 3:
-            yield _with(node, args=[node.args[0], node.args[2], node.args[1]]), 1
-            yield node.args[1], 0.4
-            if _is_number(node.args[2]):
-                yield from self._fillers(node, 2, "y", 0.5)
-        elif name == "to" and isinstance(node.func, ast.Attribute):
-            yield from [] if "tl.float32" in map(ast.unparse, node.args) else [(node.func.value, 1)]
-        elif name == "cdiv" and len(node.args) == 2:
-            yield _like("{} // {}", *node.args), 0.5
-        elif name == "trans" and node.args:
-            yield node.args[0], 1
-        elif name == "dot" and len(node.args) > 1:
-            for at in (0, 1):
-                yield _with_argument(node, at, "", _like("tl.trans({})", node.args[at])), 0.5
-
-    def _of_access(self, node: ast.Call, at: int) -> Iterator[Change]:
-        pointer = _argument(node, 0, "pointer")
-        block = self._known.get(getattr(pointer, "id", ""))
-        if block and block.kind == "block pointer":
-            axes = _like(repr(tuple(range(len(block.shape)))))
-            if ast.unparse(_argument(node, 9, "boundary_check") or node) != ast.unparse(axes):
-                yield _with_argument(node, 9, "boundary_check", axes), 10
-            return
-        mask = _argument(node, at, "mask")
-        is_masked = mask is not None and ast.unparse(mask) != "None"
-        for other, weight in self._masks(node):
-            if not is_masked:
-                masked = _with_argument(node, at, "mask", other)
-                yield masked, 10 * weight
-                if at == 1:
-                    yield from self._fillers(masked, 2, "other", weight, but="0.0")
-            elif mask and ast.unparse(other) not in ast.unparse(mask):
-                yield _with_argument(node, at, "mask", _like("{} & {}", mask, other)), weight
-        if is_masked and at == 1:
-            has_other = _argument(node, 2, "other")
-            yield from self._fillers(node, 2, "other", 1, but="" if has_other else "0.0")
-
-    def _of_value(self, node: ast.expr) -> Iterator[Change]:
-        """What may be missing around a whole bound, offset or value."""
-        parent, kind = self._function.parents[node], self._kind(node)
-        is_assigned = isinstance(parent, ast.Assign | ast.AugAssign) and node is parent.value
-        is_argument = isinstance(parent, ast.Call) and node in parent.args
-        is_bound = is_argument and _called(parent) in _LOOPS
-        is_bound |= isinstance(parent, ast.Compare) and node is not parent.left
-        is_address = kind == "pointer" and (is_assigned or is_argument)
-        if is_address or (kind == "integer" and (is_bound or is_assigned)):
-            for step in ("{} + 1", "{} - 1"):
-                yield _like(step, node), 1 if is_bound else 0.3
-        elif isinstance(node, ast.Constant) and type(node.value) is int and not is_argument:
-            yield from ((ast.Constant(node.value + step), 0.5) for step in (1, -1))
-        is_term = isinstance(parent, ast.BinOp | ast.AugAssign) and isinstance(parent.op, ast.Add)
-        if kind in ("integer", "float") and (is_term or is_assigned) and not _is_store(node):
-            for name, variable in self._known.items():
-                if not self._function.uses[name] and (variable.kind, variable.shape) == (kind, ()):
-                    yield _like(f"{{}} * {name}", node), 3 if is_term else 1
-                    yield from [(_like(f"{{}} + {name}", node), 1)] if is_assigned else []
-        is_reduced = is_argument and _called(parent) in _ALONG_AN_AXIS
-        if kind == "float" and (is_reduced or is_assigned):
-            for mask, weight in self._masks(node):
-                for filler in ("0.0", "float('-inf')"):
-                    hidden = _like(f"tl.where({{}}, {{}}, {filler})", mask, node)
-                    yield hidden, weight * (1 if is_reduced else 0.3)
-
-    def _fillers(
-        self, node: ast.Call, at: int, keyword: str, scale: float, but: str = ""
-    ) -> Iterator[Change]:
-        now = _argument(node, at, keyword)
-        for filler, weight in _FILLERS.items():
-            if filler != but and not (now and ast.unparse(now) in (filler, filler[:-2])):
-                yield _with_argument(node, at, keyword, _like(filler)), weight * scale
-
-    def _masks(self, near: ast.AST) -> Iterator[tuple[ast.expr, float]]:
-        """The function's masks, and those that its offsets and sizes could make."""
-        function, mentioned = self._function, _mentioned(near)
-        found = {name: 1.0 for name, each in self._known.items() if each.kind == "mask"}
-        found |= {name: 3.0 for name in found if not function.uses[name]}
-        for mask in _written_masks(function):
-            if _mentioned(mask) & function.variables.keys() <= self._known.keys():
-                found.setdefault(ast.unparse(mask), 1 if _mentioned(mask) & mentioned else 0.5)
-        for offset in mentioned & self._known.keys():
-            if self._known[offset].kind == "integer" and self._known[offset].shape:
-                for size in function.parameters:
-                    numbers = self._numbers(size)
-                    if numbers and self._known[size].kind == "integer" and "stride" not in size:
-                        found.setdefault(f"{offset} < {size}", 0.1 if function.uses[size] else 0.8)
-        return ((_like(text), weight) for text, weight in found.items())
-
-    def _numbers(self, name: str) -> tuple[float, ...]:
-        """Of a parameter that keeps its value."""
-        is_fixed = name in self._known and name not in self._function.assigned
-        return tuple(self._known[name].numbers) if is_fixed else ()
-
-    def _kind(self, node: ast.AST) -> Kind | None:
-        parent = self._function.parents.get(node)
-        if isinstance(parent, ast.Assign) and node is parent.value:
-            return self._kind(parent.targets[0])
-        if isinstance(node, ast.Name):
-            variable: Variable | None = self._function.variables.get(node.id)
-            return variable.kind if variable else None
-        if isinstance(node, ast.Constant):
-            return "integer" if type(node.value) is int else "float" if _is_number(node) else None
-        if isinstance(node, ast.Compare):
-            return "mask"
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-            return "float"
-        if _called(node) in ("arange", "cdiv", *_OF_THE_GRID):
-            return "integer"
-        if _called(node) in ("load", "exp", "dot"):
-            return "float"
-        kinds = set(map(self._kind, ast.iter_child_nodes(node)))
-        order: list[Kind] = ["float", "pointer", "integer", "mask"]
-        return next((kind for kind in order if kind in kinds), None)
-
-
-def _written_masks(function: Function) -> Iterator[ast.expr]:
-    for parts in function.statements.values():
-        for node in (inner for part in parts for inner in ast.walk(part)):
-            if isinstance(node, ast.Call) and _called(node) in ("load", "store", "where"):
-                at = {"where": 0, "load": 1, "store": 2}[_called(node)]
-                yield from filter(None, [_argument(node, at, "mask")])
-
-
-def _like(template: str, *parts: ast.AST) -> ast.expr:
-    text = template.format(*(f"({ast.unparse(part)})" for part in parts))
-    made = ast.parse(text, mode="eval").body
-    for node in ast.walk(made):  # so that they take the place of the node that they replace
-        for position in node._attributes:
-            delattr(node, position)
-    return made
-
-
-def _with(node: Any, **fields: Any) -> Any:
-    twin = copy.copy(node)
-    vars(twin).update(fields)
-    return twin
-
-
-def _argument(call: ast.Call, at: int, keyword: str) -> ast.expr | None:
-    named = (each.value for each in call.keywords if each.arg == keyword)
-    return call.args[at] if at < len(call.args) else next(named, None)
-
-
-def _with_argument(call: ast.Call, at: int, keyword: str, value: ast.expr) -> Any:
-    if at < len(call.args):
-        return _with(call, args=[*call.args[:at], value, *call.args[at + 1 :]])
-    others = [each for each in call.keywords if each.arg != keyword]
-    return _with(call, keywords=[*others, ast.keyword(keyword, value)])
-
-
-def _called(node: ast.AST) -> str:
-    function = node.func if isinstance(node, ast.Call) else None
-    return str(getattr(function, "attr", getattr(function, "id", "")))
-
-
-def _mentioned(node: ast.AST) -> set[str]:
-    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-
-
-def _is_number(node: ast.AST) -> bool:
-    constants = [each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]
-    return _mentioned(node) <= {"float"} and None not in constants
-
-
-def _is_store(node: ast.AST) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)
-
-
-@cache
-def _likeness(first: str, second: str) -> float:
-    return difflib.SequenceMatcher(None, first.lower(), second.lower()).ratio()
-
-
-def _shown(node: ast.AST) -> str:
-    text = ast.unparse(ast.fix_missing_locations(copy.deepcopy(node)))
-    return text if len(text) <= 160 else f"{text[:80]} ... {text[-75:]}"
+            is_ratio = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.Pow)
+            is_float = isinstance(node, ast.Constant) and type(node.value) is float
+            if is_float or (is_ratio and mentioned(node) <= {*plain, "math", "tl"}):
+                is_own = scalar in function.variables
+                yield Edit(
+                    function, statement, node, like(scalar), 4, scalar=None if is_own else scalar
+                )

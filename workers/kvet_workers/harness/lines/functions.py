@@ -1,26 +1,20 @@
-"""The Triton functions that a run went through: their lines that ran, and what their names held."""
+"""A function that a run went through: its lines that ran, and what its names held."""
 
 import ast
 import inspect
 import pickle
-import sys
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, Literal
 
-import triton.language as tl
 from triton.runtime.interpreter import FunctionRewriter
 
-from kvet_workers.harness import places
-from kvet_workers.harness.hooks.launches import interpreter_in_charge
-from kvet_workers.harness.hooks.patching import patched
-
-Kind = Literal["mask", "integer", "float", "pointer", "block pointer"]
+Kind = Literal["mask", "integer", "float", "pointer", "block pointer", "tensor", "strided tensor"]
 
 
 @dataclass
@@ -32,19 +26,20 @@ class Variable:
 
 @dataclass(eq=False)
 class Function:
-    plain: Any
-    prepared: Any  # what the interpreter calls in its place
+    code: CodeType  # as its author wrote it
+    running: Any  # the function that is called: of a Triton one, the interpreter's rewriting
+    is_host: bool = False
     lines: set[int] = field(default_factory=set)
     variables: dict[str, Variable] = field(default_factory=dict)
     launches: set[int] = field(default_factory=set)  # counted from the start of the run
 
     @property
     def filename(self) -> str:
-        return str(self.plain.__code__.co_filename)
+        return self.code.co_filename
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        lines, first = inspect.getsourcelines(self.plain)
+        lines, first = inspect.getsourcelines(self.code)
         module = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
         return next(node for node in module.body if isinstance(node, ast.FunctionDef))
 
@@ -110,74 +105,56 @@ class Function:
 
     @contextmanager
     def changed(self, old: ast.AST, new: ast.AST) -> Iterator[None]:
-        """The interpreter runs it with `new` in place of `old`."""
-        parent, code = self.parents[old], self.prepared.__code__
-        _replace(parent, old, ast.copy_location(new, old) if new not in self.parents else new)
-        try:
-            module = pickle.loads(pickle.dumps(ast.Module([self.tree], [])))
-        finally:
-            _replace(parent, new, old)
-        module = ast.fix_missing_locations(FunctionRewriter.ast_transformer.visit(module))
-        made = compile(module, self.filename, "exec").co_consts
-        self.prepared.__code__ = next(
-            each for each in made if isinstance(each, CodeType) and each.co_name == code.co_name
-        )
+        """It runs with `new` in place of `old`."""
+        before, self.running.__code__ = self.running.__code__, self._compiled(old, new)
         try:
             yield
         finally:
-            self.prepared.__code__ = code
+            self.running.__code__ = before
+
+    def _compiled(self, old: ast.AST, new: ast.AST) -> CodeType:
+        """Only the edited statement is rewritten anew: the rest would cost more than the run."""
+        statement, (module, twins) = old, self._runnable
+        while not isinstance(statement, ast.stmt):
+            statement = self.parents[statement]
+        placed = new if new in self.parents else ast.copy_location(new, old)
+        with _replaced(self.parents[old], old, placed):
+            [edited] = self._rewritten(_copied(placed if old is statement else statement)).body
+        with _replaced(twins[self.parents[statement]], twins[statement], edited):
+            code: CodeType = compile(module, self.filename, "exec")
+        for _ in range(2 if self.is_host else 1):
+            code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
+        return code
+
+    @cached_property
+    def _runnable(self) -> tuple[ast.Module, dict[ast.AST, ast.AST]]:
+        """The function as it is compiled, and there the twin of each of its nodes."""
+        twin = _copied(self.tree)
+        twins = dict(zip(ast.walk(self.tree), ast.walk(twin), strict=True))
+        if not self.is_host:
+            return self._rewritten(twin), twins
+        # A closure's variables must stay free, so it lies in a function that has them.
+        module = ast.parse(f"def outer({', '.join(self.code.co_freevars)}): pass")
+        vars(module.body[0])["body"] = [twin]
+        return module, twins
+
+    def _rewritten(self, statement: ast.stmt) -> ast.Module:
+        module = ast.Module([statement], [])
+        module = module if self.is_host else FunctionRewriter.ast_transformer.visit(module)
+        return ast.fix_missing_locations(module)
+
+
+def _copied(node: Any) -> Any:
+    return pickle.loads(pickle.dumps(node))  # much quicker than `deepcopy`
 
 
 @contextmanager
-def noted(functions: list[Function], launch: Callable[[], int]) -> Iterator[None]:
-    """Adds to `functions` those of the candidate that run in this block."""
-    interpreter = interpreter_in_charge()
-    prepare, by_code = interpreter._prepared, dict[CodeType, Function]()
-
-    def prepared(plain: Any) -> Any:
-        made = prepare(plain)
-        if made.__code__ not in by_code and places.short_name(plain.__code__.co_filename):
-            functions.append(by_code.setdefault(made.__code__, Function(plain, made)))
-        return made
-
-    def on_call(frame: FrameType, _event: str, _arg: Any) -> Any:
-        if frame.f_code not in by_code:
-            return None
-        by_code[frame.f_code].launches.add(launch())
-        return within
-
-    def within(frame: FrameType, event: str, _arg: Any) -> Any:
-        function = by_code[frame.f_code]
-        function.lines.add(frame.f_lineno)
-        for name, value in frame.f_locals.items() if event == "return" else ():
-            if now := _variable(value):
-                known = function.variables.get(name)
-                now.numbers[:0] = known.numbers[:16] if known else []
-                function.variables[name] = now
-        return within
-
-    before = sys.gettrace()
-    with patched(interpreter, _prepared=prepared):
-        sys.settrace(on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
-
-
-def _variable(value: Any) -> Variable | None:
-    value = value.value if isinstance(value, tl.constexpr) else value
-    if type(value) in (int, float):
-        return Variable("integer" if type(value) is int else "float", (), [value])
-    if not isinstance(value, tl.tensor):
-        return None
-    if hasattr(value.handle, "block_shape"):
-        return Variable("block pointer", tuple(map(int, value.handle.block_shape)))
-    dtype, shape = value.dtype, tuple(map(int, value.shape))
-    if dtype.is_ptr():
-        return Variable("pointer", shape)
-    kind: Kind = "mask" if dtype.is_bool() else "integer" if dtype.is_int() else "float"
-    return Variable(kind, shape, [] if shape else value.handle.data.ravel().tolist())
+def _replaced(parent: ast.AST, old: ast.AST, new: ast.AST) -> Iterator[None]:
+    _replace(parent, old, new)
+    try:
+        yield
+    finally:
+        _replace(parent, new, old)
 
 
 def _names(tree: ast.AST, context: type = ast.expr_context) -> Iterator[ast.Name]:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kvet_workers.commands import RunCheck
 from kvet_workers.harness import places
 from kvet_workers.harness.faults import BadInput, Fault, Skip
-from kvet_workers.harness.lines import births, edits, paths, precision, repairs
-from kvet_workers.harness.lines.edits import Edit
+from kvet_workers.harness.lines import births, kernel_edits, paths, precision, ranking, repairs
 from kvet_workers.harness.lines.fence import Clock, OutOfTime
 from kvet_workers.harness.lines.functions import Function
 from kvet_workers.harness.lines.leads import Lead, Line
@@ -41,9 +38,11 @@ def locate(subject: Subject, command: Locate) -> Lead | None:
         for backward in [True] if command.kind == "wrong_gradient" else [False, True]:
             reruns, *others = (Reruns(trial, clock, backward) for trial in trials)
             reruns.look()
+            if not reruns.launches:
+                continue
             if reruns.strays if command.kind == "out_of_bounds" else reruns.misses:
                 return _Inquiry(command, reruns, others).lead()
-        if reruns.misses:  # a stray into a tensor's own gaps
+        if reruns.launches and reruns.misses:  # a stray into a tensor's own gaps
             return _Inquiry(command, reruns, others).lead()
     return None
 
@@ -99,7 +98,12 @@ class _Inquiry:
         if not (loss.in_half and function and statement) or _casts_its_result_up(statement):
             return lead
         feeding = function.feeding(loss.line[1])
-        found = (each for f in self._reruns.functions for each in edits.widenings(f))
+        found = (
+            each
+            for f in self._reruns.functions
+            if not f.is_host
+            for each in kernel_edits.widenings(f)
+        )
         nearest_first = sorted(found, key=lambda edit: edit.statement not in feeding)
         if not (cure := repairs.search(nearest_first, self._reruns, self._others)):
             return lead
@@ -108,30 +112,10 @@ class _Inquiry:
         return lead if cure.is_partial else cured
 
     def _search(self, focus: Line | None, least_weight: float = 0) -> Cure | None:
-        ranked = sorted(self._edits(focus), key=lambda pair: -pair[0])
-        worthy = (edit for _, edit in ranked if edit.weight >= least_weight)
+        is_stray = self._command.kind == "out_of_bounds"
+        found = ranking.ranked(self._reruns, focus, is_stray)
+        worthy = (edit for edit in found if edit.weight >= least_weight)
         return repairs.search(worthy, self._reruns, self._others)
-
-    def _edits(self, focus: Line | None) -> Iterator[tuple[float, Edit]]:
-        """Each with its chance of being the cure, for the time that it takes to try."""
-        reruns, launches = self._reruns, self._reruns.launches
-        inner = self._function_at(focus) if focus else None
-        feeding = inner.feeding(focus[1]) if inner and focus else set()
-        is_stray = bool(reruns.strays) and self._command.kind == "out_of_bounds"
-        for function in reruns.functions:
-            first = min(function.launches)
-            chance = 0.3 if reruns.backward and not launches[first].in_backward else 1
-            if is_stray and inner:
-                if first > max(inner.launches):
-                    continue
-                chance = 1 if function.launches & inner.launches else 0.05
-            else:
-                chance /= sum(launch.seconds for launch in launches[first:]) ** 0.5
-            for edit in edits.of(function):
-                if function is inner and edit.statement not in feeding:
-                    yield from [] if is_stray else [(0.3 * chance * edit.weight, edit)]
-                else:
-                    yield chance * edit.weight, edit
 
     def _cured(self, cure: Cure) -> Lead:
         edit = cure.edit
@@ -146,8 +130,8 @@ class _Inquiry:
             certainty = "sure"
         lead = self._at((edit.function.filename, edit.line), certainty, f"{evidence}.")
         if edit.orphan and lead.launch:
-            told = f"{evidence}. Nothing else reads `{edit.orphan}`, so its value may be wrong."
-            return replace(lead, certainty="possible", evidence=told)
+            only = f"Only {lead.location} reads `{edit.orphan}`, which may be given a wrong value."
+            return Lead(lead.launch, "possible", f"{evidence}. {only}")
         return lead
 
     def _at(self, line: Line, certainty: Certainty, evidence: str) -> Lead:
@@ -156,7 +140,10 @@ class _Inquiry:
         return Lead(places.place(*line), certainty, evidence, launch)
 
     def _function_at(self, line: Line) -> Function | None:
-        return next((each for each in self._reruns.functions if each.holds(*line)), None)
+        return next(
+            (each for each in self._reruns.functions if each.holds(*line) and not each.is_host),
+            None,
+        )
 
     def _seen_line(self) -> Line | None:
         if self._reruns.strays:

@@ -1,7 +1,7 @@
 """Tries edits, the likeliest first, until one makes the results right."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kvet_workers.harness.lines.edits import Edit
@@ -37,16 +37,18 @@ def search(edits: Iterable[Edit], reruns: Reruns, others: Sequence[Reruns]) -> C
             ):
                 continue
             if (effect := edit.effect or edit) not in effects:
-                effects[effect] = reruns.is_right(_applied(edit), edit.function)
+                effects[effect] = reruns.is_right(edit.applied(reruns.scalars), edit.function)
             if not effects[effect]:
                 continue
             cures.append(cure := Cure(edit))
             if not _confirm(cure, others):
                 cures.pop()
-            elif not cure.is_partial and best:
+            elif cure.is_partial or edit.orphan:
+                continue
+            elif best:
                 best.has_rival = True
                 break
-            elif not cure.is_partial:
+            else:
                 best, until_s = cure, clock.spent_s + RIVAL_TIME * clock.budget_s
     return best or max(cures, key=lambda cure: (not cure.is_partial, cure.cases), default=None)
 
@@ -54,7 +56,9 @@ def search(edits: Iterable[Edit], reruns: Reruns, others: Sequence[Reruns]) -> C
 def _confirm(cure: Cure, others: Sequence[Reruns]) -> bool:
     """False if it spoils a case that was right."""
     for other in others:
-        if other.is_right(_applied(cure.edit)):
+        if cure.edit.scalar and cure.edit.scalar not in other.scalars:
+            continue
+        if other.is_right(cure.edit.applied(other.scalars)):
             cure.cases += 1
         elif other.is_right_as_it_is:
             return False
@@ -62,7 +66,3 @@ def _confirm(cure: Cure, others: Sequence[Reruns]) -> bool:
             cure.is_partial = True
             break
     return True
-
-
-def _applied(edit: Edit) -> AbstractContextManager[None]:
-    return edit.function.changed(edit.old, edit.new)

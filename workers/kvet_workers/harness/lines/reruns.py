@@ -17,7 +17,7 @@ from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.launches import interpreter_in_charge
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.hooks.patching import patched
-from kvet_workers.harness.lines import functions
+from kvet_workers.harness.lines import noting
 from kvet_workers.harness.lines.fence import Abandoned, Clock, Fence, OutOfTime
 from kvet_workers.harness.lines.functions import Function
 from kvet_workers.harness.lines.leads import Line
@@ -57,7 +57,7 @@ class Reruns:
         for _ in range(2):  # a run that autotunes has more launches than later ones
             tuned = len(self.trial.record.tuning.choices)
             self.functions, self.launches, self.fence = [], [], Fence(self.clock)
-            noted = functions.noted(self.functions, lambda: len(self.launches))
+            noted = noting.noted(self.functions, lambda: len(self.launches))
             run = self._run(self.fence, self._record, noted)
             if len(self.trial.record.tuning.choices) == tuned:
                 break
@@ -73,7 +73,11 @@ class Reruns:
         """A change `within` one function is spared the launches that it cannot affect."""
         self.clock.check()
         self.fence = Fence(self.clock, self.tolerated, self._most_steps)
-        launcher = self._only_where_needed(within) if within else lambda execute: execute()
+        launcher = (
+            self._only_where_needed(within)
+            if within and not within.is_host
+            else lambda execute: execute()
+        )
         try:
             run = self._run(self.fence, launcher, change)
             return not self._is_far_off(run) and not self._misses(run)
@@ -85,6 +89,11 @@ class Reruns:
     @cached_property
     def is_right_as_it_is(self) -> bool:
         return self.is_right(nullcontext())
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The op's arguments that are plain floats."""
+        return {n: value for n, value in self.trial.arguments.tree.items() if type(value) is float}
 
     def tensor_of(self, run: Run, key: Key) -> Tensor:
         """The candidate's own, not a copy."""
