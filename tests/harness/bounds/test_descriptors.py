@@ -5,7 +5,6 @@ import pytest
 from tests.helpers import errors, told, written
 
 OP = {"inputs": {"x": {"shape": "M N", "grad": False}}, "reference": "kernel.py:reference"}
-OP["dims"] = {"M": 5, "N": 12}  # so that no time goes into shrinking
 # `y` has 5 rows of 12, and the tiles 4 of 16.
 LAUNCHER = """
 from triton.tools.ragged_tma import create_ragged_descriptor, load_ragged

@@ -5,7 +5,6 @@ import pytest
 from tests.helpers import told, written
 
 OP = {"inputs": {"x": {"shape": "N", "grad": False}}, "reference": "kernel.py:reference"}
-OP["dims"] = {"N": 12}  # so that no time goes into shrinking
 # Each of three programs has four elements of its own.
 LAUNCHER = """
 def reference(x):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from types import FrameType
 
@@ -70,10 +71,10 @@ def _holding(folder: str, path: Path) -> Path | None:
     return Path(folder) if may_hold and path.is_relative_to(folder) else None
 
 
-def candidate_files() -> list[str]:
+def candidate_files() -> Iterator[str]:
+    """First those whose source has been read, as a kernel's has: the modules are thousands."""
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    # A notebook's cell is in no module, but Triton has read its source.
-    return [f for f in (*files, *list(linecache.cache)) if isinstance(f, str) and short_name(f)]
+    return (f for f in chain(list(linecache.cache), files) if isinstance(f, str) and short_name(f))
 
 
 def place(filename: str, line: int) -> Place | None:
