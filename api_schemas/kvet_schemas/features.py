@@ -9,6 +9,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
+from kvet_schemas import nonfinite
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.cases import Case, GradCase, TensorCase
 from kvet_schemas.findings import Kind
@@ -18,6 +19,7 @@ from kvet_schemas.ops import GRAD, LEADING, DimSpec, NonFinite, OpSpec, TensorSp
 from kvet_schemas.requests import Candidate, Intent, JobRequest, Origin, Waiver
 
 FUNCTION, EXPRESSION, NAMED_GRAD = "an input function", "an expression", "an input named grad"
+NONFINITE = "an infinite or NaN argument"
 
 _MODELS: list[type[BaseModel]] = [JobRequest, Candidate, Intent, Waiver, Origin]
 _MODELS += [OpSpec, TensorSpec, DimSpec, Case, TensorCase, GradCase]
@@ -45,7 +47,7 @@ _NAMES = {
 _NAMES["mode"] = _NAMES["modes"]
 
 FEATURES = frozenset(
-    [FUNCTION, EXPRESSION, NAMED_GRAD]
+    [FUNCTION, EXPRESSION, NAMED_GRAD, NONFINITE]
     + [
         f"{m.__name__}.{name}"
         for m in _MODELS
@@ -70,6 +72,8 @@ def _traits(part: BaseModel) -> Iterator[str]:
         if (value := getattr(part, name)) == field.default:
             continue
         yield f"{type(part).__name__}.{name}"
+        if name in ("args", "scalars", "sizes") and nonfinite.is_in(value):
+            yield NONFINITE
         items = list(value.values()) if isinstance(value, dict) else value
         for item in items if isinstance(items, list) else [items]:
             if isinstance(item, BaseModel):

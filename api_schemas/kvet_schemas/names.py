@@ -5,9 +5,17 @@ import math
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictFloat, StrictInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+)
 
-from kvet_schemas import limits
+from kvet_schemas import limits, nonfinite
 from kvet_schemas.base import unknown
 from kvet_schemas.layouts import Layout
 
@@ -105,7 +113,9 @@ Shape = Annotated[
     AfterValidator(check_shape),
 ]
 Identifier = Annotated[str, Field(max_length=80), AfterValidator(_check_identifier)]
-Scalar = StrictBool | StrictInt | StrictFloat | Annotated[str, Field(max_length=200)] | None
+_Scalar = StrictBool | StrictInt | StrictFloat | Annotated[str, Field(max_length=200)] | None
+Scalar = Annotated[_Scalar, nonfinite.Allowed, nonfinite.Read, nonfinite.written(_Scalar)]
+Argument = Annotated[JsonValue, nonfinite.Allowed, nonfinite.Read, nonfinite.written(JsonValue)]
 
 FloatDType = Annotated[FloatName, one_of("dtype", FloatName, _DTYPE_SPELLINGS)]
 _AnyName = Literal[FloatName, IntegerName, FixedFloatName]

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    JsonValue,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -21,6 +20,7 @@ from kvet_schemas.findings import KindName
 from kvet_schemas.modes import MODES, ModeOrGroup, expand
 from kvet_schemas.names import (
     FLOAT_DTYPES,
+    Argument,
     Device,
     Distinct,
     FloatDType,
@@ -129,7 +129,7 @@ class Intent(Input):
 class Candidate(Input):
     files: Files = {}
     entry: Entry = Field(description="FILE.py:NAME in `files`, or an installed module:NAME.")
-    args: dict[Identifier, JsonValue] = Field({}, max_length=limits.INPUTS)
+    args: dict[Identifier, Argument] = Field({}, max_length=limits.INPUTS)
     env: Env = added({}, description="Environment variables, set before it is imported.")
 
     @model_validator(mode="after")
@@ -283,7 +283,16 @@ class JobRequest(Input):
     def asked_modes(self) -> list[str]:
         return expand(self.modes)
 
+    @property
+    def must_compare(self) -> bool:
+        """Whether a pass also says that the candidate is no slower than its baseline."""
+        return self.fail_on_regression and self.baseline is not None
+
     def modes_on(self, device: Device) -> list[str]:
+        modes = self._chosen_modes(device)
+        return [*modes, "bench"] if self.must_compare and "bench" not in modes else modes
+
+    def _chosen_modes(self, device: Device) -> list[str]:
         """The modes asked for, or else those of the suite that mean something on `device`."""
         suites = ["quick", "standard", "deep"]
         included = suites[: suites.index(self.suite or "standard") + 1]

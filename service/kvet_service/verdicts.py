@@ -39,7 +39,7 @@ def decide(
     if not telling:
         return "incomplete", "every case is empty, so no number was judged"
     # A suite's own choice of modes may go unused, but not the one that judges its numbers.
-    for mode in request.asked_modes or ["eager"]:
+    for mode in (request.asked_modes or ["eager"]) + ["bench"] * request.must_compare:
         own = [check for check in telling if check.mode == mode]
         if not any(check.outcome == "passed" for check in own):
             but = " but empty ones" if any(check.mode == mode for check in passed) else ""

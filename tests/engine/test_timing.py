@@ -5,7 +5,7 @@ import pytest
 from kvet_schemas.requests import JobRequest
 from kvet_workers.engine import timing
 from kvet_workers.protocol import Samples
-from tests.helpers import stored, told
+from tests.helpers import stored, told, written
 
 CASE = {"shapes": ["4x8"], "dtypes": ["fp32"], "modes": ["bench"]}
 
@@ -53,3 +53,15 @@ def test_a_timing_from_the_interpreter_is_never_compared(cpu_lab):
     assert {t.subject for t in job.checks[0].timings} == {"candidate"}
     assert job.verdict == "incomplete"
     assert "it ran in the interpreter" in job.reason
+
+
+def test_a_slower_kernel_fails_though_its_suite_has_no_bench(cpu_lab):
+    slow = written("import time\ndef f(x): time.sleep(0.005); return x.softmax(-1)", "f")
+    baseline = written("def f(x): return x.softmax(-1)", "f")
+
+    job = cpu_lab.check(
+        slow, op="softmax", baseline=baseline, fail_on_regression=True, suite="quick", dtypes="fp32"
+    )
+
+    assert "forward" in [f.argument for f in job.findings if f.kind == "regression"], told(job)
+    assert job.verdict == "fail"

@@ -1,4 +1,6 @@
+import json
 import math
+import tomllib
 from typing import get_args
 
 import pytest
@@ -6,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvet_schemas.cases import Case
+from kvet_schemas.features import NONFINITE, features_of
 from kvet_schemas.layouts import Layout, arrange
+from kvet_schemas.project import Project, assignments
 from kvet_schemas.requests import JobRequest
 
 
@@ -79,3 +83,46 @@ def test_only_expanded_layouts_share_memory(layout, shape):
     for size, stride in zip(shape, strides, strict=True):
         offsets = {offset + index * stride for offset in offsets for index in range(size)}
     assert len(offsets) == {"expanded": shape[-1], "scalar": 1}.get(layout, math.prod(shape))
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [("-inf", "-inf"), ("Infinity", "inf"), ("NaN", "nan"), ("float('-inf')", "-inf"),
+     ("-math.inf", "-inf"), ("(-inf, 1)", "[-inf, 1]"), ("'inf'", "'inf'"), ("info", "'info'")],
+)  # fmt: skip
+def test_infinities_and_nan_are_read_as_typed(typed, read):
+    assert repr(assignments.values("--arg", [f"fill={typed}"])["fill"]) == read
+
+
+def test_kvet_toml_takes_them_too():
+    text = 'kernels.k = {entry = "k.py:f", args = {fill = -inf, more = [nan]}}'
+
+    args = Project.model_validate(tomllib.loads(text)).kernels["k"].args
+
+    assert repr(args) == "{'fill': -inf, 'more': [nan]}"
+
+
+@pytest.mark.parametrize("number", [math.inf, -math.inf, float("nan")])
+@pytest.mark.parametrize("where", ["args", "sizes", "op", "case"])
+def test_they_survive_strict_json_and_go_to_no_older_worker(number, where):
+    op = {"inputs": {"x": "N"}, "reference": "k:f", "scalars": {"fill": [0.0]}}
+    fields = {"op": op, "candidate": {"entry": "k:f"}} | {
+        "args": {"candidate": {"entry": "k:f", "args": {"fill": number, "more": [{"a": number}]}}},
+        "sizes": {"sizes": {"fill": number}},
+        "op": {"op": op | {"scalars": {"fill": [number]}}},
+        "case": {"cases": [{"shape": [2], "scalars": {"fill": number}}] * 2},
+    }[where]
+    request = JobRequest(shapes=[] if where == "case" else [[2]], dtypes=["fp32"], **fields)
+
+    read = JobRequest(**json.loads(request.model_dump_json(), parse_constant=pytest.fail))
+
+    assert read == request
+    assert [repr(case.scalars["fill"]) for case in read.named_cases()] == [repr(number)]
+    assert NONFINITE in features_of(read)
+
+
+def test_a_baseline_that_may_fail_the_job_is_always_timed():
+    fields = {"baseline": {"entry": "k:f"}, "modes": ["eager"]}
+
+    assert JobRequest(**fields).modes_on("cpu") == ["eager"]
+    assert JobRequest(**fields, fail_on_regression=True).modes_on("cpu") == ["eager", "bench"]

@@ -7,6 +7,7 @@ import safetensors.numpy
 from fastapi.testclient import TestClient
 
 from kvet_schemas import limits
+from kvet_schemas.modes import MODES
 from kvet_service.app import create_app
 from tests.service.acting import check, claim, only_on, report, submit, token
 
@@ -17,6 +18,16 @@ def test_an_empty_request_is_a_job_that_says_why_it_waits(http):
     assert response.status_code == 202
     job = http.get(response.headers["location"], params={"wait": 0.05}).json()
     assert (job["status"], job["op"], job["reason"]) == ("queued", "rmsnorm", "no worker is online")
+
+
+def test_an_infinite_argument_is_stored_and_answered_in_strict_json(http):
+    body = '{"candidate": {"entry": "k:f", "args": {"fill": -Infinity, "eps": "NaN"}}}'
+
+    job = http.get(http.post("/v1/jobs", content=body).headers["location"])
+
+    args = json.loads(job.text, parse_constant=pytest.fail)["request"]["candidate"]["args"]
+    assert args == {"fill": "-Infinity", "eps": "NaN"}
+    assert claim(http, modes=list(MODES))["request"]["candidate"]["args"] == args
 
 
 def test_a_body_is_json_whatever_curl_calls_it(http):

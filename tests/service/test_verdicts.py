@@ -45,6 +45,14 @@ def test_what_did_not_run_never_counts_as_passed(modes, checks, ending, verdict)
     assert (reason is None) == (verdict in ("pass", "fail"))
 
 
+def test_a_baseline_that_was_not_timed_is_no_pass():
+    request = JobRequest(baseline={"entry": "k:f"}, fail_on_regression=True, modes=["eager"])
+
+    decided = decide(request, [Ended("eager", A, "passed", None, [1])], Ending())
+
+    assert decided == ("incomplete", "bench ran on no case")
+
+
 def test_an_empty_batch_proves_nothing():
     empty, skipped = (
         Ended("eager", "0 fp32", "passed", None, [0]),

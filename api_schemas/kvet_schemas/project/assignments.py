@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterable
 
 from pydantic import JsonValue
@@ -9,6 +10,9 @@ from pydantic import JsonValue
 from kvet_schemas.trees import SourceError
 
 _SPELLINGS = {"true": "True", "false": "False", "null": "None", "none": "None"}
+_NON_FINITE = re.compile(
+    r"(float\('|(math|np|numpy|torch)\.)?(?P<word>[-+]?(inf|infinity|nan))('\))?", re.IGNORECASE
+)
 
 
 def texts(option: str, typed: Iterable[str]) -> dict[str, str]:
@@ -33,9 +37,20 @@ def scalars(option: str, typed: Iterable[str]) -> dict[str, JsonValue]:
     return {name: given[name] if isinstance(v, list | dict) else v for name, v in read.items()}
 
 
+class _NonFinite(ast.NodeTransformer):
+    """Python has no literal for `inf` or `nan`, and people spell them in many ways."""
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        is_named = isinstance(node, ast.Name | ast.Attribute | ast.Call)
+        if is_named and (found := _NON_FINITE.fullmatch(ast.unparse(node))):
+            return ast.Constant(float(found["word"]))
+        return super().generic_visit(node)
+
+
 def _value(text: str) -> JsonValue:
     try:
-        literal = ast.literal_eval(_SPELLINGS.get(text.lower(), text))
+        tree = ast.parse(_SPELLINGS.get(text.lower(), text), mode="eval")
+        literal = ast.literal_eval(_NonFinite().visit(tree))
         value: JsonValue = json.loads(json.dumps(literal))  # tuples become lists
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 
 from kvet_schemas.base import Input, unknown
 from kvet_schemas.builtin_ops import BUILTIN_OPS, builtin_op
 from kvet_schemas.cases import Case
-from kvet_schemas.names import Device, Identifier, Suite, one_of
+from kvet_schemas.names import Argument, Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import Env, Intent, Modes, Shapes, Sizes
 from kvet_schemas.sources import Entry
@@ -19,7 +19,7 @@ FailOn = Literal["any", "new"]
 class Kernel(Intent):
     entry: Entry
     op: str | None = Field(None, description="By default the op with the kernel's name.")
-    args: dict[Identifier, JsonValue] = {}
+    args: dict[Identifier, Argument] = {}
     env: Env = {}
     reference: Entry | None = None
     files: list[str] = Field([], description="Patterns of files to send that no import names.")

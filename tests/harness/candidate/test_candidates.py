@@ -1,5 +1,7 @@
 """Real signatures fit, and what does not fit gets one clear message."""
 
+import math
+
 import pytest
 
 from tests.helpers import errors, stored, told, written
@@ -59,6 +61,20 @@ def test_what_does_not_load_is_one_finding(cpu_lab, source, args, words, line):
     assert (job.verdict, finding.kind, len(job.checks)) == ("fail", "bad_candidate", 1)
     assert words in finding.message
     assert line is None or finding.location.source == line
+
+
+def test_an_infinity_or_nan_reaches_the_kernel_and_its_stored_case(cpu_lab):
+    source = """
+    def f(x, fill, others):
+        assert repr([fill, others]) == "[-inf, [inf, nan]]"
+        return x * 2
+    """
+    op = {"inputs": {"x": "... N"}, "scalars": {"fill": [0.0]}, "reference": "kernel.py:f"}
+    args = {"fill": -math.inf, "others": [math.inf, math.nan]}
+
+    job = cpu_lab.check(written(source, "f", args=args), op=op, **CASE)
+
+    assert (job.verdict, job.checks[0].case.scalars) == ("pass", {"fill": -math.inf}), told(job)
 
 
 def test_a_package_keeps_its_own_imports_and_its_own_reference(cpu_lab):

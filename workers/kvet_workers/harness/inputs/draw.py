@@ -201,4 +201,4 @@ def _name_of(value: object) -> str:
 
 
 def _spelling(label: object) -> str:
-    return "".join(_name_of(label).lower().split())
+    return "".join(_name_of(label).lower().split()).replace("infinity", "inf")
