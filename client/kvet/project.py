@@ -10,6 +10,7 @@ from kvet.sources import DISK
 from kvet_schemas.base import unknown
 from kvet_schemas.project import FILE_NAME, ProjectFile, assignments, building, read_project
 from kvet_schemas.project.building import Assembled, Overrides, anchored
+from kvet_schemas.project.reading import NO_KERNELS
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob
 
@@ -42,7 +43,7 @@ class Selection(NamedTuple):
 
 
 def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
-    """With none given, all the kernels of the project that can run, or else the op's own."""
+    """With none given, all the kernels of the project that can run, or with no project our own."""
     project = nearest(None, options.config)[0]
     if targets or not (project.entries or project.mistakes):
         names = dict.fromkeys(one_name(target, options.config) for target in targets)
@@ -73,7 +74,7 @@ def one_name(target: str, config: Path | None) -> str:
 
 def files_of(options: CheckOptions) -> list[Path]:
     """Those that the request is made from."""
-    request, root = assemble_for(options)
+    request, root, _ = assemble_for(options)
     found, folder = nearest(options.target, options.config)
     kernel = found.kernels.get(request.origin.kernel or "")
     others = [file for p in (kernel.watch if kernel else []) for file in glob(DISK, folder, p)]
@@ -101,6 +102,9 @@ def assemble_for(options: CheckOptions) -> Assembled:
         only=options.only,
     )
     name = _kernel_name(project, folder, options.target)
+    is_ours = name is None and options.target is None and options.op not in project.op_names
+    if is_ours and (path := options.config or project_file(None)):  # it would pass for theirs
+        raise SourceError(f"{path} {NO_KERNELS}")
     with building.mistakes_named():
         if name is not None:
             return building.for_kernel(DISK, project, folder, name, overrides)

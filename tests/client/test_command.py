@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from kvet.project import CheckOptions, request_for
+from kvet.project import CheckOptions, request_for, select
+from kvet_schemas.trees import SourceError
 from tests.helpers import ROOT, told
 from tests.processes import TOKEN, free_port, kvet, up
 
@@ -33,6 +35,7 @@ def test_check_runs_the_embedded_lab_and_keeps_the_job(tmp_path):
     assert (
         done.stdout.index("out_of_bounds") < done.stdout.index("passed") < done.stdout.index("FAIL")
     )
+    assert "norms.py:rms_norm: The op was guessed to be rmsnorm" in done.stdout
     assert "FAILURES = " in kvet("repro", **data).stdout
 
 
@@ -69,6 +72,16 @@ def test_bad_input_exits_with_2_and_one_message(args, words):
 
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("config", [None, Path("kvet.toml")])  # the action names the file
+def test_a_project_with_no_kernels_does_not_check_our_own_op(tmp_path, monkeypatch, config):
+    monkeypatch.chdir(tmp_path)
+    assert request_for(CheckOptions()).subject.entry == "kvet_kernels:rms_norm"
+    (tmp_path / "kvet.toml").write_text("# [kernels.norm]")
+
+    with pytest.raises(SourceError, match=r"kvet\.toml lists no kernels"):
+        list(map(request_for, select(CheckOptions(config=config), []).targets))
 
 
 def test_a_lab_that_does_not_answer_exits_with_3():

@@ -18,7 +18,7 @@ WAIVED = TOML + 'waivers = [{kind = "out_of_bounds", reason = "Trust me."}]\n'
 
 
 def test_only_kernels_that_changed_run_on_a_gpu_beside_their_base(scene):
-    scene.land({"kvet.toml": TOML + OTHER + 'watch = ["pins/*"]', "other.py": "def f(): ..."})
+    scene.land({"kvet.toml": TOML + OTHER + 'watch = ["pins/*"]', "other.py": "def f(x, w): 1"})
     scene.push({"README.md": "words"})
     assert (scene.work(), scene.conclusions, scene.said) == ([], ["success"], [])
 
@@ -33,9 +33,18 @@ def test_only_kernels_that_changed_run_on_a_gpu_beside_their_base(scene):
     assert scene.jobs[0]["owner"] == "github:acme/ops"
     assert scene.check["details_url"] == f"https://lab.test/jobs/{scene.jobs[0]['id']}"
     assert "| 15.0 µs | 20.0 µs | -25.0% |" in scene.comment
+    assert "it was guessed: `norm: rmsnorm`" in scene.comment
 
     scene.push({"part.py": "", "pins/torch": "3"})
     assert [request["origin"]["kernel"] for request in scene.work()] == ["other"]
+
+
+def test_a_file_that_lists_no_kernels_turns_nothing_green(scene):
+    scene.land({"kvet.toml": ONLY_NEW})
+    scene.push({"k.py": FAULTY})
+
+    assert (scene.work(), scene.conclusions) == ([], ["failure"])
+    assert "kvet.toml lists no kernels" in scene.comment
 
 
 def test_a_check_that_waits_says_why(scene):
@@ -273,7 +282,7 @@ def test_a_branch_from_before_the_settings_is_judged_by_them(scene):
 @pytest.mark.parametrize(
     ("files", "jobs", "words"),
     [
-        ({"k.py": "def g(x): ...", "kvet.toml": TOML.replace(":f", ":g")}, 1, "**pass**"),
+        ({"k.py": "def g(x, w): ...", "kvet.toml": TOML.replace(":f", ":g")}, 1, "**pass**"),
         ({"kvet.toml": WAIVED}, 1, "**pass**"),
         ({"k.py": None, "kvet.toml": ""}, 0, "`norm` is gone"),
     ],

@@ -137,6 +137,32 @@ def test_what_did_not_run_is_no_pass(here):
         assert_ok(tuned.rms_norm, **SMALL | {"modes": ["memcheck"]})
 
 
+def test_a_guessed_op_is_told_and_one_that_does_not_fit_is_asked_for(here):
+    def softmax(x):
+        return x
+
+    def log_softmax(x):
+        return x.softmax(-1)
+
+    with pytest.raises(AssertionError, match="The op was guessed to be softmax"):
+        assert_ok(softmax, **SMALL)
+    with pytest.raises(ValueError, match="which op is `log_softmax`"):
+        assert_ok(log_softmax, **SMALL)
+
+
+def test_a_written_input_keeps_its_offset(here):
+    op = {"inputs": {"x": "M N"}, "mutates": ["x"]}
+    case = {"shape": [4, 8], "inputs": {"x": {"layout": "offset"}}}
+    job = {"reference": lambda x: x.mul_(2), "cases": [case], "modes": "eager"}
+
+    assert_ok(lambda x: x.add_(x), op, intent={"backward": False}, **job)
+    with pytest.raises(AssertionError, match="wrong_output"):
+        assert_ok(
+            lambda x: x.as_strided(x.shape, x.stride(), 0).mul_(2),
+            op, intent={"backward": False}, **job,
+        )  # fmt: skip
+
+
 def test_a_mistake_is_no_assertion():
     with pytest.raises(ValueError, match="did you mean 'rmsnorm'"):
         assert_ok(tuned.rms_norm, op="rmsnrom")

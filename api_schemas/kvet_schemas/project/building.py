@@ -18,8 +18,8 @@ from kvet_schemas.base import explain
 from kvet_schemas.builtin_ops import builtin_op
 from kvet_schemas.cases import Case
 from kvet_schemas.ops import OpSpec
-from kvet_schemas.project.bundles import Bundle, collect
-from kvet_schemas.project.guessing import default_op
+from kvet_schemas.project import guessing
+from kvet_schemas.project.bundles import Bundle, collect, may_define, parameters_of
 from kvet_schemas.project.models import Kernel
 from kvet_schemas.project.reading import ProjectFile
 from kvet_schemas.requests import JobRequest
@@ -45,11 +45,13 @@ class Overrides:
     mutates: Sequence[str] | str = ()
     sizes: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, Any] = field(default_factory=dict)
+    guessed: bool = False  # nobody named `op`
 
 
 class Assembled(NamedTuple):
     request: JobRequest
     root: PurePath  # the folder that the paths of the request's files start from
+    guess: str | None = None  # for the report, if the op was guessed
 
 
 def for_kernel(
@@ -58,8 +60,7 @@ def for_kernel(
     """One of the project's kernels. `folder` holds the project's file."""
     kernel = project.kernel(name)
     overrides = replace(
-        overrides,
-        op=overrides.op or kernel.op or default_op(project, kernel.entry),
+        _or_guessed(project, kernel.entry, replace(overrides, op=overrides.op or kernel.op)),
         reference=overrides.reference or kernel.reference,
         args={**kernel.args, **overrides.args},
         sizes={**kernel.sizes, **overrides.sizes},
@@ -100,6 +101,7 @@ def for_imported(
     entry: str,
     overrides: Overrides,
     here: PurePath,
+    parameters: Sequence[str] = (),
 ) -> Assembled:
     """For a job in the caller's own process. Files stay where they are, and are only named."""
 
@@ -111,7 +113,7 @@ def for_imported(
         return Bundle(dict.fromkeys(filter(None, map(entry_file, entries)), ""), entries, root)
 
     fields = _with_captures(tree, here, _given(overrides))
-    return _build(entry, _with_op(project, folder, entry, overrides), fields, named)
+    return _build(entry, _with_op(project, folder, entry, overrides), fields, named, parameters)
 
 
 def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> JobRequest:
@@ -145,6 +147,13 @@ def mistakes_named() -> Iterator[None]:
         raise SourceError(str(error)) from None
 
 
+def _or_guessed(project: ProjectFile, entry: str | None, overrides: Overrides) -> Overrides:
+    if overrides.op:
+        return overrides
+    is_open = entry is not None and entry.rpartition(":")[2] not in project.op_names
+    return replace(overrides, op=guessing.default_op(project, entry), guessed=is_open)
+
+
 def _with_op(
     project: ProjectFile, folder: PurePath, entry: str | None, overrides: Overrides
 ) -> Overrides:
@@ -154,7 +163,8 @@ def _with_op(
         if not reference:
             raise SourceError("an input function needs a reference (--ref), or an op's (--op)")
         return replace(overrides, op=None)
-    op = overrides.op or default_op(project, entry)
+    overrides = _or_guessed(project, entry, overrides)
+    op = overrides.op
     if isinstance(op, str):
         op = project.op(op)
     elif isinstance(op, Mapping):
@@ -173,6 +183,7 @@ def _build(
     overrides: Overrides,
     fields: dict[str, Any],
     bundle_of: Callable[[list[str]], Bundle],
+    parameters: Sequence[str] = (),
 ) -> Assembled:
     roles = {"reference": overrides.reference, "inputs": overrides.inputs}
     if entry is None and (any(roles.values()) or overrides.args or overrides.env):
@@ -180,12 +191,19 @@ def _build(
     entries = {role: at for role, at in {"candidate": entry, **roles}.items() if at}
     bundle = bundle_of(list(entries.values()))
     sent = dict(zip(entries, bundle.entries, strict=True))
+    # With a reference of the user's, an op only gives the inputs, and no verdict rests on it.
+    if entry and overrides.guessed and isinstance(overrides.op, str) and not overrides.reference:
+        parameters = parameters or parameters_of(bundle.files, sent["candidate"])
+        if may_define(bundle.files, sent["candidate"]):  # or the job will name that mistake
+            guessing.require_fit(entry, overrides.op, parameters)
     fields = fields | {"op": _op_to_send(overrides, sent), "reference": sent.get("reference")}
     fields["sizes"] = {**fields.get("sizes", {}), **overrides.sizes}
     if entry:
         called = {"entry": sent["candidate"], "args": overrides.args, "env": dict(overrides.env)}
         fields["candidate"] = {"files": bundle.files, **called}
-    return Assembled(JobRequest.model_validate(fields), bundle.root)
+    request = JobRequest.model_validate(fields)
+    guess = guessing.told(request.spec.name) if overrides.guessed else None
+    return Assembled(request, bundle.root, guess)
 
 
 def _own_entry(op: Any) -> str:

@@ -61,6 +61,21 @@ def collect(
     )
 
 
+def may_define(files: Mapping[str, str], entry: str) -> bool:
+    """False only if the entry's file is sent, and surely lacks the name."""
+    file, _, name = entry.rpartition(":")
+    pattern = rf"\b({re.escape(name.split('.')[0])}|__getattr__)\b|import\s*\*"
+    return file not in files or bool(re.search(pattern, files[file]))
+
+
+def parameters_of(files: Mapping[str, str], entry: str) -> list[str]:
+    """Those of the function that an entry names, or of all its class's methods, if it is sent."""
+    file, _, name = entry.rpartition(":")
+    body = parse(files.get(file, "")).body
+    named = (node for node in body if getattr(node, "name", None) == name.partition(".")[0])
+    return [node.arg for found in named for node in ast.walk(found) if isinstance(node, ast.arg)]
+
+
 def _locate(tree: Tree, entry: str, base: PurePath) -> tuple[PurePath | None, str]:
     """A local file and the name in it; or None and the entry, if it is an installed module's."""
     where, _, name = entry.strip().replace("::", ":").rpartition(":")

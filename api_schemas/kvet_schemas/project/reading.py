@@ -13,6 +13,8 @@ from kvet_schemas.ops import OpSpec
 from kvet_schemas.project.models import Kernel, Project
 from kvet_schemas.trees import SourceError, Tree, read_text
 
+NO_KERNELS = "lists no kernels, so nothing is checked: add [kernels.NAME], with its `entry`"
+
 
 class ProjectFile(Project):
     """`ops` and `kernels` hold the sound ones. To ask for a broken one raises its mistake."""

@@ -76,6 +76,7 @@ def _section(result: Result, most: int) -> Iterator[str]:
     job = result.job
     parts = [block(job.explanation)] if job.explanation else []
     parts += map(block, missing_tools(job))
+    parts += [block(result.guess)] if result.guess else []
     order = sorted(range(len(job.findings)), key=lambda index: index in result.on_base)
     for index in order[:most]:
         parts.append(f"**{result.label(index)}**\n\n{block(result.explain(job.findings[index]))}")

@@ -34,6 +34,7 @@ class Result:
     remark: str | None = None  # what sets it apart from another job of the same kernel
     on_base: Collection[int] = ()  # the places in `job.findings` of those that the base has too
     excused: bool = False  # whether those do not count
+    guess: str | None = None  # says so, if nobody named its op
 
     @property
     def name(self) -> str:

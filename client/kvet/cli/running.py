@@ -34,7 +34,8 @@ class Checking:
 
     def run(self, targets: Sequence[CheckOptions]) -> list[Result]:
         """All are submitted first, so that a lab can run them side by side."""
-        placed = [origins.place(project.assemble_for(options)) for options in targets]
+        assembled = [project.assemble_for(options) for options in targets]
+        placed = list(map(origins.place, assembled))
         ids, results, url = [], [], self._client.url
         try:
             for options, (request, _) in zip(targets, placed, strict=True):
@@ -43,11 +44,12 @@ class Checking:
                 )
                 ids.append(_submit(self._client, request, key))
                 self._unfinished.append(ids[-1])
-            for job_id, options, (request, folder) in zip(ids, targets, placed, strict=True):
+            for index, (job_id, (request, folder)) in enumerate(zip(ids, placed, strict=True)):
                 job = _ended(self._client, job_id)
                 self._unfinished = [other for other in self._unfinished if other != job_id]
-                self.failures.note(options, job)
-                results.append(Result(job, folder, url and f"{url.rstrip('/')}/jobs/{job.id}"))
+                self.failures.note(targets[index], job)
+                page = url and f"{url.rstrip('/')}/jobs/{job.id}"
+                results.append(Result(job, folder, page, guess=assembled[index].guess))
                 if request.fail_fast and job.verdict == "fail":
                     self.cancel()
         finally:
@@ -101,6 +103,10 @@ def show(job: Job, as_json: bool) -> int:
 
 def _print(results: Sequence[Result], form: Format, mistakes: Sequence[str] = ()) -> int:
     """Returns the exit code for them all."""
+    if form not in (Format.MARKDOWN, Format.GITHUB):
+        console = Console(stderr=form != Format.TEXT, highlight=False, soft_wrap=True)
+        for result in (result for result in results if result.guess):
+            console.print(terminal.plain(f"{result.name}: {result.guess}", "yellow"))
     match form:
         case Format.JUNIT:
             print(junit.render(results, mistakes))

@@ -30,7 +30,7 @@ def _commands(result: Result) -> Iterator[str]:
     for note in result.annotations():
         place = {"file": note.path, "line": str(note.line)} if note.path else {}
         yield _command(note.level, note.message, **place, title=note.title)
-    told = [f"job {result.url or result.job.id}", result.job.explanation]
+    told = [f"job {result.url or result.job.id}", result.job.explanation, result.guess]
     told.append(result.ran_on and f"ran on {result.ran_on}")
     level = "notice" if result.state == "pass" else "error"
     yield _command(level, "\n".join(filter(None, told)), title=f"{result.name}: {result.state}")

@@ -5,6 +5,7 @@ import linecache
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -72,21 +73,23 @@ def assert_ok(
     overrides = building.Overrides(
         op, reference, args or {}, fields, inputs=inputs, mutates=mutates, sizes=sizes
     )
-    request, root = _request(entry, overrides)
+    request, root, guess = _request(entry, overrides, _parameters(candidate))
     job = _run(request, Path(root), given, _source_of(candidate))
     if job.bad_input and job.verdict != "fail":
         raise ValueError(job.reason)
     if job.verdict != "pass":
-        raise AssertionError(terminal.job_as_text(job))
+        raise AssertionError("\n".join(filter(None, [terminal.job_as_text(job), guess])))
     return job
 
 
-def _request(entry: str, overrides: building.Overrides) -> building.Assembled:
+def _request(
+    entry: str, overrides: building.Overrides, parameters: list[str]
+) -> building.Assembled:
     here, is_spec = Path.cwd(), not isinstance(overrides.op, str | None)
     try:
         with building.mistakes_named():
             found, folder = (ProjectFile(), here) if is_spec else project.nearest(None)
-            return building.for_imported(DISK, found, folder, entry, overrides, here)
+            return building.for_imported(DISK, found, folder, entry, overrides, here, parameters)
     except SourceError as error:
         raise ValueError(str(error)) from None
 
@@ -130,6 +133,15 @@ def _named(target: Any) -> Any:
         target = inner
     target = target.__self__ if inspect.isclass(getattr(target, "__self__", None)) else target
     return inspect.unwrap(target) if hasattr(target, "__name__") else type(target)
+
+
+def _parameters(candidate: Any) -> list[str]:
+    """Those of a function, or of a class's constructor and `forward`."""
+    named, names = _named(candidate), list[str]()
+    for function in (named, getattr(named, "forward", None)):
+        with suppress(TypeError, ValueError):  # it is no function, or a built-in one
+            names += inspect.signature(function).parameters  # type: ignore[arg-type]
+    return names
 
 
 def _entry_of(target: Any, role: str) -> str:

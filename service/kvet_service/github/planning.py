@@ -1,6 +1,5 @@
 """Decides which jobs a commit gets, by comparing what its kernels are made of with the base."""
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +9,9 @@ from typing import NamedTuple
 
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import FILE_NAME, ProjectFile, building, read_project
+from kvet_schemas.project.bundles import may_define
 from kvet_schemas.project.guessing import default_op
+from kvet_schemas.project.reading import NO_KERNELS
 from kvet_schemas.reports.markdown import span
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, glob, normal
@@ -59,15 +60,28 @@ class _Planner:
         if self._own is None and self._rules is None:
             self._plan.remarks.append(f"The repository has no `{FILE_NAME}` at its top.")
         self._plan.mistakes = self._own.mistakes if self._own else []
+        if self._own and not any(each.entries for each in (self._own, self._rules) if each):
+            self._plan.mistakes.append(f"{FILE_NAME} {NO_KERNELS}")
         for name in self._own.kernels if self._own else []:
             with self._noting_mistakes():
                 self._by_own_settings(name)
         for name in self._rules.kernels if self._rules else []:
             with self._noting_mistakes():
                 self._by_base_settings(name)
+        self._tell_guesses()
         choices = {project.github.fail_on for project in (self._own, self._rules) if project}
         self._plan.only_new = choices == {"new"}
         return self._plan
+
+    def _tell_guesses(self) -> None:
+        ops = {run.request.origin.kernel: run.request.spec.name for run in self._plan.runs}
+        kernels = self._own.kernels if self._own else {}
+        guessed = [name for name, kernel in kernels.items() if name in ops and not kernel.op]
+        if guessed:
+            listed = ", ".join(f"{name}: {ops[name]}" for name in guessed)
+            self._plan.remarks.append(
+                f"With no `op` in `{FILE_NAME}`, it was guessed: {span(listed)}."
+            )
 
     @contextmanager
     def _noting_mistakes(self) -> Iterator[None]:
@@ -208,14 +222,8 @@ def _maybe(tree: Snapshot, project: ProjectFile | None, name: str) -> JobRequest
         request = _request(tree, project, name)
     except SourceError:
         return None
-    for entry in filter(
-        None, (request.subject.entry, request.spec.reference, request.spec.function)
-    ):
-        file, _, function = entry.rpartition(":")
-        may_define = rf"\b({re.escape(function.split('.')[0])}|__getattr__)\b|import\s*\*"
-        if file in request.subject.files and not re.search(may_define, request.subject.files[file]):
-            return None
-    return request
+    entries = filter(None, (request.subject.entry, request.spec.reference, request.spec.function))
+    return request if all(may_define(request.subject.files, entry) for entry in entries) else None
 
 
 def _code(request: JobRequest) -> object:
