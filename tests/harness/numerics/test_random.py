@@ -56,7 +56,7 @@ def forgetful(x, p):
 
 def judged(around, own, drop, shape, dtype, seed=0, p=0.25):
     """`around(dropout, x, other)` is the op. Gives the oracle, and its fault for `own`."""
-    torch.manual_seed(seed)
+    torch.manual_seed(seed + 1)  # the oracle's own coins have seed 0
     inputs = {name: torch.randn(shape).to(dtype).requires_grad_() for name in ("x", "other")}
     y = around(lambda x: own(x, p), *(tensor.float() for tensor in inputs.values())).to(dtype)
     dy = torch.randn_like(y)
@@ -124,13 +124,14 @@ def test_the_reference_may_draw_its_mask_in_any_way(way):
     assert "not about 75%" in wrong
 
 
-@pytest.mark.parametrize("op", ["residual", "product"])
+@pytest.mark.parametrize("op", ["residual", "product", "norm"])
 def test_a_fused_dropout_s_backward_must_use_its_mask(op):
-    _, fault = judged(OPS[op], forgetful, F.dropout, (16, 64), torch.float16)
+    _, fault = judged(OPS[op], forgetful, F.dropout, (32, 64), torch.float16)
 
     assert "must drop the same elements" in fault
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "words"),
     [(partial(dropout, scale=1), "nearer to zero"), (lambda x, p: x, "scatter less")],
@@ -142,6 +143,20 @@ def test_with_no_mask_in_sight_the_samples_decide(monkeypatch, own, words):
 
     assert words in fault
     assert "not judged element by element" in judge.caveat
+
+
+@pytest.mark.slow
+def test_a_gradient_s_zeros_show_the_mask_though_rounding_adds_some():
+    def lossy(x, p):
+        x = x.clone()
+        x.register_hook(lambda grad: grad * (grad.abs() > 0.005))
+        return dropout(x, p)
+
+    exact, rounded = (
+        judged(OPS["norm"], own, F.dropout, (64, 64), torch.bfloat16) for own in (dropout, lossy)
+    )
+
+    assert (exact[0].caveat, exact[1], rounded[1]) == (None, None, None)
 
 
 def test_a_few_elements_prove_no_rate():

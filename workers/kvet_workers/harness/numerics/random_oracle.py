@@ -28,6 +28,8 @@ from kvet_workers.harness.numerics.proof import Proof, Strength
 # What is suspect after the first number of runs is tried again with the second.
 SAMPLES = (32, 256)
 LEAST_DRAWN = 64
+_MISREAD = 0.05
+_SAME_MASK = "Backward must drop the same elements as forward."
 _TOO_FEW = Proof(Strength.HIDDEN, reason="it is random, and too small to tell chance from a fault")
 _ONLY_SAMPLED = (
     "not judged element by element: the reference is random, and no result shows its mask. "
@@ -45,7 +47,8 @@ class RandomOracle(Oracle):
         got = {key: tensor for key, tensor in got.items() if tensor.numel()}
         if self._mask and got.keys() & self._mask.keep.keys():
             return self._with_its_own_mask(got, self._mask)
-        return self._among_samples(got, self._draws)
+        misses = self._with_mask_of_zeros(got)
+        return self._among_samples(got, self._draws) if misses is None else misses
 
     @cached_property
     def _draws(self) -> Draws | None:
@@ -64,11 +67,18 @@ class RandomOracle(Oracle):
 
     @cached_property
     def _mask(self) -> Mask | None:
+        return self._find(lambda results: results)
+
+    @cached_property
+    def _mask_of_zeros(self) -> Mask | None:
+        return self._find(_nonzero)
+
+    def _find(self, view: Callable[[Results], Results]) -> Mask | None:
         assert self._draws
         if not self._draws.can_choose or len(self._draws.shapes) > 1:
             return None
         return masks.find(
-            lambda uniform: _within(self.call, lambda: Draws(uniform)).exact(),
+            lambda uniform: view(self._given(uniform).exact),
             self._draws.shapes[0],
             self._device,
         )
@@ -93,13 +103,40 @@ class RandomOracle(Oracle):
             if miss.key.role == first.role:
                 continue
             if miss.key not in shown or mask.is_another(miss.key, miss.got, miss.allowance):
-                miss.hint = "Backward must drop the same elements as forward."
+                miss.hint = _SAME_MASK
         if not misses and (message := mask.wrong_rate(reading) or mask.repetition(reading)):
             return [_as_a_whole(first, got[first], mask.keep[first], message)]
-        none_kept = Reading(torch.zeros_like(reading.kept), reading.is_sure)
-        if bool(reading.is_sure.any()) and not mask.wrong_rate(none_kept):
+        if bool(reading.is_sure.any()) and _rate_is_open(mask, reading):
             self.proofs[first] = _TOO_FEW
         return misses
+
+    def _with_mask_of_zeros(self, got: Results) -> list[Miss] | None:
+        """Before a norm, a mask shows only as a gradient's zeros. None if they decide nothing."""
+        mask = self._mask_of_zeros
+        if not mask or not (key := next((key for key in got if key in mask.keep), None)):
+            return None
+        reading = mask.read(_nonzero({key: got[key]}), 0)
+        own = self._given(mask.uniform(reading.kept))
+        if not (misses := own.misses(got)):
+            if mask.wrong_rate(reading) or mask.repetition(reading) or _rate_is_open(mask, reading):
+                return None  # a kernel's own rounding may add zeros
+            self.proofs = own.proofs
+            return []
+        # For the same reason, it must be worse than if many elements had been misread.
+        generator = torch.Generator(self._device).manual_seed(0)
+        flips = torch.rand(reading.kept.shape, generator=generator, device=self._device) < _MISREAD
+        misread, miss = self._given(mask.uniform(reading.kept ^ flips)).exact, misses[0]
+        if flips.sum() < 50 or miss.got.dist(miss.exact) < misread[miss.key].dist(miss.exact):
+            return None
+        all_kept = self._given(mask.uniform(torch.ones_like(flips)))
+        allowance = all_kept.allowances([key]).get(key, torch.inf)
+        if (all_kept.exact[key].abs() > allowance).double().mean() < 0.8:
+            return None
+        miss.hint = f"The mask was read from the zeros of {key}. {_SAME_MASK}"
+        return misses
+
+    def _given(self, uniform: Tensor) -> Oracle:
+        return Oracle(_within(self.call, lambda: Draws(uniform)), self.roundoff)
 
     def _replaying(self, got: Results, uniforms: list[Tensor]) -> list[Miss]:
         """The exact run takes the first of `uniforms`, and the noisy ones each in turn."""
@@ -143,6 +180,15 @@ class RandomOracle(Oracle):
             elif bool(one.exact[key].double().abs().gt(1e-9).any()):
                 self.proofs[key] = _TOO_FEW
         return [_as_a_whole(k, got[k], one.exact[k], text) for k, text in messages.items() if text]
+
+
+def _nonzero(results: Results) -> Results:
+    return {key: (tensor != 0).float() for key, tensor in results.items()}
+
+
+def _rate_is_open(mask: Mask, reading: Reading) -> bool:
+    """Whether so few elements tell that it could have kept none."""
+    return not mask.wrong_rate(Reading(torch.zeros_like(reading.kept), reading.is_sure))
 
 
 def _as_a_whole(key: Key, got: Tensor, like: Tensor, message: str) -> Miss:
