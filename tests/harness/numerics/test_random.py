@@ -139,7 +139,7 @@ def test_a_fused_dropout_s_backward_must_use_its_mask(op):
 def test_with_no_mask_in_sight_the_samples_decide(monkeypatch, own, words):
     monkeypatch.setattr(random_oracle, "SAMPLES", (32,))
 
-    judge, fault = judged(OPS["attention"], own, F.dropout, (64, 64), torch.float16)
+    judge, fault = judged(OPS["attention"], own, F.dropout, (160, 32), torch.float16)
 
     assert words in fault
     assert "not judged element by element" in judge.caveat
