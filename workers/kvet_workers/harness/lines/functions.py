@@ -73,6 +73,21 @@ class Function:
                     found[node] = own
         return dict(sorted(found.items(), key=lambda item: item[0].lineno))
 
+    @cached_property
+    def bounded(self) -> set[str]:
+        """The names that are compared with anything."""
+        comparisons = (node for node in ast.walk(self.tree) if isinstance(node, ast.Compare))
+        return {name.id for comparison in comparisons for name in _names(comparison)}
+
+    @cached_property
+    def turned(self) -> dict[str, str]:
+        """Expressions such as `rows[:, None]`, and the name in each."""
+        return {
+            ast.unparse(node): node.value.id
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name)
+        }
+
     def holds(self, filename: str, line: int) -> bool:
         return filename == self.filename and self.tree.lineno <= line <= (self.tree.end_lineno or 0)
 
@@ -102,6 +117,11 @@ class Function:
                     [outer] if isinstance(outer, ast.stmt) and outer in self.statements else []
                 )
         return found
+
+    def text(self, around: ast.AST, old: ast.AST, new: ast.AST) -> str:
+        """Of `around`, with `new` in place of `old`."""
+        with _replaced(self.parents[old], old, new):
+            return ast.unparse(new if around is old else around)
 
     @contextmanager
     def changed(self, old: ast.AST, new: ast.AST) -> Iterator[None]:

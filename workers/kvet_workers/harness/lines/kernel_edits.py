@@ -48,13 +48,18 @@ def of(function: Function) -> Iterator[Edit]:
                 yield Edit(function, statement, node, new, weight)
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 yield from scope.other_names(node)
+            elif isinstance(node, ast.Constant) and type(node.value) is int:
+                yield from scope.sizes_for(node)
 
 
 def widenings(function: Function) -> Iterator[Edit]:
-    """Those that keep a loaded value, or a sum, in float32."""
-    for statement, parts in function.statements.items():
+    """Those that keep a loaded or copied value, or a sum, in float32. Later lines come first."""
+    for statement, parts in reversed(function.statements.items()):
         for node in (inner for part in parts for inner in ast.walk(part)):
-            if called(node) == "load" and called(function.parents[function.parents[node]]) != "to":
+            parent = function.parents[node]
+            is_copy = isinstance(node, ast.Name) and isinstance(parent, ast.Assign)
+            is_cast = called(function.parents[parent]) in ("to", "cast")
+            if (is_copy and not _is_store(node)) or (called(node) == "load" and not is_cast):
                 yield Edit(function, statement, node, like("{}.to(tl.float32)", node), 8)
             elif isinstance(node, ast.Call) and called(node) in ("zeros", "full"):
                 at = 1 if called(node) == "zeros" else 2
@@ -126,6 +131,21 @@ class _Scope:
                 node.id if orphan else None,
             )  # fmt: skip
 
+    def sizes_for(self, number: ast.Constant) -> Iterator[Edit]:
+        """A factor may be written out where a size or a stride belongs."""
+        function = self._function
+        if isinstance(getattr(function.parents[number], "op", None), ast.Mult):
+            for name in function.parameters:
+                numbers = self._numbers(name)
+                if self._is_size(name) and set(numbers) != {number.value}:
+                    weight = (4 if number.value == 1 else 0.2) * (1 if function.uses[name] else 3)
+                    yield Edit(
+                        function, self._statement, number, like(name), weight, (number, numbers)
+                    )
+
+    def _is_size(self, name: str) -> bool:
+        return bool(self._numbers(name)) and self._known[name].kind == "integer"
+
     def _of_arithmetic(self, node: ast.BinOp) -> Iterator[Change]:
         for kept, dropped in ((node.left, node.right), (node.right, node.left)):
             if self._kind(dropped) == "pointer" or is_number(kept):
@@ -139,7 +159,7 @@ class _Scope:
             if not (is_index and other is ast.Div):
                 yield altered(node, op=other()), 0.5 if is_index else 1
         if isinstance(node.op, ast.FloorDiv):
-            yield like("tl.cdiv({}, {})", node.left, node.right), 1
+            yield like("tl.cdiv({}, {})", node.left, node.right), 3
         if isinstance(node.op, ast.Sub | ast.Div):
             yield altered(node, left=node.right, right=node.left), 0.4
 
@@ -151,7 +171,7 @@ class _Scope:
             is_method = isinstance(node.func, ast.Attribute) and self._kind(node.func.value)
             at = 0 if name in _OF_THE_GRID or is_method else 1
             if axis := argument(node, at, "axis"):
-                for other in {"0", "1", "2"} - {ast.unparse(axis)}:
+                for other in sorted({"0", "1", "2"} - {ast.unparse(axis)}):
                     yield with_argument(node, at, "axis", like(other)), 2 if other == "2" else 5
         if name in ("load", "store") or name.startswith("atomic_"):
             yield from self._of_access(node, 1 if name == "load" else 2)
@@ -200,9 +220,12 @@ class _Scope:
         is_bound = is_argument and called(parent) in _LOOPS
         is_bound |= isinstance(parent, ast.Compare) and node is not parent.left
         is_address = kind == "pointer" and (is_assigned or is_argument)
-        if is_address or (kind == "integer" and (is_bound or is_assigned)):
+        is_factor = isinstance(node, ast.Name) and node.id in self._function.assigned
+        is_factor &= isinstance(getattr(parent, "op", None), ast.Mult | ast.Sub)
+        is_bound |= is_argument and called(parent) in ("min", "max", "minimum", "maximum")
+        if is_address or (kind == "integer" and (is_bound or is_assigned or is_factor)):
             for step in ("{} + 1", "{} - 1"):
-                yield like(step, node), 1 if is_bound else 0.3
+                yield like(step, node), 1 if is_bound else 0.6 if is_factor else 0.3
         elif isinstance(node, ast.Constant) and type(node.value) is int and not is_argument:
             yield from ((ast.Constant(node.value + step), 0.5) for step in (1, -1))
         is_term = isinstance(parent, ast.BinOp | ast.AugAssign) and isinstance(parent.op, ast.Add)
@@ -211,6 +234,10 @@ class _Scope:
                 if not self._function.uses[name] and (variable.kind, variable.shape) == (kind, ()):
                     yield like(f"{{}} * {name}", node), 3 if is_term else 1
                     yield from [(like(f"{{}} + {name}", node), 1)] if is_assigned else []
+        if kind == "mask" and (is_assigned or (is_argument and called(parent) == "where")):
+            for mask, weight in self._masks(node):
+                if ast.unparse(mask) not in ast.unparse(node):
+                    yield like("{} & {}", node, mask), weight
         is_reduced = is_argument and called(parent) in _ALONG_AN_AXIS
         if kind == "float" and (is_reduced or is_assigned):
             for mask, weight in self._masks(node):
@@ -234,13 +261,21 @@ class _Scope:
         for mask in _written_masks(function):
             if mentioned(mask) & function.variables.keys() <= self._known.keys():
                 found.setdefault(ast.unparse(mask), 1 if mentioned(mask) & nearby else 0.5)
-        for offset in nearby & self._known.keys():
-            if self._known[offset].kind == "integer" and self._known[offset].shape:
-                for size in function.parameters:
-                    numbers = self._numbers(size)
-                    if numbers and self._known[size].kind == "integer" and "stride" not in size:
-                        found.setdefault(f"{offset} < {size}", 0.1 if function.uses[size] else 0.8)
+        sizes = [name for name in function.parameters if self._is_size(name)]
+        for offset, name in self._offsets().items():
+            # An offset that nothing bounds, and a size that nothing reads, are likely a pair.
+            weight = (0.1 if name in nearby else 0.02) * (1 if name in function.bounded else 5)
+            for size in sizes:
+                if "stride" not in size.lower():
+                    own = weight * (1 if function.uses[size] else 8)
+                    found.setdefault(f"{offset} < {size}", own)
         return ((like(text), weight) for text, weight in found.items())
+
+    def _offsets(self) -> dict[str, str]:
+        """The blocks of integers, each in the forms in which the function has it; and its name."""
+        blocks = {n for n, each in self._known.items() if each.kind == "integer" and each.shape}
+        turned = {text: name for text, name in self._function.turned.items() if name in blocks}
+        return {name: name for name in sorted(blocks)} | turned
 
     def _numbers(self, name: str) -> tuple[float, ...]:
         """Of a parameter that keeps its value."""
@@ -258,6 +293,8 @@ class _Scope:
             return "integer" if type(node.value) is int else "float" if is_number(node) else None
         if isinstance(node, ast.Compare):
             return "mask"
+        if isinstance(node, ast.Subscript):
+            return self._kind(node.value)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
             return "float"
         if called(node) in ("arange", "cdiv", *_OF_THE_GRID):

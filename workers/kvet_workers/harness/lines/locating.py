@@ -104,7 +104,9 @@ class _Inquiry:
             if not f.is_host
             for each in kernel_edits.widenings(f)
         )
-        nearest_first = sorted(found, key=lambda edit: edit.statement not in feeding)
+        nearest_first = sorted(
+            found, key=lambda edit: (edit.statement not in feeding, edit.line > loss.line[1])
+        )
         if not (cure := repairs.search(nearest_first, self._reruns, self._others)):
             return lead
         cured = self._cured(cure)

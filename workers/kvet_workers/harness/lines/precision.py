@@ -3,7 +3,9 @@
 Each block keeps its dtype, so the kernel takes the same path, and carries its exact values along.
 """
 
+import bisect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,7 @@ import triton.language as tl
 
 from kvet_workers.harness.hooks import operations
 from kvet_workers.harness.hooks.operations import ACCESSES, Array, Handle, Operation, holds_floats
+from kvet_workers.harness.lines.fence import OutOfTime
 from kvet_workers.harness.lines.leads import Line, running_line
 from kvet_workers.harness.lines.reruns import Reruns
 
@@ -25,7 +28,6 @@ class Loss:
     line: Line
     evidence: str
     is_cured_alone: bool = False  # exact arithmetic at this line is enough
-    is_cast: bool = False
     in_half: bool = False
 
 
@@ -44,16 +46,15 @@ def find(reruns: Reruns) -> Loss | None:
     if not reruns.is_right(operations.watching(exact.compute)):
         return None
     lines = sorted(exact.roundings, key=exact.roundings.__getitem__, reverse=True)
-    # The fewest lines, from the coarsest on, whose rounding does harm. The last of them tips it.
-    low, high = 0, len(lines)
-    if is_right(lambda line: True):
-        return None  # the exact values differ in some other way, such as in a sum's order
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if is_right(set(lines[:middle]).__contains__) else (low, middle)
     if not lines:
         return None
-    line, rounding = lines[low], exact.roundings[lines[low]]
+    line, is_cured_alone = lines[0], False
+    with suppress(OutOfTime):  # the coarsest line is then the best guess
+        if not (tipping := _tipping(lines, is_right)):
+            return None
+        line = tipping
+        is_cured_alone = is_right(lambda other: other != line)
+    rounding = exact.roundings[line]
     in_half = rounding.dtype != "fp32"
     ratio, cancelling = max(((r, at) for at, r in exact.cancellations.items()), default=(0, line))
     cured = "With every value in float64 the results are right."
@@ -63,7 +64,17 @@ def find(reruns: Reruns) -> Loss | None:
     is_cast = rounding.name in _CASTS
     what = "cast" if is_cast else "sum" if rounding.name in _SUMS else "arithmetic"
     told = f"{cured} This line's {what} {'to' if is_cast else 'in'} {rounding.dtype} spoils them."
-    return Loss(line, told, is_right(lambda other: other != line), is_cast, in_half)
+    return Loss(line, told, is_cured_alone, in_half)
+
+
+def _tipping(lines: list[Line], is_right: Callable[[Callable[[Line], bool]], bool]) -> Line | None:
+    """Lines get their rounding back, from the coarsest on, until one spoils the results."""
+
+    def spoil(count: int) -> bool:
+        return not is_right(set(lines[:count]).__contains__)
+
+    count = 1 if spoil(1) else bisect.bisect_left(range(len(lines) + 1), True, lo=2, key=spoil)
+    return lines[count - 1] if count <= len(lines) else None
 
 
 class _Float64:

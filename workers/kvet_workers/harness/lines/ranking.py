@@ -1,6 +1,9 @@
 """Orders the edits of all functions by their chance of a cure, for the time that they take."""
 
+import ast
+import linecache
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from kvet_workers.harness.lines import edits, host_edits, kernel_edits
@@ -10,6 +13,7 @@ from kvet_workers.harness.lines.leads import Line
 from kvet_workers.harness.lines.reruns import Reruns
 
 ASIDE = 0.3  # the chance of code that has no plain part in the fault
+_PHRASES = (ast.BinOp, ast.Compare, ast.Subscript)
 
 
 def ranked(reruns: Reruns, focus: Line | None, is_stray: bool) -> list[Edit]:
@@ -19,6 +23,7 @@ def ranked(reruns: Reruns, focus: Line | None, is_stray: bool) -> list[Edit]:
     feeding = inner.feeding(focus[1]) if inner and focus else set()
     is_stray = is_stray and bool(reruns.strays)
     ignored = _ignored_scalars(reruns, kernels)
+    phrases = {name: _phrases(name) for name in {function.filename for function in kernels}}
     chances = {}
     for function in reruns.functions:
         chance = _chance(reruns, function, inner if is_stray else None)
@@ -26,6 +31,9 @@ def ranked(reruns: Reruns, focus: Line | None, is_stray: bool) -> list[Edit]:
             is_aside = function is inner and edit.statement not in feeding
             if not (is_aside and is_stray):
                 chances[edit] = chance * edit.weight * (ASIDE if is_aside else 1)
+                chances[edit] *= (
+                    1 if function.is_host else _oddness(edit, phrases[function.filename])
+                )
     return sorted(chances, key=chances.__getitem__, reverse=True)
 
 
@@ -33,6 +41,36 @@ def _edits(function: Function, ignored: list[str]) -> Iterator[Edit]:
     yield from (host_edits if function.is_host else kernel_edits).of(function)
     for scalar in ignored:
         yield from edits.heeding(function, scalar)
+
+
+def _phrases(filename: str) -> Counter[str]:
+    """How often the file has each short expression."""
+    lines = linecache.getlines(filename)
+    try:
+        nodes = [node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, _PHRASES)]
+    except SyntaxError:  # a notebook's cell
+        return Counter()
+    return Counter(
+        _bare(lines[node.lineno - 1][node.col_offset : node.end_col_offset])
+        for node in nodes
+        if node.lineno == node.end_lineno
+    )
+
+
+def _oddness(edit: Edit, phrases: Counter[str]) -> float:
+    """Kernels repeat themselves. A slip is written once, and its cure is often written nearby."""
+    around = edit.old if isinstance(edit.old, _PHRASES) else edit.function.parents[edit.old]
+    if not isinstance(around, _PHRASES):
+        return 1
+    if phrases[_bare(ast.unparse(around))] > 1:
+        return ASIDE
+    is_known = phrases[_bare(edit.function.text(around, edit.old, edit.new))]
+    # What is left when a term is dropped is always there, within the expression itself.
+    return 8 if is_known > (edit.new in edit.function.parents) else 1
+
+
+def _bare(text: str) -> str:
+    return text.translate(str.maketrans("", "", " ()"))
 
 
 def _chance(reruns: Reruns, function: Function, straying: Function | None) -> float:
