@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from kvet_kernels import references
+from kvet_workers.harness.numerics.oracle import Key
 from tests.harness.numerics.test_oracle import OUTPUT, called, judged, values
 
 
@@ -59,3 +61,14 @@ def test_a_quotient_next_to_a_whole_number_may_fall_either_way():
 
     assert not judged(lambda x: whole(x.bfloat16()), whole, x)
     assert judged(lambda x: x.div(0.5).floor(), lambda x: x.div(0.5, rounding_mode="trunc"), x)
+
+
+def test_a_short_row_s_gradient_may_be_still_by_chance():
+    def own(x, weight):
+        return F.layer_norm(x, [2], weight)
+
+    shapes, key = {"x": (4000, 2), "weight": (2,)}, Key("gradient", "x")
+    judge, results = called(own, references.layer_norm, shapes, torch.float32, 0, 0.01, mean=2)
+
+    assert not judge.misses(results)
+    assert judge.misses({key: results[key] * 1.01})

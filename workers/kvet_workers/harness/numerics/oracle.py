@@ -34,6 +34,8 @@ NOISY_RUNS = 8
 CONFIRMING_RUNS = 32
 NARROW_MISS = 4.0
 SHORT_ROW = 8
+# The few terms of a short row's gradient can cancel by chance, and hide this much of its rounding.
+CHANCE_MISS = 100.0
 
 
 class Key(NamedTuple):
@@ -92,7 +94,11 @@ class ReferenceCall:
         with self.blaming():
             return self.answer(Float64(), part)
 
-    def answer(self, arithmetic: Arithmetic, part: slice | None = None) -> Results:
+    def answer(
+        self, arithmetic: Arithmetic, part: slice | None = None, other_signs: bool = False
+    ) -> Results:
+        """With `other_signs`, every second column of the incoming gradients is negated."""
+
         def widened(tensor: Tensor, is_split: bool) -> Tensor:
             if part and is_split:
                 tensor = tensor[(slice(None),) * (self.axis or 0) + (part,)]
@@ -101,6 +107,8 @@ class ReferenceCall:
 
         inputs = {name: widened(t, name in self.split) for name, t in self.inputs.items()}
         incoming = [widened(tensor, True) for tensor in self.incoming.values()]
+        for tensor in incoming if other_signs else []:
+            torch.atleast_1d(tensor)[..., 1::2].neg_()
         with sdpa_kernel(SDPBackend.MATH), arithmetic:
             return self._results(inputs, incoming, nullcontext())
 
@@ -181,19 +189,17 @@ class Oracle:
             for key in summed:
                 totals[key] += exact[key]
 
-        def total(arithmetic: Arithmetic) -> Results:
+        def total(arithmetic: Arithmetic, other_signs: bool = False) -> Results:
             sums = {key: torch.zeros_like(tensor) for key, tensor in totals.items()}
             for part in call.parts():
-                answer = call.answer(arithmetic, part)
+                answer = call.answer(arithmetic, part, other_signs)
                 for key in sums:
                     sums[key] += answer[key]
             return sums
 
         return self._compare({key: got[key] for key in summed}, totals, total)
 
-    def _compare(
-        self, got: Results, exact: Results, answer: Callable[[Arithmetic], Results]
-    ) -> list[Miss]:
+    def _compare(self, got: Results, exact: Results, answer: Callable[..., Results]) -> list[Miss]:
         proofs: dict[Key, Proof] = {}
         misses = self._beyond(got, exact, {}, proofs)
         discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
@@ -202,6 +208,7 @@ class Oracle:
         # Anew, so that the same results always get the same answer.
         generator = torch.Generator(self._device).manual_seed(0)
         done = 0
+        variances: Results = {}
         for runs in (NOISY_RUNS, CONFIRMING_RUNS):
             excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
             if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
@@ -215,9 +222,25 @@ class Oracle:
             variances = {key: m if key in discrete else m / runs for key, m in moves.items()}
             left = {miss.key: got[miss.key] for miss in misses}
             misses = self._beyond(left, exact, variances, proofs)
+        if misses and all(map(_may_be_chance, misses)):
+            left = {miss.key: got[miss.key] for miss in misses}
+            others = self._variances(partial(answer, other_signs=True), left, generator)
+            variances = {key: variances[key].maximum(others[key]) for key in left}
+            misses = self._beyond(left, exact, variances, proofs)
         for key, proof in proofs.items():
             self.proofs[key] = self.proofs[key] + proof if key in self.proofs else proof
         return misses
+
+    def _variances(
+        self, answer: Callable[..., Results], keys: Iterable[Key], generator: torch.Generator
+    ) -> Results:
+        exact = answer(Float64())
+        variances = {key: torch.zeros_like(exact[key]) for key in keys}
+        for run in range(NOISY_RUNS):
+            noisy = answer(Rounding(self.roundoff, generator, (-1) ** run, self.call.tf32))
+            for key, variance in variances.items():
+                variance += (noisy[key] - exact[key]).nan_to_num(0, 0, 0).square() / NOISY_RUNS
+        return variances
 
     def _beyond(
         self, got: Results, exact: Results, variances: Results, proofs: dict[Key, Proof]
@@ -261,6 +284,11 @@ class Oracle:
         # GPUs may flush float32's subnormals to zero.
         floor = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
         return spread + 2 * self.roundoff * finite.abs() + floor
+
+
+def _may_be_chance(miss: Miss) -> bool:
+    is_short = 1 < torch.atleast_1d(miss.exact).shape[-1] < SHORT_ROW
+    return miss.key.role == "gradient" and is_short and bool(miss.excess.max() <= CHANCE_MISS)
 
 
 def _row_mean(tensor: Tensor) -> Tensor:
