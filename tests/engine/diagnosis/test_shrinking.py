@@ -101,3 +101,16 @@ def test_a_cause_takes_in_only_the_symptoms_of_its_own_cases():
         ("out_of_bounds", 1),
         ("wrong_gradient", 0),
     ]
+
+
+@pytest.mark.parametrize("kind", ["race", "out_of_bounds"])
+def test_calls_that_disagree_are_a_symptom_of_what_bounds_found_at_their_store(kind):
+    places = {"location": Location(file="k.py", line=3), "launch": Location(file="k.py", line=9)}
+    cause = finding(case_of(shape=[1, 2]), kind, "bounds", argument="Y", **places)
+    numbers = {"wrong": 1, "total": 12, "allowances": 99, "rows": 3, "columns": 4, "map": []}
+    mismatch = {"tensor": "the output", "where": "throughout", **numbers}
+    symptom = finding(case_of(shape=[3, 4]), "race", mismatch=mismatch, **places)
+
+    [merged] = merge([symptom, cause])
+
+    assert (merged.mode, len(merged.symptoms)) == ("bounds", 1)

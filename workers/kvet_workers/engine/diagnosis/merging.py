@@ -86,9 +86,12 @@ def _explains(cause: Finding, other: Finding) -> bool:
     same_conditions |= bool(strided and cause.conditions and strided == _strided(other))
     same_tensor = cause.argument == other.argument and cause.mismatch is not None
     same_launch = cause.launch is not None and cause.launch == other.launch
-    if cause.kind in ("race", "uninitialized") and other.kind in _WRONG:
+    is_numbers = other.kind in _WRONG or (other.kind == "race" and other.mismatch is not None)
+    if cause.kind in ("race", "uninitialized") and is_numbers:
         # Whether these show as such or as plain wrong numbers varies from case to case.
         return same_cases or same_conditions or same_tensor or same_launch
+    if cause.kind == "out_of_bounds" and is_numbers and cause.location == other.location:
+        return True
     if other.kind in ("crash", "misaligned"):
         return same_cases or same_conditions or same_launch
     if cause.kind == other.kind == "out_of_bounds":

@@ -29,8 +29,8 @@ class Runnable(Protocol):
 
 
 def run(launch: Runnable, extents: list[Extent], late: int) -> tuple[Violation | None, list[Clash]]:
-    """Leaves the results of the order from first to last, but those of the other order in the
-    arguments that the site `late` stores to."""
+    """Leaves the results of the order from first to last, but those of the other order where
+    the site `late` stores."""
     before = _saved(extents)
     if (violation := launch.in_turn(backwards=False)) or late == NO_SITE or launch.writes_elsewhere:
         return violation, []
@@ -39,16 +39,15 @@ def run(launch: Runnable, extents: list[Extent], late: int) -> tuple[Violation |
     if violation := launch.in_turn(backwards=True):
         return violation, []
     backwards = _saved(extents)
-    clashes: dict[int, Clash] = {}
+    clashes: list[Clash] = []
     for extent, one, other in zip(extents, forwards, backwards, strict=True):
-        element = _first_difference(extent, one, other)
-        if element is not None and (clash := _store_to(launch, extents, before, extent, element)):
-            clashes[extent.tag] = clash
+        for element, part in _differences(extent, one, other):
+            if clash := _store_to(launch, extents, before, extent, element):
+                clashes.append(clash)
+                if clash.site == late:
+                    one[part] = other[part]
     _restore(extents, backwards if late == EVERY_SITE else forwards)
-    for extent, memory in zip(extents, backwards, strict=True):
-        if extent.tag in clashes and clashes[extent.tag].site == late:
-            extent.memory.copy_(memory)
-    return None, list(clashes.values())
+    return None, clashes
 
 
 def _saved(extents: list[Extent]) -> list[Tensor]:
@@ -60,11 +59,19 @@ def _restore(extents: list[Extent], saved: list[Tensor]) -> None:
         extent.memory.copy_(memory)
 
 
-def _first_difference(extent: Extent, one: Tensor, other: Tensor) -> int | None:
-    differs = (one != other).view(extent.elements, extent.tensor.element_size()).any(1)
+def _differences(extent: Extent, one: Tensor, other: Tensor) -> list[tuple[int, slice]]:
+    """The first and the last element that differ, each with the bytes that are nearer to it.
+
+    One of the two may be harmless, and belong to another store."""
+    size = extent.tensor.element_size()
+    differs = (one != other).view(extent.elements, size).any(1)
     if extent.owned is not None:
         differs &= extent.owned.bool()
-    return int(differs.byte().argmax()) if differs.any() else None
+    if not len(elements := differs.nonzero()):
+        return []
+    first, last = int(elements[0]), int(elements[-1])
+    middle = ((first + last) // 2 + 1) * size
+    return [(first, slice(middle)), (last, slice(middle, None))][: len(elements)]
 
 
 def _store_to(
