@@ -152,11 +152,12 @@ class Suite:
 
     def _values(self) -> Cases:
         floats = self._writer.floats
-        squares_overflow = self._writer.prefer("float16")
+        overflowing = self._writer.prefer("float16")
         yield self._ordinary("every", values=dict.fromkeys(floats[:1], "shifted"))
+        yield self._ordinary("every", overflowing, values=dict.fromkeys(floats[:1], "negative"))
         for name in [*floats[:1], *filter(self._writer.is_data, floats[1:])]:
             yield self._ordinary("every", values={name: "negative"})
-            yield self._ordinary("every", squares_overflow, values={name: "large"})
+            yield self._ordinary("every", overflowing, values={name: "large"})
         tiny = dict.fromkeys(floats[:1], "tiny")
         yield self._ordinary("every", values=tiny)
         for options in self._outline.other_values():

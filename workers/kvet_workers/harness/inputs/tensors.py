@@ -29,7 +29,7 @@ _SPREADS = {
     "shifted": (3.0, 1.0),
     "large": (0.0, 300.0),  # their squares overflow float16
     "tiny": (0.0, 1e-3),  # their squares are as small as an eps
-    "negative": (-300.0, 30.0),  # their exponentials all underflow float32
+    "negative": (-300.0, 30.0),  # their exponentials underflow float32, and sums overflow float16
     "distant": (1000.0, 1.0),  # mean(x^2) - mean(x)^2 loses most of its digits
     "masked": (-30_000.0, 3000.0),  # they lie under a padding of -1e4
 }
