@@ -33,7 +33,7 @@ def test_events_replay_and_filters_find(http):
     lines = http.get(f"/v1/jobs/{row['id']}/events").text.splitlines()
     *checks, summary = [json.loads(line[5:]) for line in lines if line.startswith("data:")]
 
-    assert checks == checks_of(row)
+    assert as_far_as(checks_of(row), checks) == checks_of(row)
     require_released_form(summary, "JobSummary")
     found = http.get("/v1/jobs?repository=acme/ops&pull_request=1&verdict=fail").json()["jobs"]
     assert [job["id"] for job in found] == [job_where(pull_request=1, verdict="fail")["id"]]

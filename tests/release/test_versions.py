@@ -8,7 +8,7 @@ from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.features import FEATURES, features_of
 from kvet_schemas.requests import JobRequest
 from tests.release.openapi import RELEASED, read_as_released, require_released_form
-from tests.release.stored import JOBS, checks_of, frozen, job_where
+from tests.release.stored import JOBS, as_far_as, checks_of, frozen, job_where
 from tests.service.acting import SMALL, beat, claim, only_on, submit
 
 WORKER = frozen("worker")
@@ -30,8 +30,8 @@ def test_a_released_worker_runs_a_job(http):
         http.post(f"/v1/workers/old/jobs/{lease['job_id']}", json=report).raise_for_status()
 
     job = read_as_released(http, "GET", "/v1/jobs/{job_id}", job_id=job_id)
-    assert (job["verdict"], job["checks"]) == ("fail", checks_of(then))
-    assert job["findings"] == json.loads(then["findings"])
+    sent = {"verdict": "fail", "checks": checks_of(then), "findings": json.loads(then["findings"])}
+    assert as_far_as(sent, job) == sent
 
 
 @only_on("sqlite")

@@ -4,10 +4,12 @@ import importlib
 import sys
 
 import pytest
+import torch
 
 from kvet.sources import collect
 from kvet.testing import assert_ok
 from kvet_schemas.requests import JobRequest
+from kvet_workers.harness.hooks import redefinitions
 from kvet_workers.in_process import LocalExecutor
 
 SMALL = {"shapes": ["2x3"], "dtypes": ["fp32"], "modes": ["eager"]}
@@ -115,3 +117,20 @@ def test_nor_does_what_the_caller_imported_stand_in(write, tmp_path, source, err
         assert_ok(own.f, "softmax", reference="b/impl.py:f", **SMALL)
 
     assert sys.modules["impl"] is own
+
+
+def test_the_first_definition_of_a_redefined_op_stays_safe_to_call():
+    def define(factor):
+        @torch.library.custom_op("namesakes::twice_defined", mutates_args=())
+        def f(x: torch.Tensor) -> torch.Tensor:
+            return x * factor
+
+        return f
+
+    first = define(2)
+    with redefinitions.noted() as names:
+        second = define(3)
+
+    assert names == {"namesakes::twice_defined"}
+    assert first._opoverload is second._opoverload
+    assert first(torch.ones(())) == 3

@@ -11,9 +11,12 @@ from torch.overrides import TorchFunctionMode
 @contextmanager
 def noted() -> Iterator[set[str]]:
     """After the block, the names of the ops that it defined anew."""
-    before, names = dict(custom_ops.OPDEF_TO_LIB), set[str]()
+    before, names = dict(custom_ops.OPDEFS), set[str]()
     yield names
-    names |= {name for name, old in before.items() if custom_ops.OPDEF_TO_LIB.get(name) is not old}
+    for name, old in before.items():
+        if (new := custom_ops.OPDEFS.get(name, old)) is not old:
+            names.add(name)
+            old._opoverload = new._opoverload  # its own points at an operator that was freed
 
 
 class Forbidding(TorchFunctionMode):
