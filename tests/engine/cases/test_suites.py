@@ -130,3 +130,20 @@ def test_hard_values_reach_each_input_but_a_parameter():
 
     large = {name for case in standard for name, t in case.inputs.items() if t.values == "large"}
     assert large == {"gate", "up"}
+
+
+def test_each_option_s_code_runs_in_half_precision_and_on_a_wide_row():
+    op = {
+        "inputs": {"x": "M N"},
+        "scalars": {"log": [False, True], "reduction": ["mean", "sum", "none"]},
+        "reference": "k.py:f",
+    }
+
+    planned = cases("cpu", op=op, candidate={"entry": "k.py:f", "files": {"k.py": ""}})
+
+    halves = [case for case in planned if case.dtype == "bfloat16"]
+    options = {(case.scalars["log"], case.scalars["reduction"]) for case in halves}
+    assert {(True, "mean"), (False, "sum"), (False, "none")} <= options
+    assert any(
+        c.scalars == {"log": True, "reduction": "none"} and c.dims["N"] > 2**14 for c in halves
+    )

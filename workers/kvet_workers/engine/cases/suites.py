@@ -55,7 +55,7 @@ class Suite:
         parts = [self._basics(), self._choices(), self._tiles(PAST_A_TILE), self._claims()]
         if suite != "quick":
             parts += [self._sizes(), self._edges(), self._layouts(), self._values()]
-            parts += [self._integers(), self._variants(), self._tall()]
+            parts += [self._branches(), self._integers(), self._variants(), self._tall()]
             parts += [self._whole_numbers(), self._windows(), self._non_finite()]
             parts += [self._extremes()] if self._on_gpu else []
         if suite == "deep":
@@ -98,9 +98,8 @@ class Suite:
         for name in [*filter(None, [outline.outer] if outline.middle else []), *outline.others]:
             yield self._tile(name, size)
         # What an option changes, such as a causal mask, may differ from one tile to the next.
-        last: Options = {name: values[-1] for name, values in outline.options.items()}
         if outline.longest and outline.other_values():
-            yield self._tile(outline.longest, size, last)
+            yield self._tile(outline.longest, size, self._last_values())
 
     def _tile(self, name: str, size: int, options: Options | None = None) -> Planned | None:
         outline = self._outline
@@ -165,6 +164,15 @@ class Suite:
                 yield self._ordinary("every", values=tiny, options=options)
         for name in floats:
             yield self._ordinary("every", values={name: "zeros"})
+
+    def _branches(self) -> Cases:
+        """The code behind an option has casts and loops of its own."""
+        outline, half = self._outline, self._writer.half
+        for options in outline.other_values():
+            yield self._ordinary("light", half, options=options)
+        if outline.inner and outline.other_values():
+            wide, last = self._sized([2], 16385), self._last_values()
+            yield self._plan("light", wide, half, kept=[outline.inner], options=last)
 
     def _integers(self) -> Cases:
         for name in self._writer.integers:
@@ -308,6 +316,9 @@ class Suite:
         return self._plan(
             reach, self._sized(self._writer.few, self._width) | {name: size}, kept=[name]
         )
+
+    def _last_values(self) -> Options:
+        return {name: values[-1] for name, values in self._outline.options.items()}
 
     def _least(self, name: str) -> int:
         """Only an input function says that a size may be 0: for a table that is the default."""
