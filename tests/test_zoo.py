@@ -88,4 +88,6 @@ def test_a_right_kernel_passes(lab, device, animal):
     assert job.verdict == "pass", told(job)
     assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)
     unjudged = [c for c in job.checks if c.mode == "eager" and c.outcome != "passed"]
-    assert all(check.findings for check in unjudged), told(job)
+    for check in (check for check in unjudged if not check.findings):
+        assert animal.get("outgrows_a_card"), told(job)
+        assert check.case.elements > 2**31 and "free memory" in check.reason, told(job)
