@@ -147,3 +147,14 @@ def test_each_option_s_code_runs_in_half_precision_and_on_a_wide_row():
     assert any(
         c.scalars == {"log": True, "reduction": "none"} and c.dims["N"] > 2**14 for c in halves
     )
+
+
+def test_each_option_s_code_meets_strides_and_large_values():
+    op = {"inputs": {"x": "M N"}, "scalars": {"reduction": ["mean", "none"]}, "reference": "k.py:f"}
+
+    planned = cases("cpu", op=op, candidate={"entry": "k.py:f", "files": {"k.py": ""}})
+
+    behind = [case for case in planned if case.scalars["reduction"] == "none"]
+    assert any(case.grad.layout == "sliced" for case in behind)
+    assert any(case.inputs["x"].layout == "sliced" for case in behind)
+    assert any(case.inputs["x"].values == "large" for case in behind)

@@ -166,10 +166,17 @@ class Suite:
             yield self._ordinary("every", values={name: "zeros"})
 
     def _branches(self) -> Cases:
-        """The code behind an option has casts and loops of its own."""
-        outline, half = self._outline, self._writer.half
+        """The code behind an option has casts, loops, strides and overflows of its own."""
+        outline, writer, half = self._outline, self._writer, self._writer.half
+        large = dict.fromkeys(writer.floats[:1], "large")
         for options in outline.other_values():
             yield self._ordinary("light", half, options=options)
+            offered = [value for name in options for value in outline.options[name]]
+            if all(isinstance(value, float) and value for value in offered):
+                continue  # such as an eps, which switches nothing on or off
+            yield self._ordinary("light", writer.prefer("float16"), options=options, values=large)
+            for name in [*filter(None, [writer.first]), INCOMING]:
+                yield self._ordinary("light", options=options, layout={name: "sliced"})
         if outline.inner and outline.other_values():
             wide, last = self._sized([2], 16385), self._last_values()
             yield self._plan("light", wide, half, kept=[outline.inner], options=last)
