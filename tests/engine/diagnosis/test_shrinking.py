@@ -114,3 +114,12 @@ def test_calls_that_disagree_are_a_symptom_of_what_bounds_found_at_their_store(k
     [merged] = merge([symptom, cause])
 
     assert (merged.mode, len(merged.symptoms)) == ("bounds", 1)
+
+
+def test_symptoms_with_the_same_words_are_told_apart_by_their_lines():
+    case = case_of(shape=[1, 2])
+    places = [Location(file="k.py", line=line) for line in (3, 4, 5)]
+
+    [merged] = merge([finding(case, "uninitialized", "bounds", location=at) for at in places])
+
+    assert [symptom.split()[-1] for symptom in merged.symptoms] == ["(k.py:4)", "(k.py:5)"]

@@ -67,7 +67,9 @@ def absorb(findings: list[Finding]) -> list[Finding]:
             kept.append(finding)
         else:
             told = f"{finding.kind} in {finding.mode}: {finding.message}"
-            cause.symptoms = [*cause.symptoms, told, *finding.symptoms]
+            if finding.location:
+                told += f" ({finding.location.file}:{finding.location.line})"
+            cause.symptoms = list(dict.fromkeys([*cause.symptoms, told, *finding.symptoms]))
             cause.cases = list(dict.fromkeys([*cause.cases, *finding.cases]))
     return kept
 
