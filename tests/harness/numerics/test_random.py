@@ -207,3 +207,20 @@ def test_a_job_notices_the_random_reference_and_leaves_the_caller_s_seed(here):
     with pytest.raises(AssertionError, match=r"wrong_output.*\n.*keeps 0.0% of"):
         checked(lambda x, p: x * 0)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(("seed", "p", "warned"), [(7, 0.5, 1), (None, 0.5, 0), (None, 1e-6, 0)])
+def test_a_mask_that_every_call_shares_is_a_warning(here, seed, p, warned):
+    def own(x, p):
+        generator = seed and torch.Generator().manual_seed(seed)
+        return x * (torch.rand(x.shape, generator=generator) > p) / (1 - p)
+
+    job = assert_ok(
+        own,
+        inputs=lambda draw: {"x": draw.tensor("x", (8, 64)), "p": p},
+        reference=lambda x, p: F.dropout(x, p),
+        cases=[{"dtype": "float32"}],
+        modes=["eager"],
+    )
+
+    assert ["same elements" in finding.message for finding in job.findings] == [True] * warned

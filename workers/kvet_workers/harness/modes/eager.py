@@ -13,6 +13,7 @@ from kvet_workers.harness.modes import determinism, invariance
 from kvet_workers.harness.modes.causes import explain, writer_of
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
+from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.places import Place
 from kvet_workers.harness.trial import Run, Trial
 
@@ -165,6 +166,19 @@ def _check_later_calls(trial: Trial, first: Run, observer: Observer, intact: boo
     for key, gradient in gradients.items():
         if not tensors.same_values(gradient, first.results[key]):
             raise _overwritten(key, *stores[key])
+    if isinstance(again.oracle, RandomOracle) and again.oracle.saw_the_mask_of(first.oracle):
+        trial.record.faults.append(_same_mask(stores[next(iter(stores))][1]))
+
+
+def _same_mask(launch: Place | None) -> Fault:
+    """Only a warning, as the seed may be an argument."""
+    return Fault(
+        "wrong_output",
+        "a second call drops the same elements as the first",
+        severity="warning",
+        location=launch,
+        hint="Unless callers pass the seed, draw a new one in each call.",
+    )
 
 
 def _overwritten(key: Key, store: Place | None, launch: Place | None) -> Fault:

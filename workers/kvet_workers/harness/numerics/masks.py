@@ -88,6 +88,13 @@ class Mask:
             return f"its mask repeats itself every {int(agreement.argmax()) + 1:,} elements"
         return None
 
+    def is_repeated(self, one: Reading, other: Reading) -> bool:
+        """Whether two calls agree on more elements than chance would let them."""
+        told = one.is_sure & other.is_sure
+        likelier = (torch.maximum(self.rates, 1 - self.rates) + _RATE_SLACK).clamp(max=1)[told]
+        agreeing = likelier.square() + (1 - likelier).square()
+        return one.kept[told].equal(other.kept[told]) and -float(agreeing.log().sum()) > _SURPRISE
+
     def is_another(self, key: Key, got: Tensor, allowance: Tensor) -> bool:
         """Whether each element is either kept or dropped, if only not where it should be."""
         errors = ((got - side[key]).abs() for side in (self.keep, self.drop))

@@ -38,6 +38,8 @@ _ONLY_SAMPLED = (
 
 
 class RandomOracle(Oracle):
+    _reading: Reading | None = None  # of the results that it judged last
+
     def misses(self, got: Results) -> list[Miss]:
         if max(tensor.numel() for tensor in self.call.inputs.values()) > oracle.CHUNK_ELEMENTS:
             raise Skip("a random reference cannot be judged in chunks, and the case is too big")
@@ -49,6 +51,11 @@ class RandomOracle(Oracle):
             return self._with_its_own_mask(got, self._mask)
         misses = self._with_mask_of_zeros(got)
         return self._among_samples(got, self._draws) if misses is None else misses
+
+    def saw_the_mask_of(self, other: Oracle | None) -> bool:
+        if not (isinstance(other, RandomOracle) and self._reading and other._reading):
+            return False
+        return bool(self._mask and self._mask.is_repeated(self._reading, other._reading))
 
     @cached_property
     def _draws(self) -> Draws | None:
@@ -92,6 +99,7 @@ class RandomOracle(Oracle):
             outputs = {key: tensor for key, tensor in shown.items() if key.role == "output"}
             reading = mask.read(outputs, self.roundoff)
             misses = self._replaying(shown, [mask.uniform(reading.kept)])
+        self._reading = reading
         # A sum over the mask may depend on elements that were too close to tell.
         generator = torch.Generator(self._device).manual_seed(0)
         coin = torch.rand(reading.kept.shape, generator=generator, device=self._device) < 0.5
