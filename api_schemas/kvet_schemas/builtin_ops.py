@@ -57,6 +57,7 @@ _OPS = [
         | {"x": _X.aliases, "residual": ["r", "res"], "weight": _WEIGHT.aliases},
         independent=["rows"],
         reference="kvet_kernels.references:add_rms_norm",
+        implementation="kvet_kernels:add_rms_norm",
     ),
     OpSpec(
         name="matmul",

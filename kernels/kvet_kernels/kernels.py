@@ -5,6 +5,9 @@ With r = 1 / sqrt(mean(x^2) + eps) and n = x r:
 
     y = n w        dx = (dy w - n mean(dy w n)) r        dw = sum over rows of dy n
 
+With a residual R, their x is X + R. Forward then stores it as TOTAL, and backward adds TOTAL's own
+gradient to dx. Without one those arguments are None, and their code is not compiled.
+
 Inputs have any strides and outputs are dense. Offsets are int64, sums are float32, and nothing
 is atomic, so a call gives the same bits every time. Arguments other than constants have no
 annotations, because Triton would read them as types.
@@ -40,15 +43,25 @@ def _load_weight(W, cols, w_stride, N):
 
 
 @triton.jit
+def _add_residual(x, R, TOTAL, rows, cols, row_stride, col_stride, mask):
+    """Rounded as TOTAL holds it, since that is all that backward sees."""
+    total = x + _load_tile(R, rows, cols, row_stride, col_stride, mask)
+    return total.to(TOTAL.dtype.element_ty).to(tl.float32)
+
+
+@triton.jit
 def forward_kernel(
-    X, W, Y, RSTD, x_row_stride, x_col_stride, w_stride, M, N, eps,
-    ROWS: tl.constexpr, COLS: tl.constexpr,
+    X, R, W, Y, TOTAL, RSTD, x_row_stride, x_col_stride, r_row_stride, r_col_stride, w_stride,
+    M, N, eps, ROWS: tl.constexpr, COLS: tl.constexpr,
 ):  # fmt: skip
     """A program holds ROWS whole rows."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     cols = tl.arange(0, COLS)
     mask = (rows < M)[:, None] & (cols < N)[None, :]
     x = _load_tile(X, rows, cols, x_row_stride, x_col_stride, mask)
+    if R is not None:
+        x = _add_residual(x, R, TOTAL, rows, cols, r_row_stride, r_col_stride, mask)
+        tl.store(TOTAL + rows[:, None] * N + cols[None, :], x, mask=mask)
     w = _load_weight(W, cols, w_stride, N)
     rstd = tl.rsqrt(tl.sum(x * x, axis=1) / N + eps)
     tl.store(RSTD + rows, rstd, mask=rows < M)
@@ -57,15 +70,19 @@ def forward_kernel(
 
 @triton.jit
 def wide_forward_kernel(
-    X, W, Y, RSTD, x_row_stride, x_col_stride, w_stride, N, eps, blocks, COLS: tl.constexpr
-):
+    X, R, W, Y, TOTAL, RSTD, x_row_stride, x_col_stride, r_row_stride, r_col_stride, w_stride,
+    N, eps, blocks, COLS: tl.constexpr,
+):  # fmt: skip
     """A program passes twice over one row that is too wide for its registers."""
     row = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
     lanes = tl.arange(0, COLS).to(tl.int64)
     squares = tl.zeros((1, COLS), tl.float32)
     for block in range(blocks):
         cols = lanes + block * tl.full((), COLS, tl.int64)
-        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, (cols < N)[None, :])
+        mask = (cols < N)[None, :]
+        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
+        if R is not None:
+            x = _add_residual(x, R, TOTAL, row, cols, r_row_stride, r_col_stride, mask)
         squares += x * x
     rstd = tl.rsqrt(tl.sum(squares, axis=1) / N + eps)
     tl.store(RSTD + row, rstd)
@@ -73,6 +90,9 @@ def wide_forward_kernel(
         cols = lanes + block * tl.full((), COLS, tl.int64)
         mask = (cols < N)[None, :]
         x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
+        if R is not None:
+            x = _add_residual(x, R, TOTAL, row, cols, r_row_stride, r_col_stride, mask)
+            tl.store(TOTAL + row[:, None] * N + cols[None, :], x, mask=mask)
         y = x * rstd[:, None] * _load_weight(W, cols, w_stride, N)
         tl.store(Y + row[:, None] * N + cols[None, :], y, mask=mask)
 
@@ -96,17 +116,19 @@ def wide_dot_kernel(
 
 
 @triton.jit
-def _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot):
+def _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot, dtotal):
     """Gives these rows' terms of dw."""
     normed = x.to(tl.float32) * rstd
     dx = (dy.to(tl.float32) * w - normed * (dot * rstd / N)) * rstd
+    if dtotal is not None:
+        dx += dtotal.to(tl.float32)
     tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
     return dy.to(tl.float32) * normed
 
 
 @triton.jit(do_not_specialize=["programs", "tiles"])
 def backward_kernel(
-    DY, X, W, RSTD, DOT, DX, PARTIAL_DW,
+    DY, DTOTAL, X, W, RSTD, DOT, DX, PARTIAL_DW, dtotal_row_stride, dtotal_col_stride,
     dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, M, N, programs, tiles,
     ROWS: tl.constexpr, COLS: tl.constexpr, TAIL: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
@@ -138,9 +160,15 @@ def backward_kernel(
             # Held as float32 while the row is summed, x and dy would not fit in the registers.
             zero = (programs < 0).to(tl.int16)
             x, dy = _widen_again(x, zero), _widen_again(dy, zero)
-        dw += _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot)
+        dtotal = None
+        if DTOTAL is not None:
+            tl.static_assert(not TAIL)
+            dtotal = _load_narrow(DTOTAL, rows, cols, dtotal_row_stride, dtotal_col_stride, mask)
+        dw += _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot, dtotal)
         if TAIL:
-            tail_dw += _store_dx(DX, rows, tail, N, tail_mask, tail_x, tail_dy, tail_w, rstd, dot)
+            tail_dw += _store_dx(
+                DX, rows, tail, N, tail_mask, tail_x, tail_dy, tail_w, rstd, dot, None
+            )
     if PARTIAL_DW is not None:
         tl.store(PARTIAL_DW + program * N + cols, tl.sum(dw, axis=0), mask=cols < N)
         if TAIL:

@@ -13,14 +13,24 @@ from kvet_kernels import kernels, tiling
 
 INTERPRETED = not isinstance(kernels.forward_kernel, triton.JITFunction)
 _AS_IT_IS = nullcontext()
+_ABSENT = None, (None, None)
 
 
-def forward(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor) -> None:
+def forward(
+    x: Tensor,
+    weight: Tensor,
+    eps: float,
+    y: Tensor,
+    rstd: Tensor,
+    residual: Tensor | None = None,
+    total: Tensor | None = None,
+) -> None:
     n = x.shape[-1]
     m = x.numel() // n
     rows, x_strides = _as_rows(x, n)
+    r_rows, r_strides = _ABSENT if residual is None else _as_rows(residual, n)
     tile = tiling.forward(n)
-    inputs = (rows, weight, y, rstd, *x_strides, weight.stride(0))
+    inputs = (rows, r_rows, weight, y, total, rstd, *x_strides, *r_strides, weight.stride(0))
     with _on_device_of(x):
         if n <= tile.cols:
             kernels.forward_kernel[(_ceil_div(m, tile.rows),)](
@@ -34,7 +44,13 @@ def forward(x: Tensor, weight: Tensor, eps: float, y: Tensor, rstd: Tensor) -> N
 
 
 def backward(
-    dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, dx: Tensor, dw: Tensor | None
+    dy: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    rstd: Tensor,
+    dx: Tensor,
+    dw: Tensor | None,
+    dtotal: Tensor | None = None,
 ) -> None:
     n = x.shape[-1]
     m = x.numel() // n
@@ -42,8 +58,10 @@ def backward(
     x_rows, x_strides = _as_rows(x, n)
     dy_rows, dy_strides = _as_rows(dy, n)
     strides = (*dy_strides, *x_strides, weight.stride(0))
+    dtotal_rows, dtotal_strides = _ABSENT if dtotal is None else _as_rows(dtotal, n)
     multiprocessors, *capacities = _resources(x.device)
-    tile = tiling.backward(n, x.element_size() + dy.element_size(), *capacities)
+    read_bytes = x.element_size() + dy.element_size() + (0 if dtotal is None else dtotal.itemsize)
+    tile = tiling.backward(n, read_bytes, *capacities)
     blocks = _ceil_div(n, tile.cols + tile.tail)
     most_programs = max(multiprocessors * tile.programs_per_multiprocessor // blocks, 1)
     tiles = _ceil_div(m, tile.rows * most_programs)
@@ -59,8 +77,9 @@ def backward(
                 num_warps=tile.warps,
             )  # fmt: skip
         kernels.backward_kernel[(programs * blocks,)](
-            dy_rows, x_rows, weight, rstd.contiguous(), dot, dx, partial, *strides, m, n, programs,
-            _loop_count(tiles), tile.rows, tile.cols, tile.tail, tile.stages, num_warps=tile.warps,
+            dy_rows, dtotal_rows, x_rows, weight, rstd.contiguous(), dot, dx, partial,
+            *dtotal_strides, *strides, m, n, programs, _loop_count(tiles),
+            tile.rows, tile.cols, tile.tail, tile.stages, num_warps=tile.warps,
         )  # fmt: skip
         if partial is not dw:
             total = tiling.column_sum(most_programs)

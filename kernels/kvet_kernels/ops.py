@@ -4,24 +4,25 @@ Both ops take any strides and return dense tensors, so no compiler can hand them
 they do not expect.
 """
 
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from kvet_kernels import launchers
+from kvet_kernels import launchers, plain
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 # `custom_op` would do, but its wrappers cost more than a small launch.
-_library = torch.library.Library("kvet", "DEF")
-_library.define(
+library = torch.library.Library("kvet", "DEF")
+library.define(
     "fused_rmsnorm_forward(Tensor x, Tensor weight, float eps) -> (Tensor y, Tensor rstd)",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 # needs_dw decides dw's shape, and DTensor's cache of shapes is keyed on ints but not on bools.
-_library.define(
+library.define(
     "fused_rmsnorm_backward(Tensor dy, Tensor x, Tensor weight, Tensor rstd, int needs_dw)"
     " -> (Tensor dx, Tensor dw)",
     tags=(torch.Tag.pt2_compliant_tag,),
@@ -32,11 +33,16 @@ backward_op = torch.ops.kvet.fused_rmsnorm_backward.default
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """x / sqrt(mean(x^2) + eps) * weight over the last dimension, in x's dtype."""
-    # PyTorch would take a registered op's tangent to be zero, without a word.
-    if unpack_dual(x).tangent is not None or unpack_dual(weight).tangent is not None:
-        raise NotImplementedError("kvet_kernels.rms_norm has no forward-mode derivative")
+    refuse_tangents(x, weight)
     y: Tensor = forward_op(x, weight, eps)[0]
     return y
+
+
+def refuse_tangents(*tensors: Tensor) -> None:
+    """PyTorch would take a registered op's tangent to be zero, without a word."""
+    for tensor in tensors:
+        if unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError("kvet_kernels.rms_norm has no forward-mode derivative")
 
 
 def _check(x: Tensor, weight: Tensor) -> None:
@@ -59,13 +65,13 @@ def _dense_like(x: Tensor) -> Tensor:
     return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
-def _forward_outputs(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+def forward_outputs(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     _check(x, weight)
     # As a keyword, a size takes half as long to parse.
     return _dense_like(x), x.new_empty(size=x.shape[:-1], dtype=torch.float32)
 
 
-def _backward_outputs(
+def backward_outputs(
     dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: int
 ) -> tuple[Tensor, Tensor]:
     _check(x, weight)
@@ -76,33 +82,21 @@ def _backward_outputs(
     return _dense_like(x), weight.new_empty(size=weight.shape if needs_dw else (0,))
 
 
-def _uses_triton(x: Tensor) -> bool:
-    return (x.is_cuda or launchers.INTERPRETED) and x.numel() > 0
+def engine_for(x: Tensor) -> ModuleType:
+    return launchers if (x.is_cuda or launchers.INTERPRETED) and x.numel() > 0 else plain
 
 
 def _forward(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    y, rstd = _forward_outputs(x, weight, eps)
-    if _uses_triton(x):
-        launchers.forward(x, weight, eps, y, rstd)
-    else:
-        wide = x.float()
-        rstd.copy_(torch.rsqrt(wide.square().sum(-1) / max(x.shape[-1], 1) + eps))
-        y.copy_(wide * rstd.unsqueeze(-1) * weight)
+    y, rstd = forward_outputs(x, weight, eps)
+    engine_for(x).forward(x, weight, eps, y, rstd)
     return y, rstd
 
 
 def _backward(
     dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: int
 ) -> tuple[Tensor, Tensor]:
-    dx, dw = _backward_outputs(dy, x, weight, rstd, needs_dw)
-    if _uses_triton(x):
-        launchers.backward(dy, x, weight, rstd, dx, dw if needs_dw else None)
-    else:
-        scale = rstd.unsqueeze(-1)
-        normed, weighted = x * scale, dy.float() * weight
-        dx.copy_((weighted - normed * (weighted * normed).mean(-1, keepdim=True)) * scale)
-        if needs_dw:
-            dw.copy_((dy * normed).sum_to_size(weight.shape))
+    dx, dw = backward_outputs(dy, x, weight, rstd, needs_dw)
+    engine_for(x).backward(dy, x, weight, rstd, dx, dw if needs_dw else None)
     return dx, dw
 
 
@@ -120,15 +114,15 @@ def _gradients(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, Ten
     return dx if needs_dx else None, dw if needs_dw else None, None
 
 
-def _second_derivative(ctx: Any, *grads: Tensor) -> None:
+def second_derivative(ctx: Any, *grads: Tensor) -> None:
     raise NotImplementedError("kvet_kernels.rms_norm has no second derivative")
 
 
-_library.impl("fused_rmsnorm_forward", _forward, "CompositeExplicitAutograd")
-_library.impl("fused_rmsnorm_backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_fake(forward_op, _forward_outputs, lib=_library)
-torch.library.register_fake(backward_op, _backward_outputs, lib=_library)
+library.impl("fused_rmsnorm_forward", _forward, "CompositeExplicitAutograd")
+library.impl("fused_rmsnorm_backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake(forward_op, forward_outputs, lib=library)
+torch.library.register_fake(backward_op, backward_outputs, lib=library)
 torch.library.register_autograd(
-    forward_op, _gradients, setup_context=_save_for_backward, lib=_library
+    forward_op, _gradients, setup_context=_save_for_backward, lib=library
 )
-torch.library.register_autograd(backward_op, _second_derivative, lib=_library)
+torch.library.register_autograd(backward_op, second_derivative, lib=library)

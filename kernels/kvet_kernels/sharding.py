@@ -4,7 +4,7 @@ from typing import Any
 
 import torch.distributed
 
-from kvet_kernels.ops import backward_op, forward_op
+from kvet_kernels import ops, residual_ops
 
 if torch.distributed.is_available():
     from torch.distributed.tensor import Partial, Placement, Replicate, Shard
@@ -25,5 +25,13 @@ if torch.distributed.is_available():
             for rows in _row_placements(x)
         ]
 
-    register_sharding(forward_op)(_forward_rules)
-    register_sharding(backward_op)(_backward_rules)
+    def _add_forward_rules(x: Any, residual: Any, weight: Any, eps: float) -> list[Rule]:
+        return [([rows] * 3, [rows, rows, Replicate(), None]) for rows in _row_placements(x)]
+
+    def _add_backward_rules(dtotal: Any, *others: Any) -> list[Rule]:
+        return [(made, [taken[0], *taken]) for made, taken in _backward_rules(*others)]
+
+    register_sharding(ops.forward_op)(_forward_rules)
+    register_sharding(ops.backward_op)(_backward_rules)
+    register_sharding(residual_ops.forward_op)(_add_forward_rules)
+    register_sharding(residual_ops.backward_op)(_add_backward_rules)

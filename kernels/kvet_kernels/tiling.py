@@ -33,18 +33,18 @@ def forward(width: int) -> Tiling:
 
 
 @cache
-def backward(width: int, pair_bytes: int, shared_bytes: int, bytes_in_flight: int) -> Tiling:
-    """`pair_bytes` is the size of an element of x and one of dy."""
+def backward(width: int, read_bytes: int, shared_bytes: int, bytes_in_flight: int) -> Tiling:
+    """`read_bytes` is the size of an element of x, one of dy, and one of any gradient to add."""
     cols, tail = WIDE_BLOCK if width > WIDEST_ROW else power_of_two(width), 0
     # Where a tile is one row, padding it by over half costs more than memory can hide. Only aligned
     # 16-bit rows leave the registers for a second block.
-    if cols >= 8192 and width <= cols * 5 // 8 and width % 16 == 0 and pair_bytes == 4:
+    if cols >= 8192 and width <= cols * 5 // 8 and width % 16 == 0 and read_bytes == 4:
         cols, tail = cols // 2, cols // 8
     programs = 2 if cols <= 128 else 1
     rows = 1 if tail else max((4096 if cols <= 1024 else 8192) // cols, 1)
-    # Each stage but the one in registers holds a tile of x and one of dy in shared memory.
-    wanted = round(bytes_in_flight / (programs * rows * min(width, cols + tail) * pair_bytes))
-    room = (shared_bytes - 8192) // (programs * rows * (cols + tail) * pair_bytes)
+    # Each stage but the one in registers holds a tile of each of those in shared memory.
+    wanted = round(bytes_in_flight / (programs * rows * min(width, cols + tail) * read_bytes))
+    room = (shared_bytes - 8192) // (programs * rows * (cols + tail) * read_bytes)
     stages = 1 + min(max(wanted, 2), room)
     return Tiling(rows, cols, rows * cols // 1024, stages, programs, tail)
 

@@ -3,10 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as dist
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
-from kvet_kernels import rms_norm
+from kvet_kernels import add_rms_norm, rms_norm
 from tests.kernels.oracle import assert_rounds_to, exact, make_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pipeline"
@@ -50,3 +51,15 @@ def test_frozen_and_trained_weights_of_one_shape(mesh, order):
         assert_rounds_to(sharded.grad.full_tensor(), dx)
         if trained:
             assert_rounds_to(whole.grad.full_tensor(), dw)
+
+
+def test_the_residual_sum_keeps_its_rows_sharded(mesh):
+    x, weight, dy = make_inputs((2, 3, 8))
+    half, incoming = (distribute_tensor(tensor, mesh, [Shard(1)]) for tensor in (x / 2, dy))
+    whole = distribute_tensor(weight, mesh, [Replicate()])
+
+    y, total = add_rms_norm(half.requires_grad_(), half.detach(), whole)
+    torch.autograd.backward((y, total), (incoming, 0 * incoming))
+
+    assert y.placements == total.placements == half.grad.placements == (Shard(1),)
+    assert_rounds_to(half.grad.full_tensor(), exact(x, weight, dy)[1])
