@@ -31,6 +31,7 @@ Kind = Literal[
     "refused",
     "regression",
     "recompilation",
+    "slow_compilation",
     "not_traceable",
 ]
 KindName = Annotated[Kind, one_of("kind of finding", Kind)]

@@ -78,6 +78,7 @@ class Report(Model):
 
     fence: Count
     planned_checks: Count = 0
+    waits_for: str | None = Field(None, max_length=1000, description="Shown as the job's reason.")
     checks: list[Check] = []
     findings: list[Finding] | None = Field(None, description="Replaces those reported before.")
     ending: Ending | None = None

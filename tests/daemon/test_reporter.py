@@ -35,3 +35,13 @@ def test_a_job_that_its_worker_drops_is_not_reported_as_ended():
     reporter.finish([], Ending(out_of_time=True))
 
     assert not [body for body in sent if body.ending]
+
+
+def test_a_report_says_what_is_being_compiled():
+    sent = []
+    reporter = Reporter(SimpleNamespace(report=lambda _, body: sent.append(body)), LEASE)
+
+    reporter.compiling = lambda: ["`b` with num_warps=4", *["`a` with num_warps=8"] * 2]
+    reporter.finish([], Ending())
+
+    assert sent[-1].waits_for == "compiling `a` with num_warps=8, and 1 more"

@@ -128,3 +128,14 @@ def test_a_job_that_breaks_every_card_ends_in_error(http, settings):
 
     assert (job["verdict"], job["checks"]) == ("error", [])
     assert "it is on fire" in job["reason"]
+
+
+def test_a_running_job_says_what_it_waits_for_as_long_as_it_does(http):
+    job_id, lease = submit(http), claim(http)
+
+    reasons = []
+    for waits_for in ("compiling `kernel` with num_warps=4", None):
+        report(http, lease, waits_for=waits_for)
+        reasons.append(http.get(f"/v1/jobs/{job_id}").json()["reason"])
+
+    assert reasons == ["compiling `kernel` with num_warps=4", None]

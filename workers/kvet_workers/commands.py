@@ -145,6 +145,14 @@ class RunCheck:
     heavy: bool = False  # too costly to call more often than needed
     budget_s: float | None = None  # of the interpreter's time
     parts: list[Case] = field(default_factory=list)  # the case with smaller batches
+    compile_limit_s: int = 3600  # of CPU time, for one wide binary
+
+
+@dataclass
+class Rehearse:
+    """Asks a process that does nothing else to compile what these checks will need."""
+
+    checks: list[RunCheck]
 
 
 @dataclass

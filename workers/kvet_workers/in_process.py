@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers import engine, protocol
-from kvet_workers.commands import Describe, Load, Locate, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
 from kvet_workers.engine.executor import LoadedCandidate, NotLoaded, Stop
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.hooks import manager
@@ -48,6 +48,7 @@ class LocalExecutor:
             if mode.tool or (mode.needs_gpu and device == "cpu")
         }
         self.checks: list[Check] = []
+        self.compiling: Callable[[], Sequence[str]] = tuple
         self.revoked, self.lock = threading.Event(), threading.RLock()
 
     def run(self, request: JobRequest) -> tuple[list[Finding], Ending]:
@@ -85,7 +86,7 @@ class LocalExecutor:
 
 
 class _LocalCandidate:
-    log, size = "", 1
+    log, size, compiling = "", 1, ()
 
     def __init__(self, answers: Answers, load: Load, root: Path, given: Mapping[str, Any]) -> None:
         self._answers, self._load, self._root, self._given = answers, load, root, given
@@ -105,6 +106,9 @@ class _LocalCandidate:
         result = Result.model_validate(self._answers.check(command), from_attributes=True)
         self._crashed = any(f.kind in ("crash", "misaligned") for f in result.findings)
         return result
+
+    def rehearse(self, command: Rehearse, stop: Stop) -> None:
+        pass  # it has no process to spare
 
     def locate(self, command: Locate) -> Result:
         answers, assignment = self._answers, self._load.assignment

@@ -91,6 +91,13 @@ class Launching(Model):
     manages_shared_memory: bool = False
 
 
+class Compiling(Model):
+    """Sent when a launch has to wait for its binary, and with None when the wait is over."""
+
+    type: Literal["compiling"] = "compiling"
+    binary: str | None
+
+
 class Samples(Model):
     subject: Literal["candidate", "baseline", "reference", "limit"]
     phase: Literal["forward", "backward"]
@@ -130,10 +137,13 @@ class Result(Model):
 
 
 Reply = Annotated[
-    Ready | Loaded | Described | Undrawn | Launching | Result, Field(discriminator="type")
+    Ready | Loaded | Described | Undrawn | Launching | Compiling | Result,
+    Field(discriminator="type"),
 ]
 replies: TypeAdapter[Reply] = TypeAdapter(Reply)
-Command = commands.Load | commands.Describe | commands.RunCheck | commands.Locate
+Command = (
+    commands.Load | commands.Describe | commands.RunCheck | commands.Rehearse | commands.Locate
+)
 Answer = Loaded | Described | Undrawn | Result
 
 

@@ -172,3 +172,5 @@ def _follow(client: Client, job_id: str, console: Console) -> None:
                             terminal.plain(f"Queued at place {event.place}: {event.reason}")
                         )
                         told = event.reason
+                elif event.status == "running" and event.reason:
+                    status.update(terminal.plain(f"{done}/{max(planned, done)} {event.reason}"))

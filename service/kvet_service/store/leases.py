@@ -73,7 +73,7 @@ class Leases:
                 self._after_fault(session, row, report.fault)
                 return
             row.lease_until = time.time() + self._settings.lease_s
-            row.planned_checks = report.planned_checks
+            row.planned_checks, row.reason = report.planned_checks, report.waits_for
             _add_checks(session, row, report)
             if report.findings is not None:
                 row.findings = _findings.dump_json(report.findings).decode()

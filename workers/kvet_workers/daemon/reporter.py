@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check
@@ -26,6 +26,7 @@ class Reporter:
     ) -> None:
         self.revoked = threading.Event()
         self.lock = threading.RLock()
+        self.compiling: Callable[[], Sequence[str]] = tuple
         self._client, self._lease, self._on_check = client, lease, on_check
         self._checks: list[Check] = []
         self._findings: list[Finding] | None = None
@@ -111,7 +112,15 @@ class Reporter:
             return Report.model_construct(
                 fence=self._lease.fence,
                 planned_checks=self._planned,
+                waits_for=_waits_for(self.compiling()),
                 checks=self._checks[: self._batch],
                 findings=self._findings,
                 ending=self._ending if len(self._checks) <= self._batch else None,
             )
+
+
+def _waits_for(binaries: Sequence[str]) -> str | None:
+    if not binaries:
+        return None
+    first, *others = sorted(set(binaries))
+    return f"compiling {first[:200]}" + (f", and {len(others)} more" if others else "")

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Environment
-from kvet_workers.commands import Describe, Load, Locate, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
 from kvet_workers.protocol import Described, Loaded, Result, Undrawn
 
 Stop = Callable[[], bool]
@@ -30,11 +30,18 @@ class LoadedCandidate(Protocol):
     log: str
     size: int
 
+    @property
+    def compiling(self) -> Sequence[str]:
+        """The binaries that its checks are waiting for."""
+
     def load(self, tool: str | None) -> Loaded: ...
 
     def describe(self, command: Describe) -> Described | Undrawn: ...
 
     def run(self, command: RunCheck) -> Result: ...
+
+    def rehearse(self, command: Rehearse, stop: Stop) -> None:
+        """In a process that then ends. It may fail without a word."""
 
     def locate(self, command: Locate) -> Result:
         """In the interpreter, even where checks run on a GPU."""
@@ -65,6 +72,7 @@ class Executor(Protocol):
 class Listener(Protocol):
     revoked: threading.Event
     lock: threading.RLock
+    compiling: Callable[[], Sequence[str]]  # which the job sets, for the listener to ask
 
     def plan(self, checks: int) -> None: ...
 

@@ -14,11 +14,11 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.requests import Candidate, JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers.commands import Assignment, Load, RunCheck
-from kvet_workers.engine import bench, outcomes, plan
+from kvet_workers.engine import bench, outcomes, plan, rehearsals
 from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import locating, merging, repro, shrinking
-from kvet_workers.engine.executor import Executor, Interrupted, Listener, NotLoaded
+from kvet_workers.engine.executor import Executor, Interrupted, Listener, LoadedCandidate, NotLoaded
 from kvet_workers.engine.gates import Gates
 from kvet_workers.engine.plan import Planner, Task
 from kvet_workers.engine.rejections import Rejections
@@ -28,6 +28,7 @@ Item = TypeVar("Item")
 
 HANG_LIMIT_S, LONG_LIMIT_S = 30.0, 300.0
 INTERPRETER_BUDGET_S = 30.0  # for one generated case
+COMPILE_LIMIT_S = 20  # for one wide binary of a generated case
 MOST_SHRUNK = 4
 QUICK_CONFIGURATIONS = 2  # each is a compilation, and a library's kernel may have dozens
 
@@ -51,6 +52,7 @@ class _Job:
         self._example = plan.first_example(request)
         self._load = self._load_command(request.subject)
         self._candidate = executor.open(self._load, self._stop)
+        listener.compiling = lambda: self._candidate.compiling
         self._baseline = None
         if request.baseline:
             load = self._load_command(request.baseline, is_baseline=True)
@@ -103,6 +105,20 @@ class _Job:
         with self._stage("load"):
             if not self._plan():
                 return
+        with rehearsals.meanwhile(self._to_rehearse()) as wait_for_binaries:
+            self._run_planned(wait_for_binaries)
+
+    def _to_rehearse(self) -> list[tuple[LoadedCandidate, list[RunCheck]]]:
+        """An untrusted job's processes share no cache."""
+        request, on_gpu = self._request, self._environment.device == "cuda"
+        if not (on_gpu and request.generated_suite) or request.untrusted:
+            return []
+        light = [task for task in self._tasks if not plan.is_heavy(task.case, self._environment)]
+        checks = [self._bare_command(task) for task in light]
+        timed = [check for check in checks if check.mode == "bench"]
+        return [(self._candidate, checks), *([(self._baseline, timed)] if self._baseline else [])]
+
+    def _run_planned(self, wait_for_binaries: Callable[[], object]) -> None:
         with self._stage("first checks"):
             self._run_first(self._tasks)
             self._replace_refused()
@@ -120,6 +136,8 @@ class _Job:
             with self._stage("large cases"):
                 self._run_all([task for task in alone if task not in timed])
             with self._stage("bench"):
+                if not all(map(self._gates.reason, timed)):
+                    wait_for_binaries()  # before it holds the card
                 self._run_all(timed)
 
     def _run_first(self, tasks: list[Task]) -> None:
@@ -206,14 +224,20 @@ class _Job:
         return result, timings
 
     def _command(self, task: Task) -> RunCheck:
+        smaller = self._planner.smaller_batches(task) if self._planner else []
+        parts = [plain_case(self._op, part) for part in smaller]
+        return replace(self._bare_command(task), parts=parts)
+
+    def _bare_command(self, task: Task) -> RunCheck:
         case, example, *neighbours = (
             plain_case(self._op, case) for case in (task.case, self._example, *task.neighbours)
         )
         is_paced = self._environment.interpreter and not task.named
         budget_s = INTERPRETER_BUDGET_S if is_paced else None
-        smaller = self._planner.smaller_batches(task) if self._planner else []
-        parts = [plain_case(self._op, part) for part in smaller]
-        return RunCheck(task.mode, case, example, neighbours, task.heavy, budget_s, parts)
+        command = RunCheck(task.mode, case, example, neighbours, task.heavy, budget_s)
+        if task.named or self._request.suite == "deep":
+            return command
+        return replace(command, compile_limit_s=COMPILE_LIMIT_S)
 
     def _command_for(self, mode: str, case: Case) -> RunCheck:
         """As a finding's check ran, but with all the time that it needs."""

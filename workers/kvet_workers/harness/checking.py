@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Literal
 
 import torch
 from triton import knobs
 
 from kvet_workers.harness.candidate import packages
+from kvet_workers.harness.compiler.binaries import Announce, TooSlow
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import compiling, manager
+from kvet_workers.harness.hooks.launches import interpreter_in_charge
 from kvet_workers.harness.trial import Trial
 
 
@@ -27,14 +29,24 @@ def prepared(device: str) -> Iterator[None]:
         yield
 
 
-def check(trial: Trial, module: str) -> Skip | None:
+def compiled(trial: Trial, announce: Announce | None = None) -> AbstractContextManager[None]:
+    return trial.record.compiler.within(trial.check.compile_limit_s, announce or (lambda _: None))
+
+
+def briefly_tuned(trial: Trial, every: bool = False) -> AbstractContextManager[None]:
+    every |= trial.case.every_configuration or trial.assignment.every_configuration
+    most = None if every else trial.assignment.most_configurations
+    compiler = None if interpreter_in_charge() else trial.record.compiler
+    return trial.record.tuning.brief(trial.device, most=most, compiler=compiler, every=every)
+
+
+def check(trial: Trial, module: str, announce: Announce | None = None) -> Skip | None:
     """Fills `trial.record`. Returns why, if the check was skipped."""
     mode = importlib.import_module(f"kvet_workers.harness.modes.{module}")
     try:
-        with compiling.without_graph_caches(), ExitStack() as stack:
+        with compiling.without_graph_caches(), compiled(trial, announce), ExitStack() as stack:
             if not (getattr(mode, "FULL_AUTOTUNING", False) and trial.device == "cuda"):
-                most = not trial.case.every_configuration and trial.assignment.most_configurations
-                stack.enter_context(trial.record.tuning.brief(trial.device, most=most or None))
+                stack.enter_context(briefly_tuned(trial))
             if trial.device == "cpu":
                 stack.enter_context(trial.record.products.interpreted(not trial.assignment.tf32))
             mode.run(trial)
@@ -42,11 +54,14 @@ def check(trial: Trial, module: str) -> Skip | None:
     except Fault as fault:
         trial.record.faults.append(fault)
     except Skip as skip:
+        trial.record.compiler.too_slow += [skip] if isinstance(skip, TooSlow) else []
         return skip.with_traceback(None)
     except torch.OutOfMemoryError:
         return Skip("the case is too big for this device's free memory")
     finally:
         trial.record.notes += packages.notes()
+        slow = {error.binary: error for error in trial.record.compiler.too_slow}
+        trial.record.faults[:0] = [error.warning() for error in slow.values()]
         for found in trial.record.faults:
             found.location = found.location or trial.subject.candidate.place
     return None

@@ -17,6 +17,7 @@ from kvet_workers.harness.candidate.blame import blame
 from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_differentiable
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
+from kvet_workers.harness.compiler.binaries import Compiler
 from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
@@ -52,6 +53,7 @@ class Record:
     samples: list[dict[str, Any]] = field(default_factory=list)
     launches: Launches = field(default_factory=Launches)
     tuning: Tuning = field(default_factory=Tuning)
+    compiler: Compiler = field(default_factory=Compiler)
     products: Products = field(default_factory=Products)
     accuracy: dict[Key, judging.Accuracy] = field(default_factory=dict)
 

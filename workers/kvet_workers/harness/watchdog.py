@@ -13,6 +13,7 @@ from kvet_workers.harness.places import Place, caller, runs_in
 
 _TICK_S = 0.2
 _COMPILERS = (
+    "kvet_workers.harness.compiler.forks",
     "triton.compiler",
     "triton.runtime.build",
     "torch.utils.cpp_extension",

@@ -20,7 +20,16 @@ from kvet_workers import protocol
 from kvet_workers.commands import Describe, Load
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.isolation.sandbox import Sandbox
-from kvet_workers.protocol import Answer, Command, Described, Launching, Loaded, Result, Undrawn
+from kvet_workers.protocol import (
+    Answer,
+    Command,
+    Compiling,
+    Described,
+    Launching,
+    Loaded,
+    Result,
+    Undrawn,
+)
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
@@ -54,6 +63,7 @@ class JobProcess:
         self._broken_limit: Died | None = None
         self._head, self._tail, self._printed = b"", b"", 0
         self.launches: dict[str, Launching] = {}
+        self.compiling: str | None = None  # the binary that its check is waiting for
         self._reply = b""
         self._starting, self._ending = threading.Lock(), threading.Lock()
         os.set_blocking(output, False)
@@ -87,8 +97,14 @@ class JobProcess:
     def ask(self, command: Command, stop: Callable[[], bool]) -> Answer:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(protocol.encode(command))
-        while isinstance(reply := self._receive(stop), Launching):
-            self.launches[reply.name] = reply
+        try:
+            while isinstance(reply := self._receive(stop), Launching | Compiling):
+                if isinstance(reply, Compiling):
+                    self.compiling = reply.binary
+                else:
+                    self.launches[reply.name] = reply
+        finally:
+            self.compiling = None
         if isinstance(reply, Result) or (isinstance(reply, Loaded) and isinstance(command, Load)):
             return reply
         if isinstance(reply, Described | Undrawn) and isinstance(command, Describe):

@@ -4,13 +4,14 @@ import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol
-from kvet_workers.commands import Describe, Load, Locate, RunCheck
-from kvet_workers.engine.executor import NotLoaded
+from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
+from kvet_workers.engine.executor import Interrupted, NotLoaded, Stop
 from kvet_workers.engine.plan import HEAVY_ELEMENTS
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory
 from kvet_workers.isolation.pool import Pool
@@ -30,6 +31,7 @@ class JobProcesses:
         self.size = 0
         self._pool, self._load, self._stop, self._closer = pool, load, stop, closer
         self._idle: list[tuple[str | None, JobProcess]] = []
+        self._started: list[JobProcess] = []
         self._lock = threading.Lock()
 
     def load(self, tool: str | None) -> Loaded:
@@ -56,6 +58,18 @@ class JobProcesses:
         return self._result(
             command, command.mode, command.mode if MODES[command.mode].tool else None
         )
+
+    def rehearse(self, command: Rehearse, stop: Stop) -> None:
+        with suppress(NotLoaded, Interrupted, Died):
+            process, _ = self._start(None)  # an idle one is for the first check
+            try:
+                process.ask(command, lambda: stop() or self._stop())
+            finally:
+                self._dismiss(process)
+
+    @property
+    def compiling(self) -> list[str]:
+        return [binary for process in list(self._started) if (binary := process.compiling)]
 
     def locate(self, command: Locate) -> Result:
         return self._result(command, "eager", _INTERPRETER if self._pool.card else None)
@@ -115,6 +129,7 @@ class JobProcesses:
         self._pool.watch.add(process)
         with self._lock:
             self.size += 1
+            self._started.append(process)
         try:
             self._wait_until_ready(process, tool)
             reply = self._ask(process, load, protocol.LOAD)

@@ -12,6 +12,7 @@ from kvet_workers.harness import watchdog
 from kvet_workers.harness.bounds import guard_compiler, turns
 from kvet_workers.harness.bounds import guard_device as layout
 from kvet_workers.harness.bounds.model import Experiment, Extent, Sightings, Site, Violation
+from kvet_workers.harness.compiler.binaries import TooSlow
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.launches import Launch
 
@@ -36,6 +37,8 @@ def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> 
             compiled = _launch(
                 twin, table, *launch.args, grid=None, warmup=True, **_options(launch)
             )
+    except TooSlow as slow:
+        raise Unguardable(f"with the guard it takes over {slow.limit_s} s to compile") from slow
     except (TritonError, RuntimeError) as error:
         raise Unguardable(f"it does not compile with the guard: {errors.summary(error)}") from error
     if op := guard_compiler.unknown_pointer_use(compiled):

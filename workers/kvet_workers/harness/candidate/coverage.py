@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kvet_workers.harness import places
+from kvet_workers.harness.compiler.binaries import Binary
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import Launch, helpers_of
 from kvet_workers.harness.places import Place
@@ -46,13 +47,16 @@ class Launches:
     def name_a_product(self) -> bool:
         return any("dot" in f.__code__.co_names for f in self._kernels | self._helpers)
 
-    def report(self, tuning: Tuning, judged: bool) -> Iterator[dict[str, Any]]:
+    def report(
+        self, tuning: Tuning, left_out: list[Binary], judged: bool
+    ) -> Iterator[dict[str, Any]]:
         """`judged` says whether the results of the configurations that it used were compared."""
         for function in self._kernels | self._helpers:
             if place := places.definition(function):
                 code = function.__code__
                 used = [label for owner, label in tuning.used if owner.__code__ is code]
                 tried = [c.label for c in tuning.choices if c.function.__code__ is code]
+                tried += [binary.label for binary in left_out if binary.function.__code__ is code]
                 yield {
                     "name": function.__name__,
                     "location": vars(place),

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from triton.runtime.autotuner import Autotuner, Heuristics
 
+from kvet_workers.harness.compiler.binaries import Compiler
+from kvet_workers.harness.compiler.configurations import NOT_TRIED, side_by_side
+from kvet_workers.harness.hooks.launches import interpreter_in_charge
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.interpreter.execution import StaticAssertion
 
 _plain_run = Autotuner.run
-_NOT_TRIED = 1e30  # a time that never wins, but is not the infinity of one that cannot run
 Cache = dict[Any, Any]  # a key's winning configuration
 
 
@@ -36,11 +38,19 @@ class Tuning:
         self._forced: dict[Any, Cache] = {}  # what a tuner that is built anew starts with
 
     @contextmanager
-    def brief(self, device: str, cold: bool = True, most: int | None = None) -> Iterator[None]:
+    def brief(
+        self,
+        device: str,
+        cold: bool = True,
+        most: int | None = None,
+        compiler: Compiler | None = None,
+        every: bool = False,
+    ) -> Iterator[None]:
         """Each configuration still runs on the real arguments, which is where tuning does harm.
 
         Unless `cold`, keys that were tuned before keep their winners. With `most`, only that many
-        configurations run, from both ends of the list.
+        configurations run, from both ends of the list. With a `compiler`, those that are costly to
+        compile are left out, unless `every`.
         """
         timer = _time_on_gpu if device == "cuda" else _run_once
 
@@ -55,12 +65,15 @@ class Tuning:
             cache = self._caches[owner]
             known = len(cache)
             with ExitStack() as stack:
-                if device == "cpu":
+                if interpreter_in_charge():
                     stack.enter_context(patched(tuner, _bench=_once_each(tuner)))
                 few = _limited(tuner, most) if most else {}
                 stack.enter_context(
                     patched(tuner, cache=cache, cache_results=False, do_bench=timer, **few)
                 )
+                if compiler:
+                    methods = side_by_side(tuner, args, compiler, most, every)
+                    stack.enter_context(patched(tuner, **methods))
                 result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
                 self.choices += self._choices(tuner, cache)
@@ -98,7 +111,7 @@ def _limited(tuner: Any, most: int) -> dict[str, Any]:
         return [first, *reversed(others)]
 
     def bench_few(*args: Any, **kwargs: Any) -> list[float]:
-        times: list[float] = bench(*args, **kwargs) if len(ran) < most else [_NOT_TRIED]
+        times: list[float] = bench(*args, **kwargs) if len(ran) < most else [NOT_TRIED]
         ran.extend(filter(math.isfinite, times[:1]))
         return times
 

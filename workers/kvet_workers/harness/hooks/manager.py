@@ -3,7 +3,7 @@
 A patch wraps what it finds, so a later one sees each call first. From first to last:
 
 1. `_WITHOUT_A_GPU`, for as long as candidates are loaded and checked;
-2. `autotuning` and `products`, for one check;
+2. `compiler`, `autotuning` and `products`, for one check;
 3. `launches.intercepting`, for one call of the candidate;
 4. the compiler's front end, or the bounds guard, for one launch.
 

@@ -13,6 +13,8 @@ import torch
 from kvet_workers.harness import checking
 from kvet_workers.harness.candidate import coverage
 from kvet_workers.harness.candidate.subject import Subject
+from kvet_workers.harness.compiler import rehearsal
+from kvet_workers.harness.compiler.binaries import Announce
 from kvet_workers.harness.faults import BadInput, Fault, Rejected
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.observer import SeenLaunch
@@ -24,7 +26,7 @@ from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
     from kvet_schemas.jobs import Engine
-    from kvet_workers.commands import Describe, Load, Locate, RunCheck
+    from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
 
 Answer = dict[str, Any]
 
@@ -39,9 +41,11 @@ class Answers:
         device: str,
         modules: Mapping[str, str],
         announce: Callable[[SeenLaunch], None] | None = None,
+        announce_binary: Announce | None = None,
     ) -> None:
         """`modules` gives each mode's file in the harness."""
         self._device, self._modules, self._announce = device, modules, announce
+        self._announce_binary = announce_binary
         self._mode = "load"
         self._subject: Subject | None = None
 
@@ -72,7 +76,7 @@ class Answers:
         self._mode, launches = command.mode, launches_so_far()
         trial = Trial(self._subject, command, announce=self._announce)
         try:
-            skipped = checking.check(trial, self._modules[command.mode])
+            skipped = checking.check(trial, self._modules[command.mode], self._announce_binary)
         except BadInput as error:
             return self._ended_by(error)
         record = trial.record
@@ -89,13 +93,20 @@ class Answers:
             "artifacts": {k: text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()},
             "samples": record.samples,
             "accuracy": [found.fields(key) for key, found in record.accuracy.items()],
-            "coverage": list(record.launches.report(record.tuning, judged)),
+            "coverage": list(
+                record.launches.report(record.tuning, record.compiler.left_out, judged)
+            ),
             "spent": self._spent(record.faults),
         }
         del trial, record, skipped
         if self._device == "cuda" and not result["spent"]:
             result["spent"] = not _tidy_gpu()
         return result
+
+    def rehearse(self, command: Rehearse) -> Answer:
+        assert self._subject, "a rehearsal came before the candidate"
+        rehearsal.rehearse(self._subject, command)
+        return {"type": "result", "spent": True}
 
     def locate(self, command: Locate) -> Answer:
         assert self._subject, "a finding came before the candidate"

@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from kvet_workers.commands import Describe, Load, Locate, Prepare, RunCheck
+from kvet_workers.commands import Describe, Load, Locate, Prepare, Rehearse, RunCheck
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import SeenLaunch
@@ -31,7 +31,9 @@ class _Process:
     def __init__(self, channel: socket.socket) -> None:
         self._channel, self._commands = channel, channel.makefile("rb")
         self._prepare: Prepare = pickle.load(self._commands)
-        self._answers = Answers(self._prepare.device, self._prepare.modules, self._announce)
+        self._answers = Answers(
+            self._prepare.device, self._prepare.modules, self._announce, self._announce_binary
+        )
 
     def serve(self) -> None:
         with checking.prepared(self._prepare.device):
@@ -39,7 +41,7 @@ class _Process:
             watchdog.start(self._hung)
             self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
             while self._commands.peek(1):
-                command: Load | Describe | RunCheck | Locate = pickle.load(self._commands)
+                command = pickle.load(self._commands)
                 try:
                     self._send(self._answer(command))
                 except Exception as error:
@@ -49,11 +51,13 @@ class _Process:
                         {"type": "result", "error": cause, "artifacts": details, "spent": True}
                     )
 
-    def _answer(self, command: Load | Describe | RunCheck | Locate) -> Answer:
+    def _answer(self, command: Load | Describe | RunCheck | Rehearse | Locate) -> Answer:
         if isinstance(command, RunCheck):
             return self._answers.check(command)
         if isinstance(command, Describe):
             return self._answers.describe(command)
+        if isinstance(command, Rehearse):
+            return self._answers.rehearse(command)
         if isinstance(command, Locate):
             return self._answers.locate(command)
         root = Path("source").absolute()
@@ -67,6 +71,9 @@ class _Process:
     def _announce(self, launch: SeenLaunch) -> None:
         names = ("name", "definition", "site", "manages_shared_memory")
         self._send({"type": "launching", **{name: getattr(launch, name) for name in names}})
+
+    def _announce_binary(self, binary: str | None) -> None:
+        self._send({"type": "compiling", "binary": binary and text(binary)})
 
     def _hung(self, fault: Fault) -> None:
         self._send(self._answers.hung(fault))

@@ -1,0 +1,1 @@
+"""Triton's compiler, run once for each binary, side by side, and within a budget."""

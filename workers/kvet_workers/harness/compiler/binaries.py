@@ -1,0 +1,144 @@
+"""Has a fork put each new binary in Triton's cache, where the launch then finds it.
+
+Whatever else goes wrong in the fork goes wrong again in the launch, which reports it as usual.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import triton.language as tl
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.runtime.cache import get_cache_key
+from triton.runtime.driver import driver
+from triton.runtime.jit import JITFunction
+
+from kvet_workers.harness import places
+from kvet_workers.harness.compiler.forks import Work
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks.patching import patched
+
+# Of a block's elements. Compile time grows faster than this number.
+CHEAP_PER_THREAD = 64
+# For a binary that is not wide. What makes that one slow is likely to hold on every case.
+_PATIENCE = 6
+
+Announce = Callable[[str | None], None]
+
+
+@dataclass(frozen=True)
+class Binary:
+    function: Callable[..., Any]
+    label: str
+    per_thread: float  # elements of its widest block, going by its constants
+
+    @property
+    def is_wide(self) -> bool:
+        return self.per_thread > CHEAP_PER_THREAD
+
+    def __str__(self) -> str:
+        return f"`{self.function.__name__}` with {self.label}"
+
+
+class NotYet(Exception):
+    """It is being compiled, and nothing was launched."""
+
+
+class Costly(Exception):
+    """It would take long to compile, and was not begun."""
+
+    def __init__(self, binary: Binary) -> None:
+        self.binary = binary
+
+
+class TooSlow(Skip):
+    def __init__(self, binary: Binary, limit_s: int) -> None:
+        super().__init__(f"{binary} takes more than {limit_s} s to compile")
+        self.binary, self.limit_s = binary, limit_s
+
+    def warning(self) -> Fault:
+        return Fault(
+            "slow_compilation",
+            f"{self}, so it was not checked",
+            severity="warning",
+            location=places.definition(self.binary.function),
+            hint="Its users wait too. Limit the block and loop over it, or give it more warps. "
+            "To check it all the same, name the case or run the `deep` suite.",
+        )
+
+
+class Compiler:
+    """For one check."""
+
+    def __init__(self) -> None:
+        self.too_slow: list[TooSlow] = []
+        self.avoided: list[Binary] = []  # as costly, where another configuration would do
+        self._waits = self._takes_wide = True
+
+    @contextmanager
+    def within(self, limit_s: int, announce: Announce) -> Iterator[None]:
+        """`announce` is told of each binary that a launch waits for, and of None after it."""
+        original = JITFunction._do_compile
+
+        def do_compile(kernel: Any, key: Any, *what: Any) -> Any:
+            binary, work = _planned(kernel, limit_s, *what[:-1])
+            state = work.state()
+            if state != "ended" and binary.is_wide and not self._takes_wide:
+                raise Costly(binary)
+            if state in ("new", "running"):
+                if not self._waits:
+                    work.start()
+                    raise NotYet
+                announce(str(binary))
+                state = work.finish()
+                announce(None)
+            if state == "stopped":
+                raise TooSlow(binary, work.limit_s)
+            return original(kernel, key, *what)
+
+        with patched(JITFunction, _do_compile=do_compile):
+            yield
+
+    def not_waiting(self) -> AbstractContextManager[None]:
+        """A launch that needs a new binary raises `NotYet`."""
+        return patched(self, _waits=False)
+
+    def only_cheap(self) -> AbstractContextManager[None]:
+        """A launch that needs a new binary may raise `Costly`."""
+        return patched(self, _takes_wide=False)
+
+    @property
+    def left_out(self) -> list[Binary]:
+        return [*(slow.binary for slow in self.too_slow), *self.avoided]
+
+
+def _planned(
+    kernel: Any, limit_s: int, signature: Any, device: Any, constants: Any, options: Any, hints: Any
+) -> tuple[Binary, Work]:
+    _, _, target, backend, _ = kernel.device_caches[device]
+    source = kernel.ASTSource(kernel, signature, constants, hints)
+    key = get_cache_key(source, backend, options, get_cache_invalidating_env_vars())
+
+    def build() -> None:
+        compiled = kernel.compile(source, target=target, options=vars(options))
+        driver.active.launcher_cls(source, compiled.metadata)  # Triton 3.6 compiles that too
+
+    file = Path(knobs.cache.dir, "kernelvet", hashlib.sha256(key.encode()).hexdigest())
+    binary = _binary(kernel, constants, options)
+    return binary, Work(file, build, limit_s if binary.is_wide else _PATIENCE * limit_s)
+
+
+def _binary(kernel: Any, constants: dict[tuple[int, ...], Any], options: Any) -> Binary:
+    declared = {
+        parameter.name: tl.core._unwrap_if_constexpr(constants.get((parameter.num,)))
+        for parameter in kernel.params
+        if parameter.is_constexpr
+    }
+    numbers = {name: value for name, value in declared.items() if type(value) is int}
+    widest = max((value for value in numbers.values() if value.bit_count() == 1), default=1)
+    label = " ".join(f"{n}={v}" for n, v in (numbers | {"num_warps": options.num_warps}).items())
+    return Binary(kernel.fn, label, widest / (options.num_warps * options.warp_size))
