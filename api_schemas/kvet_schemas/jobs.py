@@ -18,6 +18,22 @@ Verdict = Literal["pass", "fail", "incomplete", "error"]
 Engine = Literal["gpu", "interpreter", "pytorch"]
 
 
+class LaunchCost(Model):
+    """The launches of one binary from one line, in one call."""
+
+    name: str
+    location: Location | None = None
+    share: float = Field(description="Of the call's time on the card.")
+    programs: int
+    multiprocessors: int = Field(description="The card's.")
+    registers: int = Field(description="Of each thread.")
+    spills: int = Field(description="The 4-byte words that each thread keeps in memory instead.")
+    shared_bytes: int = Field(description="Of each program.")
+    occupancy: float | None = Field(
+        None, description="The share of a multiprocessor's warps that it can keep there at once."
+    )
+
+
 class Timing(Model):
     subject: Literal["candidate", "baseline", "reference"]
     phase: Literal["forward", "backward"]
@@ -31,6 +47,17 @@ class Timing(Model):
     host_us: float | None = Field(None, description="The host's cost of one call.")
     gb_per_s: float | None = None
     share_of_limit: float | None = Field(None, description="Of the card's measured copy rate.")
+    tflop_per_s: float | None = Field(None, description="Over the reference's products.")
+    share_of_roofline: float | None = Field(
+        None, description="The least time that bytes and arithmetic allow, over its own."
+    )
+    limited_by: str | None = Field(None, description="A sentence, where the figures support one.")
+    launches: list[LaunchCost] = []
+
+    @property
+    def share(self) -> float | None:
+        """Of whichever limit is the nearer."""
+        return self.share_of_roofline or self.share_of_limit
 
 
 class Accuracy(Model):

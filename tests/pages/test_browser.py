@@ -8,7 +8,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from kvet.embedded import EmbeddedLab
 from tests.helpers import ROOT
-from tests.pages.visiting import CANDIDATE, FINDING, MISMATCH, bench, failed, finished, timing
+from tests.pages.visiting import (
+    CANDIDATE,
+    FINDING,
+    LAUNCH,
+    MISMATCH,
+    bench,
+    failed,
+    finished,
+    timing,
+)
 from tests.service.acting import CASE, beat, check, claim, report, slot, submit, token
 
 AXE = ROOT / "tests/node_modules/axe-core/axe.min.js"
@@ -183,11 +192,12 @@ def test_every_page_keeps_text_as_text_passes_axe_and_fits_a_phone(page, http):
     finding |= {"launch": {"file": MARKUP, "line": 1, "source": MARKUP}, "conditions": [MARKUP]}
     finding |= {"mismatch": MISMATCH | {"where": MARKUP}}
     case = CASE | {"id": MARKUP}
+    why = {"share_of_limit": 0.5, "limited_by": MARKUP, "launches": [LAUNCH | {"name": MARKUP}]}
     checks = [
         check("failed") | {"findings": [finding], "artifacts": {MARKUP: MARKUP}, "notes": [MARKUP]},
         check("skipped") | {"case": case, "reason": MARKUP},
         check("error") | {"mode": "export", "reason": MARKUP},
-        bench(timing(60, share_of_limit=0.5), timing(50, "baseline"), case=case, regression=True),
+        bench(timing(60, **why), timing(50, "baseline"), case=case, regression=True),
     ]
     candidate = CANDIDATE | {"files": {"kernel.py": f"def f(): return 1 # {MARKUP}\n'{MARKUP}"}}
     job_id = finished(

@@ -3,13 +3,16 @@ import time
 
 import pytest
 
+from kvet.reports.terminal import job_as_text
 from kvet_schemas.findings import Location
+from kvet_schemas.jobs import Job
 from kvet_service.pages.sources import excerpt
 from kvet_service.pages.wording import sentence
 from kvet_service.store import lineages
 from kvet_service.store.pruning import prune
 from tests.pages.visiting import (
     FINDING,
+    LAUNCH,
     MISMATCH,
     bench,
     failed,
@@ -297,3 +300,17 @@ def test_a_pass_shows_its_error_beside_pytorch_s(http, admin):
     job_id = finished(http, [check() | {"accuracy": [found]}])
 
     assert "1.2e-03 (3.4e-03)" in words(admin.get(f"/jobs/{job_id}"))
+
+
+def test_each_report_says_what_limits_a_call_and_what_its_launches_hold(http, admin):
+    why = {"share_of_limit": 0.1, "share_of_roofline": 0.4, "limited_by": "It spills."}
+    job_id = finished(http, [bench(timing(50, tflop_per_s=312, launches=[LAUNCH], **why))])
+    job = Job(**http.get(f"/v1/jobs/{job_id}").json())
+
+    page, terminal = words(admin.get(f"/jobs/{job_id}")), " ".join(job_as_text(job).split())
+
+    for text in (page, terminal):
+        assert "kernel 90% 4,096 255 40 1.5 25%" in text
+        assert "It spills." in text
+    assert "card's limit 20.0 µs" in page
+    assert "312 40%" in terminal

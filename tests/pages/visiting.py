@@ -40,6 +40,10 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
 
 
+LAUNCH = {"name": "kernel", "share": 0.9, "programs": 4096, "multiprocessors": 132}
+LAUNCH |= {"registers": 255, "spills": 40, "shared_bytes": 1536, "occupancy": 0.25}
+
+
 def timing(us, subject="candidate", clock="graph", **more):
     times = {"median_us": us, "low_us": us * 0.99, "high_us": us * 1.01, "samples": 15}
     return {"subject": subject, "phase": "forward", "clock": clock, **times, **more}

@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case, TensorCase, with_derived
 from kvet_schemas.findings import Certainty, Finding, Location
-from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment
+from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment, LaunchCost
 from kvet_schemas.names import Scalar, Shape, Size
 from kvet_schemas.ops import DimSpec, OpSpec
 from kvet_workers import commands
@@ -99,10 +99,12 @@ class Compiling(Model):
 
 
 class Samples(Model):
-    subject: Literal["candidate", "baseline", "reference", "limit"]
+    subject: Literal["candidate", "baseline", "reference", "limit", "product"]
     phase: Literal["forward", "backward"]
     clock: Literal["graph", "events", "cpu", "interpreter"]
     bytes: int
+    operations: int = 0
+    launches: list[LaunchCost] = []
     host_us: float | None = None
     us: list[float] = Field(min_length=1)
 

@@ -10,7 +10,7 @@ from itertools import chain
 from urllib.parse import quote
 
 from kvet_schemas.jobs import Timing
-from kvet_schemas.reports import accuracy
+from kvet_schemas.reports import accuracy, costs
 from kvet_schemas.reports.results import Result, clipped, missing_tools, printable
 
 MOST_BYTES = 60_000  # a comment holds 65,536 characters, and a check's summary one fewer
@@ -113,6 +113,14 @@ def _timings(result: Result, most: int) -> Iterator[str]:
         yield "\n".join([*head, *rows[:most]])
     if len(rows) > most:
         yield f"The job has {len(rows) - most} more timings."
+    limits = [
+        f"{check.case.id} {timing.phase}: {timing.limited_by}"
+        for check in result.job.checks
+        for timing in costs.own(check.timings)
+        if timing.limited_by
+    ]
+    if limits:
+        yield block("\n".join(limits[:most]))
     notes = [note for check in result.job.checks for note in check.notes]
     if note := next((note for note in notes if note.startswith("not compared")), None):
         yield block(note)

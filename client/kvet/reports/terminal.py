@@ -13,7 +13,7 @@ from rich.text import Text
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
-from kvet_schemas.reports import accuracy
+from kvet_schemas.reports import accuracy, costs
 from kvet_schemas.reports.results import missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
@@ -73,10 +73,14 @@ def _print_results(job: Job, console: Console) -> None:
         console.print()
         for line in _finding(finding):
             console.print(line, soft_wrap=True)
-    for part in (_outcomes(job.checks), _errors(job), _timings(job.checks)):
+    for part in (_outcomes(job.checks), _errors(job), _timings(job.checks), _launches(job.checks)):
         if part.row_count:
             console.print()
             console.print(part)
+    for check in job.checks:
+        for timing in filter(lambda timing: timing.limited_by, costs.own(check.timings)):
+            label = plain(f"{check.case.id} {timing.phase}: ", "dim")
+            console.print(label + plain(str(timing.limited_by)), soft_wrap=True)
     if job.coverage:
         console.print()
         for line in _coverage(job.coverage):
@@ -156,7 +160,10 @@ def _errors(job: Job) -> Table:
 
 
 def _timings(checks: list[Check]) -> Table:
-    timings = table("case", "timed", "us", "95% interval", "GB/s", "of limit", "host us")
+    arithmetic = ["TFLOP/s"] * any(t.tflop_per_s for check in checks for t in check.timings)
+    timings = table(
+        "case", "timed", "us", "95% interval", "GB/s", *arithmetic, "of limit", "host us"
+    )
     for check in checks:
         for timing in sorted(check.timings, key=lambda timing: timing.phase, reverse=True):
             clock = "" if timing.clock == "graph" else f" ({timing.clock})"
@@ -166,10 +173,20 @@ def _timings(checks: list[Check]) -> Table:
                 f"{timing.median_us:.1f}",
                 f"{timing.low_us:.1f}-{timing.high_us:.1f}",
                 f"{timing.gb_per_s:.4g}" if timing.gb_per_s else "-",
-                f"{timing.share_of_limit:.0%}" if timing.share_of_limit else "-",
+                *[f"{timing.tflop_per_s:.4g}" if timing.tflop_per_s else "-" for _ in arithmetic],
+                f"{timing.share:.0%}" if timing.share else "-",
                 f"{timing.host_us:.0f}" if timing.host_us else "-",
             )
     return timings
+
+
+def _launches(checks: list[Check]) -> Table:
+    launches = table("case", "phase", *costs.HEADERS)
+    for check in checks:
+        for timing in costs.own(check.timings):
+            for launch in timing.launches:
+                launches.add_row(*map(plain, [check.case.id, timing.phase, *costs.cells(launch)]))
+    return launches
 
 
 def _coverage(kernels: list[Coverage]) -> Iterator[Text]:

@@ -34,7 +34,7 @@ def _phase(name: str, timings: list[Timing]) -> Phase:
     measured = [timing for timing in timings if timing.clock != "interpreter"]
     candidate = next((timing for timing in measured if timing.subject == "candidate"), None)
     bars = [Bar(timing, _ratio(timing, candidate)) for timing in timings]
-    limits = (t.median_us * t.share_of_limit for t in measured if t.share_of_limit)
+    limits = (t.median_us * t.share for t in measured if t.share)
     limit = next(limits, None)
     longest = max([timing.high_us for timing in measured] + [limit or 0, 1e-3])
     return Phase(name, bars, limit, longest * 1.01)

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Timing
 from kvet_schemas.requests import JobRequest
+from kvet_workers.engine import bottlenecks
 from kvet_workers.protocol import Samples
+
+_PAST_THE_ROOF = 1.15  # a kernel that mostly reads beats a copy by a little
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -24,12 +27,16 @@ def timings(rounds: Sequence[Samples]) -> list[Timing]:
     for samples in rounds:
         key = (samples.subject, samples.phase)
         pooled.setdefault(key, samples.model_copy(update={"us": []})).us += samples.us
-    limit = pooled.get(("limit", "forward"))
-    return [
-        _timing(samples, _rate(limit) if limit else None)
-        for samples in pooled.values()
-        if samples.subject != "limit"
-    ]
+    copy, product = (pooled.pop((subject, "forward"), None) for subject in ("limit", "product"))
+    # A baseline's process does not count them.
+    operations = {each.phase: each.operations for each in pooled.values() if each.operations}
+    measured = []
+    for samples in pooled.values():
+        timing = _timing(samples, _rate(copy) if copy else None)
+        _place_on_roofline(timing, operations.get(samples.phase, 0), product)
+        timing.limited_by = bottlenecks.limit_of(timing) if timing.subject == "candidate" else None
+        measured.append(timing)
+    return measured
 
 
 def regressions(request: JobRequest, measured: Sequence[Timing]) -> list[Finding]:
@@ -58,8 +65,21 @@ def _rate(samples: Samples) -> float:
     return samples.bytes / max(statistics.median(samples.us), 1e-3) / 1e3
 
 
+def _place_on_roofline(timing: Timing, operations: int, product: Samples | None) -> None:
+    if timing.share_of_limit is None:
+        return
+    of_arithmetic = 0.0
+    if operations and product:
+        timing.tflop_per_s = operations / max(timing.median_us, 1e-3) / 1e6
+        roof = product.operations / max(statistics.median(product.us), 1e-3) / 1e6
+        of_arithmetic = timing.tflop_per_s / roof
+    # Past the roof, the reference does work that a kernel need not, as behind a causal mask.
+    if (share := max(timing.share_of_limit, of_arithmetic)) <= _PAST_THE_ROOF:
+        timing.share_of_roofline = share
+
+
 def _timing(samples: Samples, limit_gb_per_s: float | None) -> Timing:
-    assert samples.subject != "limit"
+    assert samples.subject != "limit" and samples.subject != "product"
     low, high = median_interval(samples.us)
     rate = None if samples.clock == "interpreter" else _rate(samples)
     return Timing(
@@ -71,6 +91,7 @@ def _timing(samples: Samples, limit_gb_per_s: float | None) -> Timing:
         high_us=high,
         samples=len(samples.us),
         host_us=samples.host_us,
+        launches=samples.launches,
         gb_per_s=rate,
         share_of_limit=rate / limit_gb_per_s if rate and limit_gb_per_s else None,
     )

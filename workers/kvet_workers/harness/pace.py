@@ -56,8 +56,5 @@ class Pace:
 
 def _programs(launch: Launch) -> int:
     with suppress(Exception):  # the launch itself then says what is wrong with its grid
-        grid = launch.grid
-        return int(
-            math.prod(grid({**launch.kwargs, **launch.arguments}) if callable(grid) else grid)
-        )
+        return int(math.prod(launch.sizes))
     return 1

@@ -77,7 +77,7 @@ class _Guarded:
             compiled._init_handles()
         except TritonError as error:
             raise Unguardable(f"it does not fit with the guard: {errors.summary(error)}") from error
-        self._grid = _grid(launch)
+        self._grid = launch.sizes
         self.writes_elsewhere = False
         self.can_take_turns = (
             1 < math.prod(self._grid) <= MOST_TURNS
@@ -123,12 +123,6 @@ class _Guarded:
         entries = self._table[layout.LOG.value :].view(-1, 5)[:logged].tolist()
         site, pointer, *program = min(entries, key=lambda entry: entry[2:])
         return Violation(Site(site), pointer, program[::-1])
-
-
-def _grid(launch: Launch) -> list[int]:
-    grid = launch.grid
-    sizes = [*(grid({**launch.kwargs, **launch.arguments}) if callable(grid) else grid)]
-    return [*sizes, 1, 1][:3]
 
 
 def _options(launch: Launch) -> dict[str, Any]:

@@ -56,6 +56,12 @@ class Launch:
         return bound_arguments(self.kernel, self.args, self.kwargs)
 
     @property
+    def sizes(self) -> list[int]:
+        """The grid's three."""
+        grid = self.grid({**self.kwargs, **self.arguments}) if callable(self.grid) else self.grid
+        return [*grid, 1, 1][:3]
+
+    @property
     def constants(self) -> dict[str, Any]:
         """The `constexpr` arguments. Each new value is a new compilation."""
         notes = self.kernel.fn.__annotations__

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from kvet_workers.harness.candidate.call import OpFunction
+from kvet_workers.harness.costs import arithmetic, launches
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.modes.graphs import Graphs
@@ -68,10 +69,23 @@ def _timers(trial: Trial) -> list[_Timer]:
             plain = trial.run(reference, observer=watcher)
             if not watcher.reads_on_host:
                 timers += _replayed(trial, "reference", reference, plain)
+        with suppress(Fault, Skip):
+            timers += _product(trial, arithmetic.operations_of(trial, reference), timers)
     source = torch.randn(LIMIT_BYTES // 4, device="cuda")
     target = torch.empty_like(source)
     about = {"subject": "limit", "phase": "forward", "clock": "events", "bytes": 2 * LIMIT_BYTES}
     return [*timers, _Timer(lambda: target.copy_(source), 1, about)]
+
+
+def _product(trial: Trial, operations: dict[str, int], timers: list[_Timer]) -> list[_Timer]:
+    """Tells the other timers their arithmetic. If they have any, a timer for its limit."""
+    if not any(operations.values()):
+        return []
+    for timer in timers:
+        timer.about["operations"] = operations[timer.about["phase"]]
+    multiply, count = arithmetic.large_product(trial)
+    about = {"subject": "product", "phase": "forward", "clock": "events", "bytes": 0}
+    return [_Timer(multiply, 1, about | {"operations": count})]
 
 
 def _called(trial: Trial, subject: str, function: OpFunction, run: Run, clock: str) -> list[_Timer]:
@@ -90,9 +104,16 @@ def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> l
         trial.verify(graphs.replay(runs[0]), " when replayed in a CUDA graph")
     timers = []
     for phase, (work, size) in phases.items():
-        about = {"subject": subject, "phase": phase, "clock": "graph", "bytes": size}
+        about: dict[str, Any] = {
+            "subject": subject,
+            "phase": phase,
+            "clock": "graph",
+            "bytes": size,
+        }
         with trial.blaming():
-            about["host_us"] = _host_us(work)
+            about["host_us"] = host_us = _host_us(work)
+        if subject == "candidate":
+            about["launches"] = launches.costs_of(work, host_us)
         timers.append(_Timer(getattr(graphs, phase).replay, sets, about, (graphs, runs)))
     return timers
 
