@@ -158,3 +158,11 @@ def test_each_option_s_code_meets_strides_and_large_values():
     assert any(case.grad.layout == "sliced" for case in behind)
     assert any(case.inputs["x"].layout == "sliced" for case in behind)
     assert any(case.inputs["x"].values == "large" for case in behind)
+
+
+def test_inputs_of_one_shape_are_strided_together_and_a_wide_row_is_large():
+    planned = cases("cpu", op="swiglu", candidate={"entry": "k.py:f", "files": {"k.py": ""}})
+
+    layouts = {(case.inputs["gate"].layout, case.inputs["up"].layout) for case in planned}
+    assert {("padded", "padded"), ("transposed", "transposed")} <= layouts
+    assert any(c.inputs["gate"].values == "large" and c.shape[-1] > 8192 for c in planned)

@@ -148,6 +148,9 @@ class Suite:
                 inner, dtype = (ALIGNED, writer.half) if layout == "offset" else (self._width, None)
                 reach: Reach = "varied" if name == writer.first else "light"
                 yield self._plan(reach, self._sized(outer, inner), dtype, layout={name: layout})
+        # A launcher may insist that tensors of one shape have the same strides.
+        for names, layout in itertools.product(writer.of_one_shape(), ("padded", "transposed")):
+            yield self._ordinary("light", layout=dict.fromkeys(names, layout))
 
     def _values(self) -> Cases:
         floats = self._writer.floats
@@ -157,6 +160,9 @@ class Suite:
         for name in [*floats[:1], *filter(self._writer.is_data, floats[1:])]:
             yield self._ordinary("every", values={name: "negative"})
             yield self._ordinary("every", overflowing, values={name: "large"})
+        if inner := self._outline.inner:  # wide rows often have a kernel of their own
+            wide, large = self._sized([2], 8193), dict.fromkeys(floats[:1], "large")
+            yield self._plan("light", wide, overflowing, kept=[inner], values=large)
         tiny = dict.fromkeys(floats[:1], "tiny")
         yield self._ordinary("every", values=tiny)
         for options in self._outline.other_values():
@@ -170,10 +176,10 @@ class Suite:
         outline, writer, half = self._outline, self._writer, self._writer.half
         large = dict.fromkeys(writer.floats[:1], "large")
         for options in outline.other_values():
-            yield self._ordinary("light", half, options=options)
             offered = [value for name in options for value in outline.options[name]]
             if all(isinstance(value, float) and value for value in offered):
                 continue  # such as an eps, which switches nothing on or off
+            yield self._ordinary("light", half, options=options)
             yield self._ordinary("light", writer.prefer("float16"), options=options, values=large)
             for name in [*filter(None, [writer.first]), INCOMING]:
                 yield self._ordinary("light", options=options, layout={name: "sliced"})

@@ -121,6 +121,14 @@ class Writer:
         shape = self.outline.tensors[name].case.shape
         return len(shape) > 1 or shape == self.outline.least.case.shape
 
+    def of_one_shape(self) -> list[list[str]]:
+        """The groups of tensors that share their shape in an ordinary case."""
+        tensors = planned.case.tensors if (planned := self.plain(self.full)) else {}
+        groups: dict[tuple[int, ...], list[str]] = {}
+        for name in filter(tensors.__contains__, self.passed):
+            groups.setdefault(tuple(tensors[name].shape), []).append(name)
+        return [names for names in groups.values() if len(names) > 1]
+
     def layouts_of(self, name: str) -> list[Layout]:
         layouts: list[Layout] = list(get_args(Layout)[1:])
         if name == INCOMING:
