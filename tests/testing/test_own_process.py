@@ -4,6 +4,8 @@ import time
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from torch._inductor.codecache import CacheBase
 
 from kvet.testing import assert_ok
@@ -58,3 +60,25 @@ def test_inductor_blames_no_right_kernel_and_sees_an_edited_backward(here):
     check(slope=2)
     with pytest.raises(AssertionError, match="wrong_gradient"):
         check(slope=3)
+
+
+@triton.jit
+def double_rows(X, Y, N, BLOCK: tl.constexpr):
+    row, cols = tl.program_id(0), tl.arange(0, BLOCK)
+    tl.store(Y + row * 8 + cols, 2 * tl.load(X + row * N + cols, cols < N), cols < N)
+
+
+def test_shrinking_runs_no_case_on_which_the_kernel_would_overrun_the_caller_s_heap():
+    beyond = []
+
+    def doubled(x):
+        y, rest = torch.zeros(x.numel() + 64).split([x.numel(), 64])
+        beyond.append(rest)
+        double_rows[(len(x),)](x, y, x.shape[1], 16)
+        return y.view(x.shape)
+
+    op, case = {"inputs": {"x": "M N"}}, {"shapes": ["4x16"], "dtypes": ["fp32"]}
+    with pytest.raises(AssertionError, match="wrong_output"):
+        assert_ok(doubled, op, reference=lambda x: 2 * x, modes="eager", device="cpu", **case)
+
+    assert not any(rest.any() for rest in beyond)

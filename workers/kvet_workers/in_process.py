@@ -35,7 +35,7 @@ _RUINED = "a CUDA fault has ruined this process"
 class LocalExecutor:
     """An executor, and the listener that keeps its checks."""
 
-    processes = 1
+    processes, survives_crashes = 1, False
 
     def __init__(self, device: DeviceName, root: Path, given: Mapping[str, Any]) -> None:
         """`given` holds what entries stand for. Others are imported from `root`."""

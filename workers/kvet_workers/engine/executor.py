@@ -53,6 +53,7 @@ class Executor(Protocol):
     environment: Environment
     unusable: Mapping[str, str]  # mode -> why it cannot run here
     processes: int
+    survives_crashes: bool  # of a check's process
 
     def open(self, load: Load, stop: Stop) -> LoadedCandidate: ...
 

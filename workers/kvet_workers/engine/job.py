@@ -268,7 +268,7 @@ class _Job:
             known = self._checks.get((mode, case.id))
             if known and known.outcome != "skipped":
                 return known
-            reason = plan.too_big(case, self._environment)
+            reason = plan.too_big(case, self._environment) or self._unsafe(task)
             result = Result(skipped=reason) if reason else self._ask(task)
             return outcomes.check_of(self._request, task, result)
 
@@ -283,6 +283,14 @@ class _Job:
         chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
         self._in_parallel(shrink, chosen[:MOST_SHRUNK])
         return merging.absorb(findings)
+
+    def _unsafe(self, task: Task) -> str | None:
+        """A kernel that is wrong on one case may overrun on a smaller one, into the heap."""
+        if self._executor.survives_crashes or not self._environment.interpreter:
+            return None
+        found = self._ask(replace(task, mode="bounds")).findings if task.mode != "bounds" else []
+        writes = (f.access and f.access.operation != "load" for f in found)
+        return "it writes out of bounds" if any(writes) else None
 
     def _self_contained(self, finding: Finding) -> Finding:
         """Its case must show it again when it is pinned or rerun outside `deep`."""

@@ -19,6 +19,7 @@ class SlotExecutor:
     unusable: Mapping[str, str]
     processes: int
     closer: ThreadPoolExecutor  # ends processes without holding the job up
+    survives_crashes: bool = True
 
     def open(self, load: Load, stop: Stop) -> JobProcesses:
         return JobProcesses(self.pool, load, stop, self.closer)
