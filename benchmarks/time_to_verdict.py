@@ -14,13 +14,14 @@ from pathlib import Path
 from lab import lab
 
 from kvet import Client
-from kvet_schemas.jobs import Job
+from kvet_schemas.jobs import Check, Job
 from kvet_workers.sanitizer import tool as sanitizer
 
 HERE = Path(__file__).parent
 ONE_CASE = {"shapes": ["2x3x257"], "dtypes": ["bf16"]}
 BACK_TO_BACK = 50
 UNSEEN = HERE.parent / "tests/zoo/right/custom_ops.py"
+ONE_BLOCK = HERE / "one_block.py"
 
 
 def cold_script(runs: int, *tool: str, **env: str) -> float:
@@ -50,10 +51,44 @@ def when_idle(client: Client, runs: int, pause_s: float, **fields) -> tuple[floa
     return statistics.median(seconds for seconds, _ in measured), measured[-1][1]
 
 
-def unseen_kernel() -> dict:
-    # A new name for each argument changes every kernel's source, and so its cache key.
-    source = UNSEEN.read_text().replace("BLOCK", f"BLOCK_{secrets.token_hex(4)}")
+def unseen(source: str) -> str:
+    # A new name for an argument changes every kernel's source, and so its cache key.
+    return source.replace("BLOCK", f"BLOCK_{secrets.token_hex(4)}")
+
+
+def candidate_of(source: str) -> dict:
     return {"files": {"kernel.py": source}, "entry": "kernel.py:rms_norm"}
+
+
+def edited(source: str, old: str, new: str) -> str:
+    assert old in source, old
+    return source.replace(old, new)
+
+
+def follow(client: Client, what: str, source: str, verdict: str) -> None:
+    time.sleep(2)
+    start, found = time.perf_counter(), ""
+    job_id = client.submit(candidate=candidate_of(source), suite="standard").id
+    for event in client.follow(job_id):
+        if not found and isinstance(event, Check) and event.outcome == "failed":
+            found = f"{time.perf_counter() - start:.1f} s"
+    seconds, job = time.perf_counter() - start, client.job(job_id)
+    assert job.verdict == verdict, job.reason or job.findings
+    ran = sum(check.outcome != "skipped" for check in job.checks)
+    cells = [what, found, f"{seconds:.1f} s", f"{ran} of {len(job.checks)}"]
+    print(f"| {' | '.join(cells)} |  {job.time_spent}", flush=True)
+
+
+def one_block_kernels(client: Client) -> None:
+    print("| `standard`, never seen | first finding | verdict | checks that ran |")
+    right = ONE_BLOCK.read_text()
+    faulty = edited(right, "row_stride = N", "row_stride = x.stride(0)")
+    follow(client, "a batch's stride, tuned", unseen(faulty), "fail")
+    fixed = edited(edited(right, "@tuned\n", ""), "power_of_2(N)", "power_of_2(N), num_warps=8")
+    follow(client, "right, 8 warps", unseen(fixed), "pass")
+    follow(client, "right, tuned", seen := unseen(right), "pass")
+    again = edited(seen, "row_stride = N", "row_stride = x.shape[-1]")
+    follow(client, "the same, after an edit of its launcher", again, "pass")
 
 
 def show(what: str, measured: tuple[float, Job], cold: float | None = None) -> None:
@@ -74,10 +109,11 @@ def main() -> None:
             cold = cold_script(1, *sanitizer.command(program, "memcheck"), **sanitizer.ENVIRONMENT)
             show("one memcheck case", when_idle(client, 1, 0, modes=["memcheck"], **ONE_CASE), cold)
         for suite in ("quick", "standard"):
+            candidate = candidate_of(unseen(UNSEEN.read_text()))
             show(
-                f"`{suite}`, never seen",
-                when_idle(client, 1, 2, candidate=unseen_kernel(), suite=suite),
+                f"`{suite}`, never seen", when_idle(client, 1, 2, candidate=candidate, suite=suite)
             )
+        one_block_kernels(client)
 
 
 if __name__ == "__main__":
