@@ -149,8 +149,8 @@ class Suite:
                 reach: Reach = "varied" if name == writer.first else "light"
                 yield self._plan(reach, self._sized(outer, inner), dtype, layout={name: layout})
         # A launcher may insist that tensors of one shape have the same strides.
-        for names, layout in itertools.product(writer.of_one_shape(), ("padded", "transposed")):
-            yield self._ordinary("light", layout=dict.fromkeys(names, layout))
+        for names, shared in itertools.product(writer.of_one_shape(), ("padded", "transposed")):
+            yield self._ordinary("light", layout=dict.fromkeys(names, shared))
 
     def _values(self) -> Cases:
         floats = self._writer.floats
