@@ -21,6 +21,7 @@ inputs:
 runs:
   using: composite
   steps:
+    # It leaves the workflow's own Python alone, so each step below says where its library is.
     - id: python
       uses: actions/setup-python@v6
       with:
@@ -33,6 +34,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         cd "$GITHUB_ACTION_PATH"
         "$PYTHON" -m venv "$RUNNER_TEMP/kvet"
         "$PYTHON" docker/requirements.py torch triton numpy nvidia-ml-py psycopg |
@@ -47,7 +49,9 @@ runs:
         KVET_TOKEN: ${{ inputs.token }}
         KERNEL: ${{ inputs.kernel }}
         SUITE: ${{ inputs.suite }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         if [ -z "$KVET_URL" ] || [ -z "$KVET_TOKEN" ]; then
           echo "::error::kernelvet needs a url and a token. A fork's pull request gets no secrets."
           exit 2

@@ -44,7 +44,7 @@ def test_its_last_step_annotates_the_line_and_fails(tmp_path):
         env = {"RUNNER_TEMP": tmp_path, "GITHUB_WORKSPACE": tmp_path, "PATH": os.environ["PATH"]}
         last = ACTION["runs"]["steps"][-1]
         for name, value in last["env"].items():
-            env[name] = inputs.get(re.fullmatch(r"\$\{\{ inputs\.(\w+) }}", value)[1], "")
+            env[name] = inputs.get(re.fullmatch(r"\$\{\{ .*\.([\w-]+) }}", value)[1], "")
         command = ["bash", "-eo", "pipefail", "-c", last["run"]]
         return subprocess.run(
             command, cwd=tmp_path / "ops", env=env, capture_output=True, text=True, timeout=60
@@ -67,5 +67,16 @@ def test_its_last_step_annotates_the_line_and_fails(tmp_path):
         done = running.result()
 
     assert (done.returncode, lease["request"]["suite"]) == (1, "quick")
-    assert done.stdout.startswith("::error file=ops/k.py,line=3,")
+    assert done.stdout.splitlines()[1].startswith("::error file=ops/k.py,line=3,")
     assert "gets no secrets" in step(url=url).stdout
+
+
+@pytest.mark.parametrize("step", ACTION["runs"]["steps"][1:], ids=lambda step: step["name"])
+def test_its_python_finds_its_library_wherever_the_runner_keeps_it(step):
+    script = step["run"].splitlines()[0] + "; printenv LD_LIBRARY_PATH"
+    env = {"PYTHON": "/tools/3.12/x64/bin/python", "LD_LIBRARY_PATH": "/own"}
+
+    done = subprocess.run(["bash", "-c", script], env=os.environ | env, capture_output=True)
+
+    assert "python-path" in step["env"]["PYTHON"]
+    assert done.stdout == b"/tools/3.12/x64/lib:/own\n"

@@ -79,7 +79,7 @@ def test_workflow_commands_sit_on_the_line_and_hold_no_other(tmp_path, monkeypat
 
     actions.publish([Result(job([finding(message=HOSTILE), elsewhere], kernel="a,b"), "src")])
 
-    at_line, at_entry, verdict = capsys.readouterr().out.splitlines()
+    verdict, at_line, at_entry = capsys.readouterr().out.splitlines()
     assert at_line.startswith(
         "::error file=src/k.py,line=2,title=error%3A out_of_bounds in a%2Cb::"
     )
