@@ -63,6 +63,7 @@ class _Job:
         self._planner: Planner | None = None
         self._tasks: list[Task] = []
         self._checks: dict[tuple[str, str], Check] = {}
+        self._so_far: list[Finding] = []  # grouped, so that one more costs little
         self._time_spent: dict[str, float] = {}
 
     def run(self) -> tuple[list[Finding], Ending]:
@@ -257,7 +258,9 @@ class _Job:
                 self._rejections.note(task.case, result)
             self._bad_input = self._bad_input or result.bad_input
             self._coverage.add(result.coverage)
-            self._listener.add(check, self._findings() if check.findings else None)
+            if check.findings:
+                self._so_far = merging.grouped([*self._so_far, *check.findings])
+            self._listener.add(check, merging.merge(self._so_far) if check.findings else None)
 
     def _findings(self) -> list[Finding]:
         return merging.merge(f for check in self._checks.values() for f in check.findings)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import get_args
 
 from kvet_schemas.findings import Finding, Kind
@@ -50,12 +51,19 @@ def is_plain(finding: Finding) -> bool:
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
-    groups: dict[tuple[object, ...], Finding] = {}
+    return absorb(grouped(findings))
+
+
+def grouped(findings: Iterable[Finding]) -> list[Finding]:
+    """A copy of the clearest of each signature, with the cases of them all."""
+    groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in sorted(findings, key=_clearest_first):
         key = (finding.severity, finding.waiver, *signature(finding))
-        group = groups.setdefault(key, finding.model_copy(update={"cases": []}))
-        group.cases += [case for case in finding.cases if case not in group.cases]
-    return absorb(list(groups.values()))
+        groups.setdefault(key, []).append(finding)
+    return [
+        same[0].model_copy(update={"cases": [*dict.fromkeys(chain(*(f.cases for f in same)))]})
+        for same in groups.values()
+    ]
 
 
 def absorb(findings: list[Finding]) -> list[Finding]:
