@@ -82,3 +82,13 @@ def test_shrinking_runs_no_case_on_which_the_kernel_would_overrun_the_caller_s_h
         assert_ok(doubled, op, reference=lambda x: 2 * x, modes="eager", device="cpu", **case)
 
     assert not any(rest.any() for rest in beyond)
+
+
+def test_an_error_in_a_file_whose_name_cannot_be_one_is_the_kernel_s(here, tmp_path):
+    def raising(x):
+        raise ValueError("bad") from SyntaxError("bad", (f"{tmp_path}/a\0b.py", 1, 1, "x"))
+
+    raising.__code__ = raising.__code__.replace(co_filename=f"{tmp_path}/a\0b.py")
+
+    with pytest.raises(AssertionError, match="ValueError: bad"):
+        assert_ok(lambda x: raising(x), "softmax", modes="eager", **SMALL)

@@ -51,7 +51,7 @@ def in_authors_process() -> Iterator[None]:
 def short_name(filename: str) -> str | None:
     """A file's name as its author knows it, or None if it is not the candidate's."""
     path = Path(filename)
-    if not path.is_absolute() or "torchinductor" in filename:
+    if not path.is_absolute() or "torchinductor" in filename or "\0" in filename:
         return None
     imported_from = [parent for entry in sys.path if (parent := _holding(entry, path))]
     folder = max(imported_from, key=lambda entry: len(entry.parts), default=None)

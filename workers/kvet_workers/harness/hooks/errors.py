@@ -6,12 +6,13 @@ import re
 import textwrap
 import traceback
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from types import TracebackType
 
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from kvet_workers.harness import bounds, interpreter, places
-from kvet_workers.harness.hooks.patching import MissingTarget
+from kvet_workers.harness.hooks.patching import MissingTarget, patched
 from kvet_workers.harness.interpreter.execution import LaunchError
 from kvet_workers.harness.interpreter.front_end import INTERPRETER, lost_method
 from kvet_workers.harness.places import Place, runs_in
@@ -154,3 +155,11 @@ def _compiled_line(error: BaseException) -> Place | None:
             if (at := text.find(textwrap.indent(error.src or "\0", indent))) >= 0:
                 return places.place(file, text.count("\n", 0, at) + error.node.lineno)
     return None
+
+
+def printable_tracebacks() -> AbstractContextManager[None]:
+    """Before Python 3.13, a traceback cannot be printed if a file's name holds a null."""
+    read = linecache.updatecache
+    return patched(
+        linecache, updatecache=lambda name, *rest: [] if "\0" in name else read(name, *rest)
+    )

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.patching import MissingTarget
 from kvet_workers.harness.interpreter import (
     descriptors,
@@ -54,6 +55,7 @@ def standing(device: str) -> Iterator[None]:
         stack.callback(_ONE_THREAD.release)
         # Backward then runs on this thread, where the watchdog can see its stack.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(errors.printable_tracebacks())
         for patches in _WITHOUT_A_GPU if device == "cpu" else ():
             try:
                 stack.enter_context(patches())
