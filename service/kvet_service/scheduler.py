@@ -4,8 +4,7 @@ import logging
 import threading
 import time
 
-from celery import Celery
-
+from kvet_schemas.broker import Broker
 from kvet_schemas.workers import CLAIM_TASK, queue_of
 from kvet_service.changes import Changes
 from kvet_service.placement import takers
@@ -37,7 +36,7 @@ class Scheduler:
     ) -> None:
         self._settings, self._jobs, self._queue, self._leases = settings, jobs, queue, leases
         self._workers, self._changes = workers, changes
-        self._celery = Celery("kvet", broker=settings.broker_url, set_as_current=False, fixups=[])
+        self._celery = Broker(settings.broker_url)
         timeouts = {"socket_timeout": 3, "socket_connect_timeout": 3, "max_retries": 0}
         self._celery.conf.update(task_ignore_result=True, broker_transport_options=timeouts)
         self._nudged, self._stopping = threading.Event(), threading.Event()
@@ -61,12 +60,15 @@ class Scheduler:
     def _run(self) -> None:
         # While the service or its database was away, no worker could renew a lease.
         next_expiry = time.monotonic() + self._settings.lease_s
-        next_poll = 0.0
+        next_poll, ticked = 0.0, time.monotonic()
         while not self._stopping.is_set():
             self._nudged.clear()
+            now, before, ticked = time.time(), ticked, time.monotonic()
+            if ticked - before > max(self._settings.lease_s / 2, 1.5 * TICK_S):  # it was frozen
+                next_expiry = ticked + self._settings.lease_s
             try:
-                if time.monotonic() >= next_expiry:
-                    for job_id in self._leases.expire():
+                if ticked >= next_expiry:
+                    for job_id in self._leases.expire(now):
                         log.warning("job %s lost its worker", job_id)
                         self._changes.announce(job_id)
                     next_expiry = time.monotonic() + TICK_S

@@ -173,7 +173,7 @@ def test_a_job_that_is_queued_again_says_that_its_checks_do_not_count(http, admi
     report(http, claim(http), planned_checks=40, checks=[check()])
 
     http.delete("/v1/workers/w")
-    http.app.state.lab.leases.expire()
+    http.app.state.lab.leases.expire(time.time())
 
     assert "from an attempt that was lost" in words(admin.get(f"/jobs/{job_id}"))
 

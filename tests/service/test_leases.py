@@ -1,13 +1,18 @@
 import re
+import time
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from kvet_schemas.broker import Broker
+from kvet_service import scheduler
 from kvet_service.store.jobs import find
 from kvet_service.store.tables import Table
 from tests.processes import wait_for
-from tests.service.acting import check, claim, report, slot, submit, token
+from tests.service.acting import check, claim, only_on, report, slot, submit, token
 
 
 @pytest.fixture
@@ -55,7 +60,7 @@ def test_a_stopped_worker_s_job_does_not_wait_for_its_lease(http):
 
     http.delete("/v1/workers/w")
 
-    assert http.app.state.lab.leases.expire() == [job_id]
+    assert http.app.state.lab.leases.expire(time.time()) == [job_id]
 
 
 def test_a_job_that_an_upgrade_made_invalid_holds_up_no_other(http):
@@ -139,3 +144,34 @@ def test_a_running_job_says_what_it_waits_for_as_long_as_it_does(http):
         reasons.append(http.get(f"/v1/jobs/{job_id}").json()["reason"])
 
     assert reasons == ["compiling `kernel` with num_warps=4", None]
+
+
+@only_on("sqlite")
+def test_no_lease_runs_out_for_the_time_that_the_service_was_frozen(settings, monkeypatch):
+    clock, expiries = [0.0], []
+    ticks = iter([1, 2, 3, 4, 9, 10, 11, 12])  # the third is the first that may expire any
+
+    def tick(_):
+        clock[0] = next(ticks, None) or frozen._stopping.set()
+
+    now = SimpleNamespace(time=lambda: clock[0], monotonic=lambda: clock[0])
+    monkeypatch.setattr(scheduler, "time", now)
+    monkeypatch.setattr(scheduler, "LEAST_PAUSE_S", 0)
+    settings.lease_s, leases = 3, SimpleNamespace(expire=lambda at: expiries.append(at) or [])
+    frozen = scheduler.Scheduler(settings, Mock(), Mock(wanted=list), leases, Mock(), Mock())
+    frozen._nudged.wait = tick
+
+    frozen._run()
+
+    assert expiries == [3, 4, 12]
+
+
+def test_celery_s_own_variables_do_not_choose_the_broker(monkeypatch):
+    for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+        monkeypatch.setenv(f"CELERY_{name}", "unknown://nowhere")
+    broker = Broker("memory://localhost")
+
+    broker.send_task("call", queue="asked", retry=False)
+
+    with broker.connection_for_read() as connection:
+        assert connection.default_channel.basic_get("asked").headers["task"] == "call"

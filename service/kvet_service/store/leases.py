@@ -86,9 +86,8 @@ class Leases:
         with self._database.writing() as session:
             session.execute(update(JobRow).where(held).values(lease_until=0))
 
-    def expire(self) -> list[str]:
-        """Queues again the jobs whose workers have gone quiet. Returns their ids."""
-        now = time.time()
+    def expire(self, now: float) -> list[str]:
+        """Queues again the jobs whose workers had gone quiet by then. Returns their ids."""
         lost = (JobRow.status == "running") & (JobRow.lease_until < now)
         abandoned = (JobRow.status == "queued") & JobRow.only_worker.is_not(None)
         query = select(JobRow).where(lost | abandoned & (JobRow.created_at < now - _ABANDONED_S))

@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery, shared_task
+from celery import shared_task
 
+from kvet_schemas.broker import Broker
 from kvet_schemas.workers import CLAIM_TASK, queue_of
 
 # Celery's threads look a task up in the process's default app, whichever app received it.
@@ -23,7 +24,7 @@ shared_task(name=CLAIM_TASK, bind=True, ignore_result=True)(_claim)
 class Consumer:
     def __init__(self, broker_url: str, name: str, on_call: Callable[[], None]) -> None:
         self._queue, self._on_call = queue_of(name), on_call
-        app = Celery("kvet", broker=broker_url, set_as_current=False, fixups=[])
+        app = Broker(broker_url)
         in_memory = broker_url.startswith("memory:")
         app.conf.update(
             accept_content=["json"],
