@@ -2,19 +2,24 @@
 
 import base64
 import binascii
+from collections.abc import Callable
 
 from pydantic import ValidationError
 
 from kvet_schemas.base import explain, unknown
-from kvet_schemas.captures import read_capture
+from kvet_schemas.captures import Capture, read_capture
 from kvet_schemas.cases import Case, Dims, TensorCase, dims_in
 from kvet_schemas.ops import GRAD, OpSpec
 
 
-def described(op: OpSpec, case: Case, encoded: str) -> Case:
+def decoded(encoded: str) -> Capture:
+    return read_capture(base64.b64decode(encoded, validate=True))
+
+
+def described(op: OpSpec, case: Case, read: Callable[[], Capture]) -> Case:
     """What the case says itself goes before what the file says."""
     try:
-        return _described(op, case, base64.b64decode(encoded, validate=True))
+        return _described(op, case, read)
     except binascii.Error:
         cause = "it is not base64"
     except ValidationError as error:
@@ -24,10 +29,10 @@ def described(op: OpSpec, case: Case, encoded: str) -> Case:
     raise ValueError(f"the capture {case.capture!r} cannot be used: {cause}")
 
 
-def _described(op: OpSpec, case: Case, file: bytes) -> Case:
+def _described(op: OpSpec, case: Case, read: Callable[[], Capture]) -> Case:
     if op.function:
         raise ValueError("it needs an op whose inputs are a table, not a function")
-    capture = read_capture(file)
+    capture = read()
     for name in capture.tensors:
         if name not in (*op.table, GRAD):
             raise unknown("tensor", name, [*op.table, GRAD])

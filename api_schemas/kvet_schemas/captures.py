@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 METADATA_KEY = "kernelvet"
+MOST_HEADER_BYTES = 2**20
 _DTYPES = {
     "F32": ("float32", 4), "F16": ("float16", 2), "BF16": ("bfloat16", 2), "I64": ("int64", 8),
     "I32": ("int32", 4), "I16": ("int16", 2), "I8": ("int8", 1), "U8": ("uint8", 1),
@@ -36,13 +37,22 @@ def read_capture(file: bytes) -> Capture:
     start = 8 + int.from_bytes(file[:8], "little")
     if file[8:9] != b"{" or start > len(file):
         raise ValueError("it is not a safetensors file")
+    if start > MOST_HEADER_BYTES:
+        raise ValueError(f"its header is past the limit of {MOST_HEADER_BYTES:,} bytes")
     try:
         header = json.loads(file[8:start])
         extra = json.loads((header.pop("__metadata__", None) or {}).get(METADATA_KEY, "{}"))
         body, layouts = memoryview(file)[start:], extra.get("layouts", {})
         tensors = {n: _stored(n, entry, layouts.get(n, {}), body) for n, entry in header.items()}
         return Capture(tensors, dict(extra.get("values", {})))
-    except (json.JSONDecodeError, AttributeError, KeyError, TypeError, RecursionError):
+    except (
+        json.JSONDecodeError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        RecursionError,
+        OverflowError,
+    ):
         raise ValueError("its safetensors header is damaged") from None
 
 

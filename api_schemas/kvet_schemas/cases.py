@@ -31,6 +31,7 @@ Dims = dict[str, Size | list[Size]]
 
 # For a dimension that `shapes` leaves open because the first input lacks it.
 OPEN_SIZE = 48
+_ESCAPED = {code: f"\\x{code:02x}" for code in range(32)}  # an id holds no control character
 
 
 class GradCase(Input):
@@ -255,7 +256,7 @@ def _label(op: OpSpec, case: Case) -> str:
         words.append("configurations:all")
     if case.capture:
         words.append(f"from {case.capture}")
-    label = " ".join(" ".join(words).split())
+    label = " ".join(" ".join(words).split()).translate(_ESCAPED)
     return label if len(label) <= 300 else f"{label[:290]}~{zlib.crc32(label.encode()):08x}"
 
 

@@ -1,6 +1,11 @@
 """The most that one job may ask for."""
 
 REQUEST_BYTES = 80 * 2**20
+# Parsing holds up the whole service for a time that goes by a body's commas, colons and brackets.
+PUNCTUATION = 1_000_000
+ITEMS = 1000  # of one list or object
+VALUES = 200_000
+NESTING = 190  # of an argument. Parsers of JSON give up at 200, and a job wraps it in more
 CAPTURE_BYTES = 48 * 2**20
 DELIVERY_BYTES = 25 * 2**20  # the most that GitHub sends to a webhook
 SOURCE_BYTES = 8 * 2**20

@@ -106,6 +106,20 @@ def _check_identifier(name: str) -> str:
     return name
 
 
+def _check_nesting(value: object) -> object:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        holders = [
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, list | dict)
+        ]
+        if not holders:
+            return value
+        level = [item for holder in holders for item in holder]
+    raise ValueError(f"it is nested deeper than the limit of {limits.NESTING}")
+
+
 Size = Annotated[StrictInt, AfterValidator(_check_size)]
 Shape = Annotated[
     list[Size],
@@ -115,7 +129,13 @@ Shape = Annotated[
 Identifier = Annotated[str, Field(max_length=80), AfterValidator(_check_identifier)]
 _Scalar = StrictBool | StrictInt | StrictFloat | Annotated[str, Field(max_length=200)] | None
 Scalar = Annotated[_Scalar, nonfinite.Allowed, nonfinite.Read, nonfinite.written(_Scalar)]
-Argument = Annotated[JsonValue, nonfinite.Allowed, nonfinite.Read, nonfinite.written(JsonValue)]
+Argument = Annotated[
+    JsonValue,
+    nonfinite.Allowed,
+    nonfinite.Read,
+    nonfinite.written(JsonValue),
+    BeforeValidator(_check_nesting),
+]
 
 FloatDType = Annotated[FloatName, one_of("dtype", FloatName, _DTYPE_SPELLINGS)]
 _AnyName = Literal[FloatName, IntegerName, FixedFloatName]

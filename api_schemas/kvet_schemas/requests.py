@@ -1,6 +1,7 @@
 """What a job asks for."""
 
 import re
+from functools import cache, partial
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -14,7 +15,7 @@ from pydantic import (
 from kvet_schemas import limits
 from kvet_schemas.base import Input, added, unknown
 from kvet_schemas.builtin_ops import builtin_op
-from kvet_schemas.captured_cases import described
+from kvet_schemas.captured_cases import decoded, described
 from kvet_schemas.cases import Case, Dims, complete
 from kvet_schemas.findings import KindName
 from kvet_schemas.modes import MODES, ModeOrGroup, expand
@@ -224,15 +225,19 @@ class JobRequest(Input):
             raise ValueError(f"the captures are past the limit of {limits.CAPTURE_BYTES:,} bytes")
         if unused := self.captures.keys() - self.capture_names:
             raise ValueError(f"no case names the capture {min(unused)[:200]!r}")
-        self.cases = list(map(self._described, self.cases))
-        self.pinned = list(map(self._described, self.pinned))
+        # Many cases may name one capture.
+        readers = {name: cache(partial(decoded, text)) for name, text in self.captures.items()}
+        spec = self.spec
 
-    def _described(self, case: Case) -> Case:
-        if case.capture in self.captures:
-            return described(self.spec, case, self.captures[case.capture])
-        if case.capture and not case.dims:  # a stored job has the dims, but shows no captures
-            raise unknown("capture", case.capture, self.captures)
-        return case
+        def filled_in(case: Case) -> Case:
+            if case.capture in readers:
+                return described(spec, case, readers[case.capture])
+            if case.capture and not case.dims:  # a stored job has the dims, but shows no captures
+                raise unknown("capture", case.capture, self.captures)
+            return case
+
+        self.cases = list(map(filled_in, self.cases))
+        self.pinned = list(map(filled_in, self.pinned))
 
     @property
     def spec(self) -> OpSpec:

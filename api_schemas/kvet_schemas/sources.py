@@ -14,7 +14,8 @@ def clean_path(typed: str) -> str:
         raise ValueError(f"{typed!r} must be a path inside the submitted folder")
     if not typed.isprintable() or any(len(part.encode()) > 255 for part in path.parts):
         raise ValueError(f"{typed!r} cannot be the name of a file")
-    return str(path)
+    # It must read the same again, though dropping a `./` may bare a space.
+    return typed if str(path) == typed else clean_path(str(path))
 
 
 def clean_entry(typed: str) -> str:

@@ -17,14 +17,18 @@ class Bodies:
             return await self._app(scope, receive, send)
         headers = MutableHeaders(scope=scope)
         headers["content-type"] = "application/json"  # `curl -d` says that it sends a form
-        announced, received = int(headers.get("content-length", 0)), 0
+        announced, received, marks = int(headers.get("content-length", 0)), 0, 0
         most = limits.DELIVERY_BYTES if scope["path"] == WEBHOOK else limits.REQUEST_BYTES
 
         async def bounded() -> Message:
-            nonlocal received
+            nonlocal received, marks
             if max(announced, received) <= most:
                 message = await receive()
-                received += len(message.get("body", b""))
+                received += len(part := message.get("body", b""))
+                marks += sum(map(part.count, b",:[{"))
+                if marks > limits.PUNCTUATION and scope["path"] != WEBHOOK:
+                    cause = f"{limits.PUNCTUATION:,} commas, colons and opening brackets"
+                    raise HTTPException(413, f"the request is past the limit of {cause}")
                 if received <= most:
                     return message
             raise HTTPException(413, f"the request is past the limit of {most:,} bytes")

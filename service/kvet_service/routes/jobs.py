@@ -5,10 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
+from pydantic import SkipValidation
 
 from kvet_schemas.jobs import Job, JobPage
 from kvet_schemas.requests import JobRequest
-from kvet_service import handling
+from kvet_service import handling, reading
 from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.filters import JobFilter
@@ -39,11 +40,11 @@ def submit(
     lab: TheLab,
     caller: AsSubmitter,
     response: Response,
-    request: Annotated[JobRequest | None, Body(examples=[_EXAMPLE])] = None,
+    request: Annotated[JobRequest | None, SkipValidation, Body(examples=[_EXAMPLE])] = None,
     key: Key = None,
 ) -> Job:
     """The job is stored before this answers."""
-    return _accepted(lab, lab.jobs.add(request or JobRequest(), caller.name, key), response)
+    return _accepted(lab, lab.jobs.add(reading.job_request(request), caller.name, key), response)
 
 
 @router.get("")
