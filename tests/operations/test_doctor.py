@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from kvet import doctor
+from kvet.doctor import connections, host, trial_job
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
 from kvet_workers.isolation import sandbox
@@ -22,10 +22,10 @@ def closed_port():
 
 
 def test_it_finds_what_the_tests_themselves_run_on():
-    found = [doctor.triton(), doctor.compiler("C compiler", "CC", "gcc", "c", vital=True)]
+    found = [host.triton(), host.compiler("C compiler", "CC", "gcc", "c", vital=True)]
 
     assert [diagnosis.state for diagnosis in found] == ["ok", "ok"]
-    assert (doctor.isolation().state == "ok") == (sandbox.why_unavailable() is None)
+    assert (host.isolation().state == "ok") == (sandbox.why_unavailable() is None)
 
 
 @pytest.mark.gpu
@@ -73,9 +73,9 @@ def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path,
     ],
 )
 def test_torch_must_see_the_gpu_that_the_driver_has(monkeypatch, answer, state, words):
-    monkeypatch.setattr(doctor, "_output", lambda *_: json.dumps(answer))
+    monkeypatch.setattr(host, "_output", lambda *_: json.dumps(answer))
 
-    found = doctor.torch(has_gpu=True)
+    found = host.torch(has_gpu=True)
 
     assert found.state == state
     assert words in found.remedy
@@ -85,10 +85,38 @@ def test_it_tells_a_wrong_token_from_a_lab_without_workers(tmp_path, monkeypatch
     with EmbeddedLab(ServiceSettings(token="right", data_dir=tmp_path)) as lab:
         monkeypatch.setenv("KVET_URL", lab.serve()[0])
         monkeypatch.setenv("KVET_TOKEN", "wrong")
-        wrong = doctor.lab()
+        wrong = connections.lab()
         monkeypatch.setenv("KVET_TOKEN", "right")
-        right = doctor.lab()
+        right = connections.lab()
 
     assert (wrong.state, right.state) == ("problem", "limit")
     assert "kvet token create" in wrong.remedy
     assert "kvet worker" in right.remedy
+
+
+@pytest.mark.parametrize(("version", "state"), [("3.7.1", "ok"), ("3.10.0+git1", "limit")])
+def test_a_triton_newer_than_any_that_was_tested_is_a_limit(monkeypatch, version, state):
+    monkeypatch.setattr(host, "_output", lambda *_: version)
+
+    assert host.triton().state == state
+
+
+MOVED = """
+import os, sys
+os.register_at_fork(after_in_child=lambda: vars(sys.modules[MODULE]).pop("_patch_attr", None))
+MODULE = "triton.runtime.interpreter"
+"""
+
+
+@pytest.mark.parametrize(
+    ("software", "state", "words"),
+    [("", "ok", "a right kernel passes"), (MOVED, "problem", "_patch_attr")],
+    ids=["fits", "moved"],
+)
+def test_only_a_triton_that_fits_passes_a_small_job(tmp_path, monkeypatch, software, state, words):
+    (tmp_path / "sitecustomize.py").write_text(software)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    found = trial_job.small_job()
+
+    assert (found.state, words in found.found) == (state, True), found.found

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,17 +10,14 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
-from urllib.parse import urlsplit
 
 import pynvml
 from pydantic import ValidationError
 
-from kvet.client import Client
-from kvet.errors import LabError
+from kvet.doctor.diagnosis import Diagnosis
+from kvet.doctor.trial_job import small_job
 from kvet_schemas.base import explain
 from kvet_workers.isolation import pythons, sandbox
 from kvet_workers.sanitizer import proof
@@ -31,16 +29,8 @@ _TORCH = (
     "print(json.dumps([torch.__version__, torch.version.cuda, torch.cuda.device_count() "
     "if torch.cuda.is_available() else 0]))"
 )
+NEWEST_TESTED = {"torch": (2, 13), "Triton": (3, 7)}
 _INSTALL = "Run `pip install .` in kernelvet's folder."
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    subject: str
-    # With a `limit`, a lab runs but can do less.
-    state: Literal["ok", "limit", "problem"]
-    found: str
-    remedy: str = ""
 
 
 class _Failed(Exception):
@@ -50,8 +40,7 @@ class _Failed(Exception):
 def examine() -> Iterator[Diagnosis]:
     yield (found := driver())
     has_gpu = found.state == "ok"
-    yield torch(has_gpu)
-    yield triton()
+    yield from (libraries := [torch(has_gpu), triton()])
     yield from other_pythons()
     yield compiler("C compiler", "CC", "gcc", "c", has_gpu)
     yield compiler("C++ compiler", "CXX", "g++", "c++", False)
@@ -60,11 +49,8 @@ def examine() -> Iterator[Diagnosis]:
     else:
         yield Diagnosis("sanitizer", "limit", "it needs a GPU; `bounds` runs without one")
     yield isolation()
-    yield lab()
-    if url := os.environ.get("KVET_BROKER_URL"):
-        yield broker(url)
-    if url := os.environ.get("KVET_DATABASE_URL"):
-        yield database(url)
+    if all(found.state != "problem" for found in libraries):
+        yield small_job()
 
 
 def driver() -> Diagnosis:
@@ -97,15 +83,24 @@ def torch(has_gpu: bool) -> Diagnosis:
     if has_gpu and not cards:
         remedy = f"Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows CUDA {cuda} or later."
         return Diagnosis("torch", "problem", f"{version} sees no GPU", remedy)
-    return Diagnosis("torch", "ok", version)
+    return _tested("torch", version)
 
 
 def triton() -> Diagnosis:
     try:
         script = "import triton; print(triton.__version__)"
-        return Diagnosis("Triton", "ok", _output(sys.executable, "-P", "-c", script))
+        return _tested("Triton", _output(sys.executable, "-P", "-c", script))
     except _Failed as error:
         return Diagnosis("Triton", "problem", str(error), _INSTALL)
+
+
+def _tested(library: str, version: str) -> Diagnosis:
+    newest = NEWEST_TESTED[library]
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
+        return Diagnosis(library, "ok", version)
+    name = ".".join(map(str, newest))
+    found = f"{version} is newer than {name}, the last that kernelvet is tested with"
+    return Diagnosis(library, "limit", found, f"If jobs end in `error`, install {library} {name}.")
 
 
 def other_pythons() -> Iterator[Diagnosis]:
@@ -175,67 +170,6 @@ def isolation() -> Diagnosis:
         else "Install bubblewrap, as with `apt install bubblewrap`."
     )
     return Diagnosis("sandbox", "problem" if required else "limit", reason, remedy)
-
-
-def lab() -> Diagnosis:
-    try:
-        with Client() as client:
-            if not (url := client.url):
-                return Diagnosis("lab", "ok", "embedded, with no KVET_URL or `kvet login`")
-            online = sum(worker.online for worker in client.workers())
-    except OSError as error:
-        return Diagnosis("lab", "problem", str(error), "Set KVET_URL and KVET_TOKEN instead.")
-    except ValueError:
-        return Diagnosis("lab", "problem", "what answers is not a lab", "Check KVET_URL.")
-    except LabError as error:
-        if error.status == 403:  # known, but its role may not list workers
-            return Diagnosis("lab", "ok", f"{url} takes the token")
-        remedy = (
-            "Set KVET_TOKEN. An admin makes one with `kvet token create NAME`."
-            if error.status == 401
-            else "Check KVET_URL, that `kvet serve` or `kvet up` runs there, and its /healthz."
-        )
-        return Diagnosis("lab", "problem", str(error), remedy)
-    if not online:
-        remedy = "Start `kvet worker` on a GPU host."
-        return Diagnosis("lab", "limit", f"{url} has no worker online", remedy)
-    return Diagnosis("lab", "ok", f"{url}, workers online: {online}")
-
-
-def broker(url: str) -> Diagnosis:
-    from kombu import Connection
-
-    timeouts = {"socket_timeout": 5, "socket_connect_timeout": 5}
-    try:
-        with Connection(url, transport_options=timeouts) as connection:
-            connection.ensure_connection(max_retries=0)
-    except Exception as error:
-        remedy = "Check KVET_BROKER_URL and its password, and that Redis lets this host in."
-        return Diagnosis("broker", "problem", _cause(error, url), remedy)
-    return Diagnosis("broker", "ok", "it answers")
-
-
-def database(url: str) -> Diagnosis:
-    from kvet_service.store.database import Database
-
-    try:
-        Database(url).ping()
-    except ImportError as error:
-        return Diagnosis("database", "problem", str(error), 'Run `pip install ".[postgres]"`.')
-    except Exception as error:
-        remedy = "Check KVET_DATABASE_URL and its password, and that the database exists."
-        return Diagnosis("database", "problem", _cause(error, url), remedy)
-    return Diagnosis("database", "ok", "it answers")
-
-
-def _cause(error: Exception, url: str) -> str:
-    """Without the password: people paste this report."""
-    text = str(error).partition("\n")[0].replace(url, "the URL")
-    try:
-        password = urlsplit(url).password
-    except ValueError:
-        return "the URL is malformed"
-    return text.replace(password, "***") if password else text
 
 
 def _output(*command: str) -> str:
