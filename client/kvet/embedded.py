@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+import sys
 import threading
 from typing import TYPE_CHECKING, Any, Self
 
@@ -59,6 +60,9 @@ class EmbeddedLab:
 
             try:
                 self._server = Server(self.settings, self._listener)
+            except OSError as error:
+                cause = f"the lab cannot keep its data: {error}"
+                raise LabError(f"{cause}. Set KVET_DATA_DIR to a folder it may write") from None
             except Exception as error:
                 if not is_outage(error):
                     raise
@@ -69,6 +73,8 @@ class EmbeddedLab:
 
     def work(self, device: DeviceName | None = None, **options: Any) -> None:
         """Starts the worker. Call this before `serve`: torch's import takes the longest."""
+        if sys.platform != "linux":
+            raise LabError("kernels run on Linux; set KVET_URL or `kvet login` to use a lab", 400)
         from kvet_workers.daemon.slot import CannotStart
         from kvet_workers.daemon.worker import Worker
         from kvet_workers.settings import WorkerSettings

@@ -1,11 +1,13 @@
 """What last failed when `kvet check` ran in this folder."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
 
 from kvet.project import CheckOptions, assemble_for, one_name
@@ -14,6 +16,8 @@ from kvet_schemas.jobs import Job
 from kvet_schemas.modes import MODES
 from kvet_schemas.trees import SourceError
 from kvet_service.settings import data_dir
+
+log = logging.getLogger(__name__)
 
 
 class Failure(BaseModel):
@@ -39,10 +43,7 @@ class Failures:
     def __init__(self) -> None:
         name = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:16]
         self._file = data_dir().expanduser() / "last-failed" / f"{name}.json"
-        try:
-            self.by_target = _stored.validate_json(self._file.read_bytes())
-        except (OSError, ValidationError):
-            self.by_target = {}
+        self.by_target = self._read()
 
     def of(self, options: CheckOptions) -> Failure | None:
         return self.by_target.get(options.target or "")
@@ -60,18 +61,33 @@ class Failures:
 
     def note(self, options: CheckOptions, job: Job) -> None:
         """A pass forgets a failure only if it tried that again, or a whole suite."""
-        known = self.of(options)
+        target, known = options.target or "", self.of(options)
         if job.verdict == "fail":
-            self.by_target[options.target or ""] = _failure(options, job)
+            self.by_target[target] = _failure(options, job)
         elif known and job.verdict == "pass" and _retried(known, job):
-            del self.by_target[options.target or ""]
+            del self.by_target[target]
         else:
             return
+        try:
+            self._store(target)
+        except OSError as error:
+            log.warning("--last-failed will not know of this run: %s. Set KVET_DATA_DIR.", error)
+
+    def _read(self) -> dict[str, Failure]:
+        try:
+            return _stored.validate_json(self._file.read_bytes())
+        except (OSError, ValidationError):
+            return {}
+
+    def _store(self, target: str) -> None:
+        """Only that one, as another run in this folder may have stored others meanwhile."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (draft := self._file.with_suffix(f".{os.getpid()}")).write_bytes(
-            _stored.dump_json(self.by_target)
-        )
-        draft.replace(self._file)
+        with FileLock(self._file.with_suffix(".lock")):
+            stored = self._read() | {t: f for t, f in self.by_target.items() if t == target}
+            if target not in self.by_target:
+                stored.pop(target, None)
+            (draft := self._file.with_suffix(".draft")).write_bytes(_stored.dump_json(stored))
+            draft.replace(self._file)
 
 
 def _failure(options: CheckOptions, job: Job) -> Failure:

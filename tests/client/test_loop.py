@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from kvet import pinning
+from kvet import Client, LabError, pinning
 from kvet.cli.running import client_for
 from kvet.failures import Failures
 from kvet.project import CheckOptions, request_for
@@ -297,3 +297,22 @@ def test_the_report_warns_of_another_torch_but_not_of_another_build(cpu_lab):
     assert "warning" not in job_as_text(job)
     job.environment.torch = "1.13.1"
     assert f"warning: it ran on torch 1.13.1, and you have {release}" in job_as_text(job)
+
+
+def test_two_runs_in_one_folder_keep_each_other_s_failures(folder):
+    one, other = Failures(), Failures()
+
+    one.note(CheckOptions("a"), failed_on({"shape": [2, 5]}))
+    other.note(CheckOptions("b"), failed_on({"shape": [2, 5]}))
+
+    assert set(Failures().by_target) == {"a", "b"}
+
+
+def test_a_data_folder_that_cannot_be_written_costs_no_report(folder, monkeypatch, caplog):
+    monkeypatch.setenv("KVET_DATA_DIR", str(folder / "kvet.toml" / "data"))
+
+    Failures().note(CheckOptions("a"), failed_on({"shape": [2, 5]}))
+
+    assert "Set KVET_DATA_DIR" in caplog.text
+    with Client() as client, pytest.raises(LabError, match="Set KVET_DATA_DIR"):
+        client.jobs()

@@ -1,18 +1,25 @@
 """The client and the command, against a service whose worker the test plays."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from packaging.requirements import Requirement
 from typer.testing import CliRunner
 
 from kvet import Client, LabError, login
 from kvet.cli.main import app
 from kvet.embedded import EmbeddedLab, WorkerFailed
+from kvet_schemas.modes import MODES
 from kvet_service.settings import ServiceSettings
+from tests.helpers import ROOT
 from tests.processes import TOKEN, connected, free_port, wait_for
 from tests.service.acting import SMALL, beat, check, claim, report, submit
 
@@ -113,3 +120,60 @@ def test_a_client_stops_waiting_when_its_embedded_worker_dies(monkeypatch):
 def test_the_embedded_lab_does_not_wait_for_a_card_that_cannot_come():
     with Client() as client, pytest.raises(LabError, match="among a lab's workers"):
         client.submit(card="H100")
+
+
+def test_ctrl_c_while_a_job_is_sent_leaves_none_queued(http, monkeypatch):
+    send, sent = Client.submit, []
+
+    def interrupted(*args, **options):
+        sent.append(send(*args, **options))
+        if len(sent) == 1:
+            raise KeyboardInterrupt
+        return sent[-1]
+
+    monkeypatch.setattr(Client, "submit", interrupted)
+    monkeypatch.setenv("KVET_URL", str(http.base_url))
+    monkeypatch.setenv("KVET_TOKEN", TOKEN)
+
+    kvet("check", "--shape", "2x4")
+
+    assert [job["status"] for job in http.get("/v1/jobs").json()["jobs"]] == ["cancelled"]
+
+
+AS_ON_A_LAPTOP = """
+import asyncio, sys, zoneinfo
+import filelock, httpx, psutil, rich.console, typer  # which adapt to the real system
+from kvet.cli.main import app
+sys.platform = "darwin"
+sys.modules |= dict.fromkeys(["fcntl", "resource", "pwd", "grp", "torch", "triton"])
+app()
+"""
+
+
+def test_the_client_works_without_linux_torch_or_triton(http, tmp_path):
+    def command(*args, **env):
+        words = [sys.executable, "-c", AS_ON_A_LAPTOP, *args]
+        return subprocess.run(
+            words, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True, timeout=60
+        )
+
+    (tmp_path / "k.py").write_text("import triton\ndef softmax(x): return x.softmax(-1)")
+    lab = {"KVET_URL": str(http.base_url), "KVET_TOKEN": TOKEN}
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(command, "check", "k.py:softmax", "--shape=2x4", **lab)
+        lease = wait_for(lambda: running.done() or claim(http, modes=list(MODES)), 30)
+        assert not running.done(), running.result().stderr
+        report(http, lease, checks=[check()], ending={})
+
+    assert lease["job_id"] in running.result().stdout, running.result().stderr
+    assert command("doctor", **lab).returncode == 0
+    assert "kernels run on Linux" in command("check", "k.py:softmax").stderr
+
+
+def test_only_linux_is_asked_for_torch_and_triton():
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+    heavy = [Requirement(text).marker for text in wanted if text.startswith(("torch", "triton"))]
+
+    for system in ("linux", "darwin", "win32"):
+        assert [m.evaluate({"sys_platform": system}) for m in heavy] == [system == "linux"] * 2

@@ -1,5 +1,6 @@
 """Submits jobs, shows their progress, and prints their report."""
 
+import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -42,8 +43,7 @@ class Checking:
                 key = (
                     f"{self._key}/{options.target}" if self._key and len(placed) > 1 else self._key
                 )
-                ids.append(_submit(self._client, request, key))
-                self._unfinished.append(ids[-1])
+                ids.append(self._submit(request, key or secrets.token_hex(16)))
             for index, (job_id, (request, folder)) in enumerate(zip(ids, placed, strict=True)):
                 job = _ended(self._client, job_id)
                 self._unfinished = [other for other in self._unfinished if other != job_id]
@@ -55,6 +55,16 @@ class Checking:
         finally:
             self.cancel()
         return results
+
+    def _submit(self, request: JobRequest, key: str) -> str:
+        try:
+            self._unfinished.append(_submit(self._client, request, key))
+        except KeyboardInterrupt:
+            if self._client.url:  # the lab may have it already, and the key finds its id
+                with suppress(LabError):
+                    self._unfinished.append(self._client.submit(request, idempotency_key=key).id)
+            raise
+        return self._unfinished[-1]
 
     def rerun(self, failed: Sequence[CheckOptions]) -> list[Result]:
         """Only a job can tell that an input function has lost a case. Then all its cases run."""
