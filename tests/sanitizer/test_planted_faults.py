@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import triton
 
-from kvet import doctor
+from kvet.doctor import host
 from kvet.reports.terminal import job_as_text
 from kvet_schemas.modes import MODES
 from kvet_schemas.reports import markdown
@@ -107,11 +107,14 @@ def test_a_slot_offers_only_the_tools_that_find_theirs(tmp_path, monkeypatch, ca
     assert "synccheck is not offered: compute-sanitizer did not finish" in caplog.text
 
 
-def test_the_doctor_names_the_blind_tools(tmp_path, monkeypatch):
-    stand_in(tmp_path, synccheck=f"cat {REPORTS}/synccheck.txt")
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+def test_the_doctor_names_the_blind_tools_of_the_chosen_toolkit(tmp_path, monkeypatch):
+    for name, synccheck in (("bin", f"cat {REPORTS}/synccheck.txt"), ("old", "false")):
+        (tmp_path / name).mkdir()
+        stand_in(tmp_path / name, synccheck)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "old"), prepend=os.pathsep)
 
-    found = doctor.compute_sanitizer()
+    found = host.compute_sanitizer()
 
     assert found.state == "limit"
     assert found.found.startswith("no racecheck, initcheck: compute-sanitizer cannot run here")

@@ -11,10 +11,10 @@ PRINT_LIMIT = 20
 
 
 def find() -> Path | None:
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [Path(home) / "bin" for home in homes if home]
-    folders += Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/bin")  # NVIDIA's wheel
-    search = ":".join([os.environ.get("PATH", os.defpath), *map(str, folders)])
+    # A toolkit that was chosen goes before the distribution's, which may be years older.
+    chosen = [f"{home}/bin" for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.getenv(name))]
+    wheels = map(str, Path(sysconfig.get_path("purelib")).glob("nvidia/cu*/bin"))
+    search = ":".join([*chosen, os.getenv("PATH", os.defpath), "/usr/local/cuda/bin", *wheels])
     found = shutil.which("compute-sanitizer", path=search)
     return Path(found).resolve() if found else None
 
