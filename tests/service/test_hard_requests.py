@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from sqlalchemy import event
 
 from kvet_schemas import captured_cases, limits, requests
 from kvet_schemas.cases import Case
@@ -108,3 +109,13 @@ def test_the_service_answers_while_it_reads_a_request(http, monkeypatch):
     sending.join()
 
     assert waits[0]
+
+
+def test_a_database_with_no_room_is_unhealthy_though_it_answers(http):
+    engine = http.app.state.lab.database.engine
+    event.listen(engine, "checkout", lambda driver, *_: driver.execute("PRAGMA max_page_count = 1"))
+    large = {"candidate": {"entry": "k.py:f", "files": {"k.py": "#" * 2**20}}}
+
+    assert http.get("/healthz").status_code == 200
+    assert http.post("/v1/jobs", json=large).status_code == 503
+    assert http.get("/healthz").json() == {"database": False, "broker": True}

@@ -1,6 +1,8 @@
 """`assert_ok` takes nothing from an earlier check, and spoils nothing of its caller's."""
 
+import shutil
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -92,3 +94,16 @@ def test_an_error_in_a_file_whose_name_cannot_be_one_is_the_kernel_s(here, tmp_p
 
     with pytest.raises(AssertionError, match="ValueError: bad"):
         assert_ok(lambda x: raising(x), "softmax", modes="eager", **SMALL)
+
+
+def test_an_error_while_the_compile_cache_s_disk_is_full_is_not_the_kernel_s(here, monkeypatch):
+    def compiling(x):
+        Path("/dev/full").write_text("binary")
+
+    full = shutil.disk_usage("/")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+
+    with pytest.raises(Exception, match="compile cache's disk is full") as raised:
+        assert_ok(compiling, "softmax", modes="eager", **SMALL)
+
+    assert "No space" not in str(raised.value)

@@ -1,7 +1,9 @@
 """Connections, transactions and migrations, for SQLite and PostgreSQL."""
 
 import re
+import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -14,6 +16,8 @@ from sqlalchemy.orm import Session
 
 PATIENCE_S = 5
 MOST_CONNECTIONS = 50
+FULL_FOR_S = 10  # after a write that found no room
+_DISK_FULL = {"SQLITE_FULL", "53100"}
 _MIGRATION_LOCK = 0x6B766574
 
 
@@ -22,6 +26,7 @@ class Database:
         """`patience_s` is how long PostgreSQL may take to answer."""
         url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
         self._sqlite = url.startswith("sqlite")
+        self._full_until = 0.0
         # To open SQLite costs more than a query, while PostgreSQL has few connections to give.
         kept = MOST_CONNECTIONS if self._sqlite else 10
         self.engine = create_engine(
@@ -69,12 +74,24 @@ class Database:
         with self._one_writer, Session(self._writer, expire_on_commit=False) as session:
             if alone_on and not self._sqlite:
                 session.execute(select(func.pg_advisory_xact_lock(func.hashtext(alone_on))))
-            yield session
-            session.commit()
+            try:
+                yield session
+                session.commit()
+            except exc.OperationalError as error:
+                codes = {
+                    getattr(error.orig, name, None) for name in ("sqlite_errorname", "sqlstate")
+                }
+                if codes & _DISK_FULL:
+                    self._full_until = time.monotonic() + FULL_FOR_S
+                raise
 
     def ping(self) -> None:
+        """A database whose disk is full still answers queries."""
         with self.reading() as session:
             session.execute(text("SELECT 1"))
+        file = self.engine.url.database if self._sqlite else None
+        if time.monotonic() < self._full_until or (file and not shutil.disk_usage(file).free):
+            raise OSError("the database's disk is full")
 
 
 def is_outage(error: Exception) -> bool:

@@ -1,7 +1,7 @@
 """Does a piece of work once among all processes that share a folder, in a fork that can be stopped.
 
-A file stands for each piece. It is locked while the work goes on, and then holds 0, or the limit at
-which the work was stopped.
+A file stands for each piece. It is locked while the work goes on, and then its length is 1, plus
+any limit at which the work was stopped. A length can be set on a full disk too.
 """
 
 import fcntl
@@ -59,12 +59,9 @@ class Work:
         return state
 
     def _state_in(self, record: TextIO) -> State:
-        record.seek(0)
-        if not (text := record.read()):
-            return "new"
-        if text == "0":
+        if (length := os.fstat(record.fileno()).st_size) == 1:
             return "ended"
-        return "stopped" if int(text) >= self.limit_s else "new"
+        return "stopped" if length > self.limit_s else "new"
 
     def _act(self) -> NoReturn:
         try:
@@ -86,9 +83,7 @@ class Work:
             _, failed, usage = os.wait4(pid, 0)
             # The limit goes by clock ticks, which may run ahead of these.
             is_spent = usage.ru_utime + usage.ru_stime > 0.9 * self.limit_s
-            record.truncate(0)
-            record.write(str(self.limit_s if failed and is_spent else 0))
-            record.flush()
+            record.truncate(1 + (self.limit_s if failed and is_spent else 0))
             for file in (record, core):  # a fork of the candidate's own may hold them open
                 fcntl.flock(file, fcntl.LOCK_UN)
 

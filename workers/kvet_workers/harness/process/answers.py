@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from triton import knobs
 
 from kvet_workers.harness import checking
 from kvet_workers.harness.candidate import coverage
@@ -33,6 +35,8 @@ Answer = dict[str, Any]
 ARTIFACT_CHARACTERS = 50_000
 MESSAGE_CHARACTERS = 2000
 _KEPT_BYTES = 2**29
+_LEAST_FREE_BYTES = 2**20
+_DISK_IS_FULL = {"type": "result", "error": "the compile cache's disk is full", "spent": True}
 
 
 class Answers:
@@ -80,6 +84,8 @@ class Answers:
         except BadInput as error:
             return self._ended_by(error)
         record = trial.record
+        if any(map(_may_be_the_disk_s, record.faults)):
+            return dict(_DISK_IS_FULL)
         engine: Engine = "interpreter" if launches_so_far() > launches else "pytorch"
         judged = command.mode == "eager" and not skipped
         result = {
@@ -119,6 +125,8 @@ class Answers:
         return self._ended_by(self._subject.hung(fault) if self._subject else fault)
 
     def _not_loaded(self, error: Fault | BadInput) -> Answer:
+        if isinstance(error, Fault) and _may_be_the_disk_s(error):
+            return dict(_DISK_IS_FULL)
         if self._device == "cpu" and isinstance(error, Fault) and errors.needs_cuda(error):
             reason = text(f"the candidate needs a GPU: {error.message}")
             return {"type": "result", "skipped": reason, "spent": True}
@@ -139,6 +147,16 @@ class Answers:
 
     def _finding(self, fault: Fault) -> dict[str, object]:
         return dataclasses.asdict(fault) | {"message": text(fault.message), "mode": self._mode}
+
+
+def _may_be_the_disk_s(fault: Fault) -> bool:
+    """Each compiler fails in its own words when it cannot write."""
+    if fault.kind not in ("exception", "trace_failure", "bad_candidate"):
+        return False
+    cache = Path(knobs.cache.dir).absolute()
+    nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    usage = shutil.disk_usage(nearest)
+    return usage.free < _LEAST_FREE_BYTES < usage.total
 
 
 def _tidy_gpu() -> bool:
