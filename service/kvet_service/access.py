@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Security
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
@@ -48,7 +48,7 @@ def require(holder: Principal, roles: Sequence[Role]) -> None:
 
 
 def _holding(*roles: Role) -> Callable[..., Awaitable[Principal]]:
-    documented = Depends(HTTPBearer(auto_error=False))
+    documented = Security(HTTPBearer(auto_error=False), scopes=roles)
 
     async def principal(request: Request, _: Annotated[object, documented]) -> Principal:
         holder: Principal = request.state.principal

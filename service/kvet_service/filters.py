@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime, time
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from kvet_schemas.base import Model
 from kvet_schemas.jobs import Status, Verdict
@@ -24,6 +25,32 @@ class JobFilter(Model):
     repository: str | None = Field(None, description="As in `owner/name`, or its URL.")
     pull_request: int | None = Field(None, ge=1, lt=2**31, description="Its number.")
     card: str | None = Field(None, description="Words of the name of the card that ran the job.")
+    kernel: str | None = Field(None, description="Its name in kvet.toml, or else its entry.")
+    commit: str | None = Field(None, pattern="^[0-9a-fA-F]{1,64}$", description="Any prefix.")
+    since: datetime | None = Field(None, description="When it was sent: ISO 8601, by default UTC.")
+    until: datetime | None = Field(None, description="Likewise. A day alone counts to its end.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_repository_in_url(cls, given: Any) -> Any:
+        url = str(given.get("pull_request")).strip()
+        is_wanted = "/pull/" in url and not str(given.get("repository") or "").strip()
+        return given | {"repository": url} if is_wanted else given
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _read_time(cls, typed: Any, info: ValidationInfo) -> Any:
+        if not isinstance(typed, str):
+            return typed
+        # In a URL, the plus of a time zone may have become a space.
+        text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", typed.upper())
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError("write a date as in 2026-03-31, or 2026-03-31T14:00+02:00") from None
+        if info.field_name == "until" and len(text) <= len("2026-03-31"):
+            moment = datetime.combine(moment, time.max)
+        return moment.replace(tzinfo=moment.tzinfo or UTC)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -72,7 +72,12 @@ def why_it_waits(needs: Needs, online: Sequence[Worker]) -> str:
         for mode in needs.modes
         if mode in able[0].modes and any(mode not in slot.modes for slot in peers)
     ]
-    return "waiting for a free slot" + (f" that can run {', '.join(scarce)}" if scarce else "")
+    # A slot without a GPU may be idle meanwhile.
+    slots = [slot for worker in online for slot in worker.slots]
+    device = able[0].environment.device
+    is_mixed = any(slot.environment.device != device for slot in slots)
+    kind = f"{'GPU' if device == 'cuda' else 'CPU'} slot" if is_mixed else "slot"
+    return f"waiting for a free {kind}" + (f" that can run {', '.join(scarce)}" if scarce else "")
 
 
 def _too_old(needs: Needs, worker: str, slot: Slot) -> str:

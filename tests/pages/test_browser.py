@@ -222,3 +222,29 @@ def test_every_page_keeps_text_as_text_passes_axe_and_fits_a_phone(page, http):
         page.set_viewport_size({"width": 360, "height": 800})
         assert serious(page, "color-contrast", "scrollable-region-focusable") == []
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_each_of_many_points_opens_its_own_job(page, http):
+    jobs = [finished(http, [bench(timing(50), regression=n == 30)]) for n in range(60)]
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(page, http, "/history/kernel?name=kernel.py:rms_norm")
+
+    page.locator(".plot .slower").click()
+
+    assert jobs[30] in page.url
+
+
+def test_admin_follows_a_draining_worker_and_keeps_what_is_typed(page, http):
+    beat(http, "w")
+    submit(http)
+    lease = claim(http)
+    http.put("/v1/workers/w/drain")
+    visit(page, http, "/admin")
+    page.get_by_label("Name").fill("half a na")
+    expect(page.locator("td .state")).to_have_text("draining")
+
+    report(http, lease, ending={})
+    beat(http, "w")
+
+    expect(page.locator("td .state")).to_have_text("drained")
+    expect(page.get_by_label("Name")).to_have_value("half a na")

@@ -143,6 +143,8 @@ def test_an_admin_makes_and_revokes_tokens(http, admin):
     assert secret not in admin.get("/admin").text
     assert 'aria-invalid="true" value="two words"' in wrong.text
     assert "this name exists" in words(post(admin, "/admin/tokens", name="ci", role="admin"))
+    assert "this name exists: ci" in words(post(admin, "/admin/tokens", name="CI", role="admin"))
+    assert admin.get(made.url).status_code == 200
     post(admin, "/admin/tokens/revoke", name="ci")
     assert http.get("/v1/jobs", headers=as_ci).status_code == 401
 

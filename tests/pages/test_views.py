@@ -263,8 +263,8 @@ def test_history_follows_a_kernel_for_each_case_and_card(http, admin, monkeypatc
     points = [re.findall(r'<a href="/jobs/(\w+)#timings">\s*<title>(.*?)<', c) for c in charts]
 
     assert points == [
-        [(on_other_card, "ccccccc: 90.0 µs")],
         [(first, "aaaaaaa: 50.0 µs"), (slower, "bbbbbbb: 60.0 µs, a regression")],
+        [(on_other_card, "ccccccc: 90.0 µs")],
         [(first, "aaaaaaa: 5.0 µs")],
     ]
     assert linked_jobs(admin.get(f"{path}&card=A100")) == [on_other_card]
@@ -292,6 +292,8 @@ def test_the_reference_has_every_route_and_model(http, admin):
 
     for path, methods in document["paths"].items():
         assert all(f"{method.upper()}{path}" in words(page) for method in methods)
+        assert all(about["description"] for about in methods.values())
+    assert "Role worker or admin" in words(page)
     assert all(f'id="{name}"' in page.text for name in document["components"]["schemas"])
 
 
@@ -314,3 +316,20 @@ def test_each_report_says_what_limits_a_call_and_what_its_launches_hold(http, ad
         assert "It spills." in text
     assert "card's limit 20.0 µs" in page
     assert "312 40%" in terminal
+
+
+def test_a_job_says_what_was_asked_and_what_was_left_out(http, admin):
+    checks = [check() | {"notes": ["forward only: it has no backward", "compilations: 2"]}]
+    checks.append(check("skipped") | {"mode": "export", "reason": "it cannot be traced"})
+    job_id = finished(http, checks, modes=[])
+
+    ended, queued = words(admin.get(f"/jobs/{job_id}")), words(admin.get(f"/jobs/{submit(http)}"))
+
+    assert "Forward only: it has no backward. eager" in ended and "compilations" not in ended
+    assert "Skipped on every case: it cannot be traced. export" in ended
+    assert "Not in the standard suite. racecheck, initcheck, synccheck" in ended
+    assert "Suite none Modes eager Shapes 2x4 Dtypes float32" in queued
+    download = re.search(
+        r'href="(.*?)" download', admin.get(f"/jobs/{job_id}/source?file=kernel.py").text
+    )
+    assert admin.get(download[1]).text.startswith("line_1 = 1\n")

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from kvet_schemas import limits
 from kvet_schemas.modes import MODES
 from kvet_service.app import create_app
-from tests.service.acting import check, claim, only_on, report, submit, token
+from tests.service.acting import beat, check, claim, only_on, report, submit, token
 
 
 def test_an_empty_request_is_a_job_that_says_why_it_waits(http):
@@ -160,7 +160,12 @@ def test_an_unknown_job_is_404(http, tail):
 
 
 def test_lists_are_filtered_by_names_as_people_type_them(http):
-    origin = {"repository": "acme/kernels", "pull_request": 12}
+    origin = {
+        "repository": "acme/kernels",
+        "pull_request": 12,
+        "commit": "abcdef1",
+        "kernel": "norm",
+    }
     candidate = {"files": {"a.py": ""}, "entry": "a.py:f"}
     pulled = submit(http, token(http, "ci", "submitter"), origin=origin)
     report(http, claim(http, card="NVIDIA A100-SXM4-80GB"), checks=[check("failed")], ending={})
@@ -175,6 +180,14 @@ def test_lists_are_filtered_by_names_as_people_type_them(http):
     assert listed(repository="https://github.com/Acme/kernels.git") == [pulled]
     assert listed(pull_request="#12") == listed(card="a100 80gb") == [pulled]
     assert listed(card="A10") == listed(owner="admin", card="nvidia") == [other]
+    assert listed(pull_request="https://github.com/acme/kernels/pull/12/files") == [pulled]
+    assert listed(pull_request="https://github.com/acme/models/pull/12") == []
+    assert listed(commit="ABC") == listed(kernel="Norm") == [pulled]
+    assert listed(kernel="a.py:f") == [other]
+    day = http.get(f"/v1/jobs/{pulled}").json()["created_at"][:10]
+    assert pulled in listed(since=day, until=day)
+    assert listed(until="2020-01-01") == listed(since="2999-01-01T00:00 02:00") == []
+    assert "write a date as in" in http.get("/v1/jobs?since=yesterday").text
     assert listed(op="softmax", verdict="fail") == listed(owner="nobody\0") == []
     assert "did you mean 'fail'" in http.get("/v1/jobs?verdict=fial").json()["detail"][0]["msg"]
 
@@ -185,3 +198,26 @@ def test_ops_with_an_input_function_are_listed_on_request(http):
     )
 
     assert "rmsnorm" in usual and "attention" in every - usual
+
+
+def test_a_submitted_file_can_be_read_back(http):
+    job_id = submit(http, candidate={"files": {"ops/a b.py": "é = 1"}, "entry": "ops/a b.py:f"})
+
+    assert http.get(f"/v1/jobs/{job_id}/files/ops/a b.py").text == "é = 1"
+    assert http.get(f"/v1/jobs/{job_id}/files/a b.py").status_code == 404
+
+
+def test_a_slot_shows_its_job_from_the_claim_to_the_end_with_no_heartbeat(http):
+    beat(http, "w")
+    job_id, lease = submit(http), claim(http)
+    held = [http.get("/v1/workers").json()[0]["slots"][0]["job_id"]]
+    report(http, lease, ending={})
+    held.append(http.get("/v1/workers").json()[0]["slots"][0]["job_id"])
+
+    assert held == [job_id, None]
+
+
+def test_a_job_that_passes_an_idle_cpu_by_says_that_it_waits_for_a_gpu(http):
+    beat(http, "small"), beat(http, "large", "cuda")
+
+    assert http.get(f"/v1/jobs/{submit(http)}").json()["reason"] == "waiting for a free GPU slot"

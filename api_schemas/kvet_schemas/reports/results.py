@@ -134,3 +134,8 @@ def clipped(text: str, most_bytes: int) -> str:
     return (
         text if len(data) <= most_bytes else data[: most_bytes - 3].decode(errors="ignore") + "..."
     )
+
+
+def is_gap(note: str) -> bool:
+    """Whether a check's note tells of something that it left out, or that spoilt it."""
+    return note.startswith(("not ", "forward only", "the card", "other proc"))

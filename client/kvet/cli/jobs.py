@@ -17,6 +17,12 @@ def jobs(
     limit: int = 20,
     status: Annotated[str | None, Option(help="queued, running, finished or cancelled.")] = None,
     verdict: Annotated[str | None, Option(help="pass, fail, incomplete or error.")] = None,
+    kernel: Annotated[str | None, Option(help="Its name in kvet.toml, or else its entry.")] = None,
+    commit: Annotated[str | None, Option(help="Any prefix.")] = None,
+    since: Annotated[
+        str | None, Option(help="As in 2026-03-31 or 2026-03-31T14:00, in UTC.")
+    ] = None,
+    until: Annotated[str | None, Option(help="Likewise. A day alone counts to its end.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
@@ -26,10 +32,10 @@ def jobs(
         from kvet import Client
         from kvet.reports.terminal import plain, state, table
 
+        filters = {"status": status and status.lower(), "verdict": verdict and verdict.lower()}
+        filters |= {"kernel": kernel, "commit": commit, "since": since, "until": until}
         with Client() as client:
-            page = client.jobs(
-                limit, status=status and status.lower(), verdict=verdict and verdict.lower()
-            )
+            page = client.jobs(limit, **filters)
         if as_json:
             print(page.model_dump_json(indent=2))
             return
@@ -38,7 +44,12 @@ def jobs(
         for job in page.jobs:
             submitted = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
             rows.add_row(job.id, state(job), *map(plain, (job.op, job.entry, job.owner)), submitted)
-        Console().print(rows if page.jobs else "No jobs yet. Start one with `kvet check`.")
+        none = (
+            "No job matches."
+            if any(filters.values())
+            else "No jobs yet. Start one with `kvet check`."
+        )
+        Console().print(rows if page.jobs else none)
 
 
 def show(job_id: JobId = None, as_json: AsJson = False) -> None:

@@ -14,7 +14,7 @@ from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
 from kvet_schemas.reports import accuracy, costs
-from kvet_schemas.reports.results import missing_tools, places
+from kvet_schemas.reports.results import is_gap, missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
 MOST_REMARKS = 8
@@ -234,11 +234,7 @@ def _remarks(checks: list[Check]) -> list[str]:
         reasons = (
             [f"{check.outcome}: {check.reason}"] if check.reason and not check.findings else []
         )
-        gaps = [
-            note
-            for note in check.notes
-            if note.startswith(("not ", "forward only", "the card", "other proc"))
-        ]
+        gaps = filter(is_gap, check.notes)
         for remark in (*reasons, *(gap for gap in gaps if gap != check.reason)):
             modes.setdefault(remark, []).append(check.mode)
     remarks = [f"{remark} [{', '.join(dict.fromkeys(names))}]" for remark, names in modes.items()]

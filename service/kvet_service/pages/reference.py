@@ -23,6 +23,7 @@ class Operation(NamedTuple):
     method: str
     path: str
     description: str
+    roles: list[str]
     parameters: list[Member]
     body: list[Word]
     answers: dict[str, list[Word]]
@@ -43,8 +44,9 @@ def operations(document: Schema) -> dict[str, list[Operation]]:
                 for p in about.get("parameters", [])
             ]
             answers = {status: _content(answer) for status, answer in about["responses"].items()}
+            roles = [role for way in about.get("security", []) for role in way["HTTPBearer"]]
             operation = Operation(
-                method.upper(), path, about.get("description", ""), parameters,
+                method.upper(), path, about.get("description", ""), roles, parameters,
                 _content(about.get("requestBody", {})), answers,
             )  # fmt: skip
             tagged.setdefault(about.get("tags", ["other"])[0], []).append(operation)

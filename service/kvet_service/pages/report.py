@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES
+from kvet_schemas.reports.results import is_gap
 from kvet_schemas.requests import JobRequest
 from kvet_service.store.results import BriefCheck, Results
 
@@ -61,6 +62,35 @@ def remarks(checks: Sequence[BriefCheck]) -> list[Remark]:
             alike.setdefault((check.outcome, check.reason), []).append(check)
     found = [Remark(*key, group) for key, group in alike.items()]
     return sorted(found, key=lambda remark: (remark.outcome != "error", -len(remark.checks)))
+
+
+def gaps(results: Results) -> dict[str, list[str]]:
+    """What a job that has ended did not check, each with the modes that it holds for."""
+    job, request = results.job, results.request
+    if not (job.ended and job.environment):
+        return {}
+    found: dict[str, list[str]] = {}
+    for check in results.checks:
+        for note in filter(is_gap, check.notes):
+            found.setdefault(note, []).append(check.mode)
+    asked = JobRequest.model_construct(modes=request.modes, suite=request.suite)
+    ran = {check.mode for check in results.checks if check.outcome != "skipped"}
+    reasons = {check.mode: check.reason for check in reversed(results.checks)}
+    for mode in [mode for mode in MODES if mode not in ran]:
+        if mode in reasons:
+            why = f"skipped on every case: {reasons[mode]}"
+        elif mode not in asked.modes_on("cuda"):
+            why = (
+                "not asked for"
+                if request.modes
+                else f"not in the `{request.suite or 'standard'}` suite"
+            )
+        elif mode not in asked.modes_on(job.environment.device):
+            why = "not run, for want of a GPU"
+        else:
+            why = "not run on any case"
+        found.setdefault(why, []).append(mode)
+    return {why: list(dict.fromkeys(modes)) for why, modes in found.items()}
 
 
 def artifacts(checks: Sequence[BriefCheck]) -> list[Artifact]:

@@ -30,7 +30,17 @@ class Series(NamedTuple):
     case: str
     phase: str
     clock: str
+    owner: str  # outside a repository, where one name may stand for several people's kernels
     points: list[Point]
+
+    @property
+    def regressions(self) -> int:
+        return sum(point.regression for point in self.points)
+
+    @property
+    def reach(self) -> float:
+        """The width that is one point's own, in percent."""
+        return min((RIGHT - LEFT) / max(len(self.points) - 1, 1), 2 * LEFT)
 
     def x(self, index: int) -> str:
         share = index / (len(self.points) - 1) if len(self.points) > 1 else 0.5
@@ -50,16 +60,18 @@ class Scale(NamedTuple):
 
 
 def series(jobs: Sequence[TimedJob]) -> list[Series]:
-    """Those with the latest jobs first."""
-    lines: dict[tuple[str, str, str, str], list[Point]] = {}
+    """Those with a regression first, and then those with the latest jobs."""
+    lines: dict[tuple[str, str, str, str, str], list[Point]] = {}
     for job, checks in reversed(jobs):
         card = job.environment.card if job.environment else ""
+        owner = "" if job.origin.repository else job.owner
         for check in checks:
             for timing in sorted(check.timings, key=lambda timing: timing.phase != "forward"):
                 if timing.subject == "candidate":
-                    key = (card, check.case.id, timing.phase, timing.clock)
+                    key = (card, check.case.id, timing.phase, timing.clock, owner)
                     lines.setdefault(key, []).insert(0, _point(job, check, timing))
-    return [Series(*key, points) for key, points in lines.items()]
+    found = [Series(*key, points) for key, points in lines.items()]
+    return sorted(found, key=lambda line: not line.regressions)
 
 
 def _point(job: JobSummary, check: BriefCheck, timing: Timing) -> Point:

@@ -19,6 +19,7 @@ class Health(Model):
 
 @router.get("/healthz", responses={503: {"model": Health}})
 async def health(lab: TheLab, response: Response) -> Health:
+    """503 while the database or the broker does not answer, or the database's disk is full."""
     database, broker = await asyncio.gather(
         _answers(lab.database.ping), _answers(lab.scheduler.ping_broker)
     )

@@ -14,7 +14,7 @@ from kvet_service.access import AsSubmitter, AsViewer
 from kvet_service.changes import LOOK_AGAIN_S
 from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
-from kvet_service.store import listing
+from kvet_service.store import listing, results
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -105,6 +105,15 @@ def repro(lab: TheLab, _: AsViewer, job_id: str) -> PlainTextResponse:
         raise HTTPException(404, f"job {job_id} has no failure to reproduce, or has not finished")
     disposition = f'attachment; filename="repro_{job_id}.py"'
     return PlainTextResponse(script, headers={"Content-Disposition": disposition})
+
+
+@router.get("/{job_id}/files/{name:path}", response_class=PlainTextResponse)
+def file(lab: TheLab, _: AsViewer, job_id: str, name: str) -> PlainTextResponse:
+    """A submitted file of the candidate, as text."""
+    candidate = results.unpruned_request(lab.database, job_id).candidate
+    if not candidate or name not in candidate.files:
+        raise HTTPException(404, f"job {job_id} has no file {name[:200]!r}")
+    return PlainTextResponse(candidate.files[name], headers={"X-Content-Type-Options": "nosniff"})
 
 
 def _accepted(lab: Lab, job: Job, response: Response) -> Job:

@@ -16,17 +16,20 @@ Name = Annotated[str, Path(pattern=NAME)]
 
 @router.get("")
 def list_workers(lab: TheLab, _: AsViewer) -> list[Worker]:
+    """Those that were heard from in the last hour, with their slots."""
     return lab.workers.known()
 
 
 @router.put("/{name}", status_code=204)
 def heartbeat(lab: TheLab, caller: AsWorker, name: Name, body: Heartbeat) -> None:
+    """A worker says that it is online, and what its slots are."""
     if lab.workers.beat(name, caller.name, body):
         lab.scheduler.nudge()
 
 
 @router.delete("/{name}", status_code=204)
 def leave(lab: TheLab, caller: AsWorker, name: Name) -> None:
+    """A worker stops. Its jobs are queued again."""
     lab.workers.leave(name, caller.name)
     lab.leases.release(name, caller.name)
 
@@ -39,6 +42,7 @@ def drain(lab: TheLab, _: AsAdmin, name: Name) -> Worker:
 
 @router.delete("/{name}/drain")
 def resume(lab: TheLab, _: AsAdmin, name: Name) -> Worker:
+    """A draining worker takes jobs again."""
     return lab.workers.drain(name, False)
 
 
@@ -51,6 +55,7 @@ def claim(lab: TheLab, caller: AsWorker, name: Name, body: Claim) -> Lease | Non
     lease = lab.leases.claim(name, caller.name, body.slot, lab.workers.online())
     if lease:
         log.info("job %s goes to %s, attempt %d", lease.job_id, name, lease.fence)
+        lab.workers.note_job(name, lease.job_id, body.slot.index)
         lab.changes.announce(lease.job_id)
     return lease
 
@@ -65,3 +70,5 @@ def report(lab: TheLab, caller: AsWorker, name: Name, job_id: str, body: Report)
     elif body.ending:
         log.info("job %s is finished", job_id)
     lab.changes.announce(job_id)
+    if body.fault or body.ending:
+        lab.workers.note_job(name, job_id, None)

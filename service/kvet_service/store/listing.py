@@ -12,7 +12,8 @@ from kvet_service.store.jobs import find, summary_of
 from kvet_service.store.tables import CheckRow, JobRow
 
 _EXACT = ("status", "verdict", "pull_request")
-_NAMED = ("op", "owner", "repository", "card")
+_NAMED = {name: getattr(JobRow, name) for name in ("op", "owner", "repository", "card")}
+_NAMED["kernel"] = JobRow.lineage
 
 
 def page(database: Database, wanted: JobFilter) -> JobPage:
@@ -59,16 +60,19 @@ def progress(database: Database, job_ids: Sequence[str]) -> dict[str, tuple[JobS
 def _conditions(session: Session, wanted: JobFilter) -> list[ColumnElement[bool]]:
     given = wanted.model_dump(exclude_none=True)
     exact = [getattr(JobRow, field) == given[field] for field in _EXACT if field in given]
+    exact += [JobRow.commit.startswith(wanted.commit.lower())] if wanted.commit else []
+    exact += [JobRow.created_at >= wanted.since.timestamp()] if wanted.since else []
+    exact += [JobRow.created_at <= wanted.until.timestamp()] if wanted.until else []
     return exact + [
-        getattr(JobRow, field).in_(meant(field, given[field], _distinct(session, field)))
-        for field in _NAMED
+        column.in_(meant(field, given[field], _distinct(session, field)))
+        for field, column in _NAMED.items()
         if field in given
     ]
 
 
 def _distinct(session: Session, field: str) -> list[str]:
     """Hops through the field's index from one value to the next. DISTINCT would read all of it."""
-    column = getattr(JobRow, field)
+    column = _NAMED[field]
     found = select(func.min(column).label("value")).cte(recursive=True)
     following = select(func.min(column)).where(column > found.c.value).scalar_subquery()
     found = found.union_all(select(following).where(found.c.value.is_not(None)))

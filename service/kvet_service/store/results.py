@@ -61,6 +61,15 @@ class BriefRequest(Model):
     baseline: Model | None
     modes: list[str]
     suite: SuiteName | None
+    shapes: list[list[int]] = []
+    dtypes: list[str] = []
+    cases: list[Model] = []
+    device: str | None = None
+    card: str | None = None
+
+    @property
+    def generated_suite(self) -> SuiteName | None:
+        return self.suite or (None if self.shapes or self.cases else "standard")
 
     @property
     def files(self) -> dict[str, str]:

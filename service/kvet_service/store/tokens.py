@@ -3,7 +3,6 @@ import secrets
 import time
 
 from sqlalchemy import select
-from sqlalchemy.exc import IntegrityError
 
 from kvet_schemas.access import FIRST_ADMIN, NewToken, Principal, Token
 from kvet_service.store.database import Database
@@ -42,13 +41,12 @@ class Tokens:
     def make(self, holder: Principal) -> NewToken:
         secret = new_secret()
         row = TokenRow(**dict(holder), digest=digest_of(secret), created_at=time.time())
-        if holder.name == FIRST_ADMIN:
-            raise NameTaken(holder.name)
-        try:
-            with self._database.writing() as session:
-                session.add(row)
-        except IntegrityError:
-            raise NameTaken(holder.name) from None
+        with self._database.writing(alone_on="tokens") as session:
+            # Filters could not tell two such owners apart.
+            for name in (FIRST_ADMIN, *session.scalars(select(TokenRow.name))):
+                if name.lower() == holder.name.lower():
+                    raise NameTaken(name)
+            session.add(row)
         return NewToken(**dict(Token.model_validate(row, from_attributes=True)), secret=secret)
 
     def all(self) -> list[Token]:

@@ -38,6 +38,16 @@ class Workers:
             session.execute(delete(WorkerRow).where(WorkerRow.seen_at < now - FORGOTTEN_S))
         return is_new
 
+    def note_job(self, name: str, job_id: str, slot: int | None) -> None:
+        """Until the next heartbeat says so too: the job is in that slot, or with None has left."""
+        with self._database.writing(alone_on="workers") as session:
+            if row := session.get(WorkerRow, name):
+                told = json.loads(row.heartbeat)
+                for each in told["slots"]:
+                    if each["index"] == slot or each["job_id"] == job_id:
+                        each["job_id"] = job_id if each["index"] == slot else None
+                row.heartbeat = json.dumps(told)
+
     def leave(self, name: str, holder: str) -> None:
         with self._database.writing(alone_on="workers") as session:
             if row := _own(session, name, holder):

@@ -21,6 +21,12 @@ def admin_page(request: Request, lab: TheLab, _: Admin) -> Response:
     return _page(request, lab, Fields())
 
 
+@router.get("/tokens")
+def after_a_token() -> Response:
+    """The page that showed a new token has this address."""
+    return RedirectResponse("/admin", 303)
+
+
 @router.post("/tokens")
 def make_token(request: Request, lab: TheLab, _: Admin, form: OwnForm) -> Response:
     typed = {"name": form.get("name", "").strip(), "role": form.get("role", "")}
@@ -29,8 +35,8 @@ def make_token(request: Request, lab: TheLab, _: Admin, form: OwnForm) -> Respon
     except ValidationError as error:
         fields = [str(mistake["loc"][0]) for mistake in error.errors()]
         return _page(request, lab, form, 422, **{field: _CAUSES[field] for field in fields})
-    except NameTaken:
-        return _page(request, lab, form, 409, name="a token with this name exists")
+    except NameTaken as taken:
+        return _page(request, lab, form, 409, name=f"a token with this name exists: {taken}")
     return _page(request, lab, Fields(), 201, made)
 
 

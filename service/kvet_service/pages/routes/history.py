@@ -26,7 +26,7 @@ def history_page(
     case: str = "",
     before: str = "",
 ) -> Response:
-    jobs = lineages.timed_jobs(lab.database, repository or None, name, before or None)
+    jobs, earlier = lineages.timed_jobs(lab.database, repository or None, name, before or None)
     lines = series(jobs)
     chosen = [line for line in lines if card in ("", line.card) and case in ("", line.case)]
     return render(
@@ -34,7 +34,7 @@ def history_page(
         "history.html",
         asked={"name": name, "repository": repository, "card": card, "case": case},
         before=before,
-        earlier=jobs[0].job.id if len(jobs) == lineages.JOBS_ON_A_PAGE else None,
+        earlier=earlier,
         lines=lines,
         shown=chosen[:CHARTS],
         left_out=len(chosen[CHARTS:]),

@@ -15,7 +15,7 @@ from kvet_service.pages import report
 from kvet_service.pages.rendering import render
 from kvet_service.pages.timings import phases
 from kvet_service.pages.visitors import OwnForm, Submitter, Viewer
-from kvet_service.routes.jobs import repro
+from kvet_service.routes import jobs as api
 from kvet_service.store import listing, results
 
 router = APIRouter(prefix="/jobs")
@@ -59,6 +59,7 @@ def job_page(request: Request, lab: TheLab, visitor: Viewer, job_id: str) -> Res
         findings=[(finding, _wider(lab, found, finding)) for finding in shown],
         grid=report.grid(found),
         remarks=report.remarks(found.checks),
+        gaps=report.gaps(found),
         artifacts=report.artifacts(found.checks),
         errors=accuracy.errors((check.case.dtype, check.accuracy) for check in found.checks),
         artifact_titles=report.ARTIFACTS,
@@ -98,7 +99,12 @@ def source_page(
 
 @router.get("/{job_id}/repro")
 def download_repro(lab: TheLab, visitor: Viewer, job_id: str) -> Response:
-    return repro(lab, visitor, job_id)
+    return api.repro(lab, visitor, job_id)
+
+
+@router.get("/{job_id}/files/{name:path}")
+def download_file(lab: TheLab, visitor: Viewer, job_id: str, name: str) -> Response:
+    return api.file(lab, visitor, job_id, name)
 
 
 @router.post("/{job_id}/cancel")
