@@ -1,5 +1,9 @@
-import pytest
+from contextlib import nullcontext
 
+import pytest
+import torch
+
+from kvet.testing import assert_ok
 from tests.helpers import errors, kept, told, written
 
 CASE = {"shapes": ["2x3x32"], "dtypes": ["fp32"]}
@@ -158,3 +162,28 @@ def test_cudagraph_takes_a_gradient_that_is_a_view_of_an_input(gpu_lab):
     job = gpu_lab.check(written(source, "Square"), op=op, modes=["cudagraph"], **CASE)
 
     assert job.verdict == "pass", told(job)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writes", [False, True])
+def test_an_op_on_float8_is_judged_and_not_blamed_for_its_dtype(here, writes):
+    def doubled(x):
+        return (2 * x.float()).to(x.dtype)
+
+    @torch.library.custom_op(f"float8::doubled_{writes}", mutates_args=())
+    def op(x: torch.Tensor) -> torch.Tensor:
+        result = doubled(x)
+        if writes:
+            x.copy_(result)
+        return result
+
+    op.register_fake(torch.empty_like)
+    undeclared = pytest.raises(AssertionError, match="not defined as mutable")
+    with undeclared if writes else nullcontext():
+        assert_ok(
+            lambda x: op(x),
+            inputs=lambda draw: {"x": draw.tensor("x", (4, 8), torch.float8_e4m3fn, grad=False)},
+            reference=doubled,
+            cases=[{"dtype": "float32"}],
+            modes=["opcheck"] if writes else ["opcheck", "export", "aot_eager", "pipeline"],
+        )

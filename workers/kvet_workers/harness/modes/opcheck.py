@@ -6,7 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.hooks import errors, registration
+from kvet_workers.harness.hooks import comparisons, errors, registration
 from kvet_workers.harness.hooks.dry_run import without_data
 from kvet_workers.harness.hooks.observer import Observer, OpCall
 from kvet_workers.harness.modes import traceability
@@ -43,7 +43,7 @@ def _check(trial: Trial, call: OpCall) -> None:
     rtol = 8 * max(floats, default=torch.finfo().eps)
     atol = rtol * math.sqrt(max([1, *(tensor.numel() for tensor in tensors)]))
     for test, meaning in _TESTS.items():
-        with trial.blaming(), trial.autocast():
+        with trial.blaming(), trial.autocast(), comparisons.taking_float8():
             result = torch.library.opcheck(
                 call.op, call.args, call.kwargs,
                 test_utils=test, raise_exception=False, rtol=rtol, atol=atol,
