@@ -10,3 +10,12 @@ def gated_rms_norm_of_no_tokens(provoked):
     x, bias = torch.ones(0 if provoked else 2, 64), torch.zeros(64, requires_grad=True)
     rms_norm_gated(x, torch.zeros_like(x), torch.ones(64), bias, "sigmoid").sum().backward()
     return bias.grad, torch.full((64,), len(x) / 2)
+
+
+def convolution_step_with_transposed_cache(provoked):
+    """The launcher makes the cache contiguous, so it is a copy that takes the new token."""
+    from fla.modules.causal_conv1d.ops import causal_conv1d_update
+
+    cache = torch.zeros(1, 4, 8).mT if provoked else torch.zeros(1, 8, 4)
+    causal_conv1d_update(torch.ones(1, 1, 8), cache, weight=torch.ones(8, 4))
+    return cache[..., -1], torch.ones(1, 8)

@@ -34,3 +34,11 @@ def quantise_activations_of_zeros(provoked):
 
     x = torch.full((1, 128), 0.0 if provoked else 448.0)
     return fp8_blockwise_act_quant(x)[0], x
+
+
+def quantise_weights_of_zeros(provoked):
+    """As above, for a layer that starts at zero."""
+    from torchao.kernel.blockwise_quantization import fp8_blockwise_weight_quant
+
+    weight = torch.full((128, 128), 0.0 if provoked else 448.0)
+    return fp8_blockwise_weight_quant(weight)[0], weight
