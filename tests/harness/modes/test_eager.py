@@ -1,5 +1,6 @@
 import pytest
 
+from kvet.testing import assert_ok
 from kvet_workers.harness.hooks.errors import is_cuda_fault
 from tests.helpers import errors, told, written
 
@@ -198,3 +199,12 @@ def test_only_a_real_cuda_fault_is_a_crash():
     assert is_cuda_fault(RuntimeError(f"CUDA error: device-side assert triggered\n{advice}"))
     assert is_cuda_fault(RuntimeError("operation not supported on global/shared address space"))
     assert not is_cuda_fault(RuntimeError(f"CUDA error: out of memory\n{advice}"))
+
+
+def test_a_long_sum_may_not_leave_out_its_last_element(here):
+    def softmax(x):
+        powers = x.float().exp()
+        return (powers / powers[..., :-1].sum(-1, keepdim=True)).to(x.dtype)
+
+    with pytest.raises(AssertionError, match="wrong_output"):
+        assert_ok(softmax, "softmax", shapes=["2x65537"], dtypes=["fp32"], modes=["eager"])
