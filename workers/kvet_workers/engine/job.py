@@ -292,8 +292,8 @@ class _Job:
         if self._executor.survives_crashes or not self._environment.interpreter:
             return None
         found = self._ask(replace(task, mode="bounds")).findings if task.mode != "bounds" else []
-        writes = (f.access and f.access.operation != "load" for f in found)
-        return "it writes out of bounds" if any(writes) else None
+        strays = any(finding.access and finding.severity == "error" for finding in found)
+        return "it goes out of bounds" if strays else None
 
     def _self_contained(self, finding: Finding) -> Finding:
         """Its case must show it again when it is pinned or rerun outside `deep`."""
