@@ -248,3 +248,26 @@ def test_admin_follows_a_draining_worker_and_keeps_what_is_typed(page, http):
 
     expect(page.locator("td .state")).to_have_text("drained")
     expect(page.get_by_label("Name")).to_have_value("half a na")
+
+
+def test_the_form_outlasts_a_lab_that_is_away_a_new_session_and_going_back(page, http):
+    visit(page, http, "/new")
+    page.get_by_label("Source").fill("def softmax(x): ...")
+    page.get_by_label("Shapes").fill("3x5")
+    expect(page.locator("#commands")).to_contain_text("--shape 3x5")
+    run, mistake = page.get_by_role("button", name="Run job"), page.locator("#form-mistake")
+
+    page.evaluate("real = fetch; fetch = () => Promise.reject(new TypeError()); 0")
+    run.click()
+    expect(mistake).to_contain_text("does not answer")
+    page.evaluate("fetch = real; 0")
+    page.context.clear_cookies()
+    run.click()
+    expect(mistake).to_contain_text("signed out")
+    page.request.get(str(http.base_url.join("/login?token=secret")))
+    run.click()
+    page.wait_for_url("**/jobs/*")
+    page.go_back()
+
+    expect(page.locator("#commands")).to_contain_text("--shape 3x5")
+    assert len(http.get("/v1/jobs").json()["jobs"]) == 1

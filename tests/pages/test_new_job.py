@@ -78,6 +78,20 @@ def test_shapes_are_read_as_people_type_them(typed):
     assert request_of(Draft(kernel="own", shapes=typed), None).shapes == [[8, 16], [2, 3, 4]]
 
 
+@pytest.mark.parametrize(
+    ("typed", "shapes"),
+    [
+        ("8x1,024", [[8, 1024]]),
+        ("8,192x64, 2x1,048,576", [[8192, 64], [2, 2**20]]),
+        ("8x1,024x16", [[8, 1024, 16]]),
+        ("8x16,128x64", [[8, 16], [128, 64]]),
+        ("8x4096,512", [[8, 4096], [512]]),
+    ],
+)
+def test_a_comma_parts_thousands_or_shapes(typed, shapes):
+    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == shapes
+
+
 @pytest.mark.parametrize("function", ["", " softmax() ", "kernel.py:softmax", "kernel::softmax"])
 def test_the_function_is_read_as_people_type_it(function):
     indented = "".join(f"    {line}\n" for line in SOURCE.splitlines())
@@ -93,6 +107,9 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"source": " "}, "source", "Paste the kernel"),
         ({"source": "\ndef f(:"}, "source", "Line 2"),
         ({"source": "def a(): ...\ndef b(): ..."}, "function", "one of a, b"),
+        ({"source": "def softmax(x):\n  x +", "function": "softmax"}, "source", "Line 2"),
+        ({"function": "x"}, "function", "Unknown function 'x'"),
+        ({"card": "a" * 101}, "card", "Use 100 characters at most"),
         ({"function": "sofmax"}, "function", "did you mean 'softmax'"),
         ({"file": "../up.py"}, "file", "inside the submitted folder"),
         ({"shapes": "8x-1"}, "shapes", "cannot be negative"),
@@ -155,4 +172,4 @@ def test_the_command_asks_for_a_file_only_if_the_kernel_has_one(http, admin):
     own, sent = submit(http), submit(http, candidate=CANDIDATE)
 
     assert "beside the kernel" not in admin.get(f"/new?job={own}").text
-    assert "beside the kernel's file" in words(admin.get(f"/new?job={sent}"))
+    assert "file, saved as kernel.py" in words(admin.get(f"/new?job={sent}"))

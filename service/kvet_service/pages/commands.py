@@ -15,7 +15,7 @@ LINE = 52
 class Commands(NamedTuple):
     kvet: str
     curl: str
-    needs_file: bool
+    files: list[str]  # that `kvet` must find
     needs_project: bool  # `kvet` finds the op, the intent or long `args` in the kernel's kvet.toml
     needs_download: bool  # `curl` reads request.json
 
@@ -37,7 +37,7 @@ def commands(request: JobRequest, lab_url: str) -> Commands:
         f'  -H "Authorization: Bearer $KVET_TOKEN" \\\n  --data-binary {data}'
     )
     kvet = f"KVET_URL={shlex.quote(lab_url)} \\\n{_wrapped(_arguments(request))}"
-    return Commands(kvet, curl, bool(request.subject.files), _in_project(request), long)
+    return Commands(kvet, curl, [*request.subject.files], _in_project(request), long)
 
 
 def _in_project(request: JobRequest) -> bool:

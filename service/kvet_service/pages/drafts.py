@@ -2,6 +2,7 @@
 
 import ast
 import re
+import symtable
 import textwrap
 from dataclasses import replace
 
@@ -15,6 +16,11 @@ from kvet_schemas.sources import clean_path
 from kvet_schemas.trees import SourceError
 
 _DEFAULT_FILE = "kernel.py"
+_CAUSES = {
+    "string_too_long": "use {max_length:,} characters at most",
+    "too_long": "give {max_length:,} at most",
+    "string_pattern_mismatch": "it holds a character that cannot be used here",
+}
 
 
 class Draft(Model):
@@ -67,8 +73,23 @@ def split_shapes(typed: str) -> list[str]:
         part = " ".join(part.split()).strip(", ")
         part = re.sub(r" ?[xX\N{MULTIPLICATION SIGN}*] ?", "x", part)
         several = re.fullmatch(r"[\d_x, ]+", part) and "x" in part
-        shapes += re.split(r"[, ]+", part) if several else [part]
+        shapes += _several_shapes(part) if several else [part]
     return [shape for shape in shapes if shape]
+
+
+def _several_shapes(typed: str) -> list[str]:
+    """A comma may also part thousands, as in `8x1,024`, unless it lies between two whole shapes."""
+    shapes: list[str] = []
+    for gap, piece in re.findall(r"([, ]*)([^, ]+)", typed):
+        before = shapes[-1] if shapes else ""
+        fits = re.search(
+            r"(?<!\d)\d{1,3},\d{3}(?!\d)$", f"{before[-4:]}{gap}{piece[:4].rstrip('x')}"
+        )
+        if fits and (piece.startswith("0") or "x" not in piece or "x" not in before):
+            shapes[-1] += f"_{piece}"
+        else:
+            shapes.append(piece)
+    return shapes
 
 
 def _request(draft: Draft, earlier: JobRequest | None, overrides: building.Overrides) -> JobRequest:
@@ -102,6 +123,7 @@ def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
         file = clean_path(f"{file.removesuffix('.py')}.py")
     except ValueError as error:
         raise Mistakes(**{"function" if named else "file": str(error)}) from None
+    _definitions(source)  # which shows a syntax error
     inputs, reference = (_defined(source, f, getattr(draft, f)) for f in ("inputs", "reference"))
     if inputs and not (reference or draft.op):
         raise Mistakes(reference="an input function needs a reference, or an op that has one")
@@ -123,9 +145,21 @@ def _defined(source: str, field: str, typed: str) -> str:
     name = typed.rpartition(":")[2].strip().removesuffix("()")
     if name and not all(part.isidentifier() for part in name.split(".")):
         raise Mistakes(**{field: f"{name[:80]!r} is not the name of a function or class"})
-    if name and name.split(".")[0] not in re.findall(r"\w+", source):
+    if name and not _may_define(source, name.split(".")[0]):
         raise Mistakes(**{field: str(unknown("function", name, _definitions(source)))})
     return name
+
+
+def _may_define(source: str, name: str) -> bool:
+    if re.search(r"import\s+\*|\bglobals?\b", source):
+        return True
+    try:
+        symbol = symtable.symtable(source, "", "exec").lookup(name)
+    except KeyError:
+        return False
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return True  # the job will say
+    return symbol.is_assigned() or symbol.is_imported()
 
 
 def _only_choice(source: str, op: str, taken: set[str]) -> str:
@@ -155,6 +189,9 @@ def _at_fields(error: ValidationError) -> dict[str, str]:
     causes: dict[str, str] = {}
     for mistake in error.errors():
         cause = mistake["msg"].removeprefix("Value error, ")
+        if mistake["type"] != "value_error":  # which is in our own words
+            wording = _CAUSES.get(mistake["type"], "this cannot be used here")
+            cause = wording.format_map(mistake.get("ctx", {}))
         place = mistake["loc"]
         if not place:  # the request as a whole: shapes that do not fit the op, or too many
             field = "sizes" if re.search(r"^(unknown|the) size|is derived", cause) else "shapes"

@@ -85,7 +85,9 @@ async def _signed_out(request: Request, _: Exception) -> Response:
         cause = "sign in at /login, or send `Authorization: Bearer TOKEN`"
         return JSONResponse({"detail": cause}, 401, {"WWW-Authenticate": "Bearer"})
     if request.method != "GET":
-        cause = "you are signed out. Sign in from another tab, then go back and send the form again"
+        cause = (
+            "you are signed out. Go back and copy what you typed, then sign in and send it again"
+        )
         return _refusal(request, 401, cause)
     wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
     return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)

@@ -12,7 +12,10 @@ export function enableDraft(form) {
     const turn = ++latest;
     const body = new URLSearchParams(new FormData(form));
     const { page } = await fetchPage(form.dataset.preview, { method: "POST", body });
-    if (turn !== latest) return;
+    if (turn === latest) follow(page);
+  }
+
+  function follow(page) {
     for (const part of form.querySelectorAll("[data-follows]")) {
       patch(part, page.getElementById(part.id));
     }
@@ -30,7 +33,43 @@ export function enableDraft(form) {
     document.getElementById("commands").textContent = "The lab is away, or you are signed out.";
   }
 
+  // The browser's own way of sending would leave the page, whatever the answer.
+  async function send() {
+    clearTimeout(timer);
+    latest++;
+    const fresh = await fetchPage(form.action);
+    if (fresh.redirected) return refuse("You are signed out. Sign in from another tab, then run it again.");
+    form.elements.form_key.value = fresh.page.querySelector("[name=form_key]").value;
+    const body = new URLSearchParams(new FormData(form));
+    const answer = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/html" } });
+    if (answer.redirected) {
+      location.assign(answer.url);
+      // Until the page is left, a second click must not make a second job.
+      return new Promise((done) => addEventListener("pagehide", done, { once: true }));
+    }
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    if (!page.getElementById("commands")) return refuse(page.querySelector("main").textContent);
+    follow(page);
+    form.querySelector("[aria-invalid=true]")?.focus();
+  }
+
+  function refuse(cause) {
+    document.getElementById("form-mistake").textContent = cause;
+  }
+
+  let sending = null;
+  form.addEventListener("submit", (event) => {
+    if (event.submitter?.hasAttribute("formaction")) return;
+    event.preventDefault();
+    sending ??= send()
+      .catch(() => refuse("The lab does not answer. Your form is still here: try again."))
+      .finally(() => (sending = null));
+  });
   form.addEventListener("input", previewSoon);
+  // After Back, the browser fills in the fields but not what the service wrote.
+  addEventListener("pageshow", () => {
+    if (performance.getEntriesByType("navigation")[0]?.type === "back_forward") previewSoon();
+  });
   form.querySelector("[data-open]").addEventListener("change", async ({ target }) => {
     const [file] = target.files;
     if (!file) return;
