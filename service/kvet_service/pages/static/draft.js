@@ -3,6 +3,7 @@
 import { fetchPage, patch } from "./patch.js";
 
 const TYPING_MS = 350;
+const SIGNED_OUT = "You are signed out. Sign in from another tab, then run it again.";
 
 export function enableDraft(form) {
   let timer;
@@ -38,10 +39,11 @@ export function enableDraft(form) {
     clearTimeout(timer);
     latest++;
     const fresh = await fetchPage(form.action);
-    if (fresh.redirected) return refuse("You are signed out. Sign in from another tab, then run it again.");
+    if (fresh.redirected) return refuse(SIGNED_OUT);
     form.elements.form_key.value = fresh.page.querySelector("[name=form_key]").value;
     const body = new URLSearchParams(new FormData(form));
-    const answer = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/html" } });
+    const headers = { Accept: "text/html" };
+    const answer = await fetch(form.action, { method: "POST", body, headers });
     if (answer.redirected) {
       location.assign(answer.url);
       // Until the page is left, a second click must not make a second job.
