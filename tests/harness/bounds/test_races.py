@@ -59,8 +59,9 @@ def test_a_store_that_is_right_in_one_order_only_is_a_race(lab, lines):
         ["tl.store(SCRATCH + at % 4, x)  # fault", "tl.store(Y + at, tl.load(SCRATCH + at % 4))"],
         ["tl.store(Y + at, x, at > 0)", "tl.store(Y, tl.load(X) + program % 2)  # fault"],
         ["tl.store(Y + at, x)", "tl.store(Y + 3, 7.0, program == 2)  # fault"],
+        ["tl.store(Y + at, x, at > 0)", "tl.store(Y, tl.load(X) + (program == 0))  # fault"],
     ],
-    ids=["shared scratch", "the middle program", "the last program"],
+    ids=["shared scratch", "the middle program", "the last program", "the first program"],
 )
 def test_the_interpreter_sees_more_than_two_orders_would(cpu_lab, lines):
     assert_races(check(cpu_lab, *lines))

@@ -128,3 +128,33 @@ def test_atomic_sums_of_floats_are_not_deterministic(device):
     )  # fmt: skip
 
     assert "error: not_deterministic" in report and "tl.atomic_add(" in report
+
+
+@triton.jit
+def sum_in_turn(X, Y, TURN):
+    at, polls = tl.arange(0, 32), 0
+    while (tl.atomic_add(TURN, 0) != tl.program_id(0)) & (polls < 20):
+        polls += 1
+    tl.store(Y + at, tl.load(Y + at) + tl.load(X + tl.program_id(0) * 32 + at))
+    tl.atomic_add(TURN, 1)
+
+
+def test_programs_that_wait_for_their_turn_are_deterministic():
+    def column_sum(x):
+        sum_in_turn[(len(x),)](x, y := x.new_zeros(32), x.new_zeros(1, dtype=torch.int32))
+        return y
+
+    assert_ok(
+        column_sum, table(x="M 32"), reference=lambda x: x.sum(0), dtypes=["fp32"],
+        shapes=["6x32"], modes=["eager"], intent={"deterministic": True}, device="cpu",
+    )  # fmt: skip
+
+
+def test_a_random_op_is_deterministic_if_its_seed_decides():
+    def dropout(x):
+        return torch.nn.functional.dropout(x, 0.5)
+
+    assert_ok(
+        dropout, table(x="M N"), reference=lambda x: dropout(x), dtypes=["fp32"],
+        shapes=["8x64"], modes=["eager"], intent={"deterministic": True},
+    )  # fmt: skip

@@ -104,3 +104,21 @@ def test_so_is_one_among_plain_objects():
     (finding,) = assert_ok(tangled, **job("cpu")).findings
 
     assert finding.severity == "warning" and "new_zeros" in finding.location.source
+
+
+def test_a_cache_of_the_largest_usual_size_is_no_leak(monkeypatch):
+    monkeypatch.undo()  # of the few steps
+    scale = functools.lru_cache(256)(lambda x: torch.full_like(x, 2))
+
+    assert not assert_ok(lambda x: x * scale(x), **job("cpu")).findings
+
+
+def test_a_cycle_in_a_library_s_closure_is_not_the_kernel_s():
+    library = {}
+    exec("def walk(tensor):\n    def visit(): return visit, tensor", library)
+
+    def twice_and_walked(x):
+        library["walk"](y := 2 * x)
+        return y
+
+    assert not assert_ok(twice_and_walked, **job("cpu")).findings

@@ -168,3 +168,26 @@ def test_any_other_special_is_refused(special):
 def test_an_integer_input_takes_no_infinity():
     with pytest.raises(ValidationError, match="the integer input 'x' cannot hold -inf"):
         OpSpec(**table(x={"shape": "N", "dtype": "int64", "high": 4, "special": "-inf"}))
+
+
+def test_a_kernel_may_refuse_non_finite_inputs():
+    def careful(x):
+        if not x.isfinite().all():
+            raise ValueError("x must be finite")
+        return logsumexp(x)
+
+    job = assert_ok(careful, table(x="M N"), reference=logsumexp, modes=["nonfinite"], **ONE_CASE)
+
+    assert not job.findings
+
+
+def test_what_one_draw_of_a_random_reference_drops_is_not_taken_for_unread():
+    def reference(x):
+        return x.where(torch.rand(x.shape, generator=torch.manual_seed(0)) < 0.5, 0)
+
+    def own(x):
+        return x * (torch.rand_like(x) < 0.5)
+
+    job = assert_ok(own, table(x="M N"), reference=reference, modes=["nonfinite"], **ONE_CASE)
+
+    assert not job.findings
