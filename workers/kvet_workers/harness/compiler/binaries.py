@@ -84,8 +84,8 @@ class Compiler:
         """`announce` is told of each binary that a launch waits for, and of None after it."""
         original = JITFunction._do_compile
 
-        def do_compile(kernel: Any, key: Any, *what: Any) -> Any:
-            binary, work = _planned(kernel, limit_s, *what[:-1])
+        def do_compile(kernel: Any, key: Any, *what: Any, **named: Any) -> Any:
+            binary, work = _planned(kernel, limit_s, *what[:5])
             state = work.state()
             if state != "ended" and binary.is_wide and not self._takes_wide:
                 raise Costly(binary)
@@ -98,7 +98,7 @@ class Compiler:
                 announce(None)
             if state == "stopped":
                 raise TooSlow(binary, work.limit_s)
-            return original(kernel, key, *what)
+            return original(kernel, key, *what, **named)
 
         with patched(JITFunction, _do_compile=do_compile):
             yield
