@@ -83,8 +83,10 @@ class Failures:
         """Only that one, as another run in this folder may have stored others meanwhile."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self._file.with_suffix(".lock")):
-            stored = self._read() | {t: f for t, f in self.by_target.items() if t == target}
-            if target not in self.by_target:
+            stored = self._read()
+            if failure := self.by_target.get(target):
+                stored[target] = failure
+            else:
                 stored.pop(target, None)
             (draft := self._file.with_suffix(".draft")).write_bytes(_stored.dump_json(stored))
             draft.replace(self._file)

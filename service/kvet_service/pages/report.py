@@ -7,7 +7,6 @@ from typing import NamedTuple
 from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES
 from kvet_schemas.reports.results import is_gap
-from kvet_schemas.requests import JobRequest
 from kvet_service.store.results import BriefCheck, Results
 
 ARTIFACTS = {
@@ -48,8 +47,7 @@ def grid(results: Results) -> Grid:
         troubled = {c.case.id for c in results.checks if c.outcome in ("failed", "error")}
         rows = dict(sorted(rows.items(), key=lambda row: row[0] not in troubled))
     elif job.environment:
-        asked = JobRequest.model_construct(modes=request.modes, suite=request.suite)
-        modes |= set(asked.modes_on(job.environment.device))
+        modes |= set(request.choices.modes_on(job.environment.device))
     ordered = [mode for mode in MODES if mode in modes] + sorted(modes - MODES.keys())
     return Grid(ordered, rows, Counter(check.outcome for check in results.checks))
 
@@ -73,7 +71,7 @@ def gaps(results: Results) -> dict[str, list[str]]:
     for check in results.checks:
         for note in filter(is_gap, check.notes):
             found.setdefault(note, []).append(check.mode)
-    asked = JobRequest.model_construct(modes=request.modes, suite=request.suite)
+    asked = request.choices
     ran = {check.mode for check in results.checks if check.outcome != "skipped"}
     reasons = {check.mode: check.reason for check in reversed(results.checks)}
     for mode in [mode for mode in MODES if mode not in ran]:

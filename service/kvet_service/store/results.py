@@ -68,8 +68,10 @@ class BriefRequest(Model):
     card: str | None = None
 
     @property
-    def generated_suite(self) -> SuiteName | None:
-        return self.suite or (None if self.shapes or self.cases else "standard")
+    def choices(self) -> JobRequest:
+        """Enough of the request to ask it for its suite and its modes."""
+        fields = self.model_dump(include={"modes", "suite", "shapes", "cases"})
+        return JobRequest.model_construct(**fields)
 
     @property
     def files(self) -> dict[str, str]:
