@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.faults import Fault, Rejected, Skip
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
-from kvet_workers.harness.numerics.ambiguity import open_elements
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
@@ -18,6 +17,7 @@ from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
 if TYPE_CHECKING:
     from kvet_workers.harness.trial import Run, Trial
 
+_KEPT_ELEMENTS = 2**22  # of a case whose oracle outlives its check
 _UNJUDGED = {
     Strength.VOID: "the reference gives only NaN for it",
     Strength.HIDDEN: "the reference is not zero, yet moves so far under rounding that zeros pass",
@@ -44,9 +44,9 @@ class Accuracy:
 
 
 def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
-    if run.oracle is None:
-        call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
-        run.oracle = RandomOracle(call) if trial.expectation.is_random else Oracle(call)
+    run.oracle = run.oracle or _oracle_for(trial, run)
+    accuracy = trial.record.accuracy.items()
+    run.oracle.proven = {key for key, known in accuracy if known.proof.strength == Strength.FULL}
     found = run.oracle.misses(got)
     if found and (settled := _settled(trial, run.oracle, got)):
         got = got | settled
@@ -77,12 +77,26 @@ def measure(trial: Trial, run: Run) -> None:
                 accuracy.pytorch_error = measured(plain[key].double(), truth).error
 
 
+def _oracle_for(trial: Trial, run: Run) -> Oracle:
+    """A case's checks come one after another, and each begins with the same call."""
+    call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
+    if trial.expectation.is_random:
+        return RandomOracle(call)
+    subject, asked = trial.subject, (trial.case, trial.arguments.constants)
+    if subject.oracle and subject.oracle[0] == asked:
+        first = subject.oracle[1]
+        return first if first.call.is_like(call) else Oracle(call)
+    oracle = Oracle(call)
+    subject.oracle = (asked, oracle) if trial.case.elements <= _KEPT_ELEMENTS else None
+    return oracle
+
+
 def _settled(trial: Trial, oracle: Oracle, got: Results) -> Results:
     """The results that the reference leaves partly open, with its own values in that part."""
     if trial.heavy or trial.expectation.is_random:
         return {}
     settled = {}
-    for key, is_open in open_elements(oracle.call, oracle.exact).items():
+    for key, is_open in oracle.open_elements.items():
         if key in got:
             settled[key] = oracle.exact[key].to(got[key]).where(is_open, got[key])
             trial.record.note(

@@ -89,8 +89,12 @@ def innermost(frames: Iterable[tuple[str, int]]) -> Place | None:
 
 def runs_in(frame: FrameType, *modules: str) -> bool:
     """Whether the frame's code is of one of these modules or packages, wherever its file lies."""
-    name = f"{frame.f_globals.get('__name__')}."
-    return name.startswith(tuple(f"{module}." for module in modules))
+    return _is_within(str(frame.f_globals.get("__name__")), modules)
+
+
+@cache
+def _is_within(name: str, modules: tuple[str, ...]) -> bool:
+    return f"{name}.".startswith(tuple(f"{module}." for module in modules))
 
 
 def calling_frame(frame: FrameType | None = None) -> FrameType | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,10 @@ from kvet_workers.harness.bounds.writers import Array, Writers
 from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.hooks.launches import Launch, interpreter_in_charge
 from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.interpreter.memory import extremes, is_full
 
 Reached = list[tuple[Extent, Array, Array]]  # for each argument, its lanes and their elements
+_ADDRESS_BITS = np.array(ADDRESS_BITS, np.uint64)
 
 
 def run(
@@ -60,7 +63,7 @@ def run(
 
 
 def _bare(pointers: Any) -> Any:
-    return TensorHandle(pointers.data & np.uint64(ADDRESS_BITS), pointers.dtype)
+    return TensorHandle(pointers.data & _ADDRESS_BITS, pointers.dtype)
 
 
 class _Guard:
@@ -73,6 +76,7 @@ class _Guard:
     ) -> None:
         self._dropped = dropped
         self._extents = {extent.tag: extent for extent in extents}
+        self._spans, self._site = cache(self._span), cache(Site.of)
         self._experiment, self._sightings = experiment, sightings
         self._load: Callable[..., Any] = builder.create_masked_load
         self._store: Callable[..., Any] = builder.create_masked_store
@@ -89,14 +93,13 @@ class _Guard:
     def load(self, pointers: Any, mask: Any, other: Any, *rest: Any, **options: Any) -> Any:
         site, allowed, reached = self._admit(pointers, mask.data, "load")
         dtype = pointers.get_element_ty()
-        unpadded = other is None and not np.all(mask.data)
-        if unpadded and dtype.is_standard_floating():
+        if other is None and not is_full(mask.data) and dtype.is_standard_floating():
             self._sightings.unpadded.add(site)
             if self._experiment.poison in (EVERY_SITE, site):
                 other = _nans(pointers.data.shape, dtype)
         bare = _bare(pointers)
         volatile = options.get("is_volatile", rest[-1] if rest else False)
-        if volatile or any(extent.tag in self._updated for extent, *_ in reached):
+        if volatile or (self._updated and any(e.tag in self._updated for e, *_ in reached)):
             self.writers.waited()
         for extent, lanes, index in reached:
             if not self.writers.knows(extent):
@@ -155,30 +158,36 @@ class _Guard:
             stack.enter_context(self.writers.writing(site, extent, index, _width(pointers)))
         return stack
 
-    def _holder(self, start: int, end: int) -> Extent | None:
-        """The argument that owns all between two tagged addresses, as one usually does."""
-        extent = self._extents.get(start >> TAG_SHIFT)
+    def _span(self, tag: int) -> tuple[int, int, int]:
+        """The tagged addresses between which an argument owns all, and its elements' size."""
+        extent = self._extents.get(tag)
         if extent is None or extent.owned is not None:
-            return None
-        first = extent.tag << TAG_SHIFT | extent.tensor.data_ptr()
-        is_inside = first <= start and end <= first + extent.elements * extent.tensor.itemsize
-        return extent if is_inside else None
+            return 1, 0, 1
+        first, size = tag << TAG_SHIFT | extent.tensor.data_ptr(), extent.tensor.itemsize
+        return first, first + extent.elements * size, size
 
     def _admit(self, pointers: Any, mask: Array, operation: str) -> tuple[Site, Any, Reached]:
-        """The site, the mask without bad lanes, and what the good ones reach."""
+        """The site, the mask without bad lanes, and what the good ones reach.
+
+        That leaves out a load of an argument that nothing has written, if it is well inside it.
+        """
         self.writers.running(builder.grid_idx)
-        mask = np.full(pointers.data.shape, mask, bool)
+        tagged = pointers.data.view(np.int64)
+        if not (type(mask) is np.ndarray and mask.shape == tagged.shape and mask.dtype == bool):
+            mask = np.full(tagged.shape, mask, bool)
         frame = places.calling_frame()
         filename, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
-        site = Site.of(filename, line, operation, self._through_descriptor)
-        width = _width(pointers)
-        tagged = pointers.data.astype(np.int64)
-        live = tagged[mask]
+        site = self._site(filename, line, operation, self._through_descriptor)
+        width, live = _width(pointers), tagged[mask]
         if not live.size:
             return site, TensorHandle(mask, tl.int1), []
-        if extent := self._holder(int(live.min()), int(live.max()) + width):
-            index = ((live & ADDRESS_BITS) - extent.tensor.data_ptr()) // extent.tensor.itemsize
-            return site, TensorHandle(mask, tl.int1), [(extent, mask, index)]
+        low, high = extremes(live)
+        first, end, size = self._spans(low >> TAG_SHIFT)
+        if first <= low and high + width <= end:
+            extent = self._extents[low >> TAG_SHIFT]
+            matters = operation != "load" or self.writers.knows(extent)
+            reached = [(extent, mask, (live - first) // size)] if matters else []
+            return site, TensorHandle(mask, tl.int1), reached
         tags, allowed, reached = tagged >> TAG_SHIFT, np.zeros_like(mask), []
         for tag in np.unique(live >> TAG_SHIFT).tolist():
             lanes = mask & (tags == tag)

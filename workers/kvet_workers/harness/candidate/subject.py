@@ -24,6 +24,7 @@ from kvet_workers.harness.inputs.table import TableSource
 
 if TYPE_CHECKING:
     from kvet_workers.commands import Assignment, Case
+    from kvet_workers.harness.numerics.oracle import Oracle
 
 REFERENCE = "the reference"
 # On a larger case the op's own code may honestly take long.
@@ -39,6 +40,7 @@ class Subject:
         self.running: str | None = None  # the part of the op's own code that runs just now
         self.paces: dict[object, float] = {}  # each kernel's least seconds for a program
         self.written_by_reference: set[str] | None = None  # on the example
+        self.oracle: tuple[object, Oracle] | None = None  # the latest case, and its first call's
         self.timers: dict[str, list[Any]] = {}  # of the case that `bench` timed last
         self._imports: dict[str, namesakes.Imports] = {}  # by role
         self._redefined: set[str] = set()  # custom ops, by the candidate's files

@@ -45,8 +45,8 @@ class Operation:
     def lanes(self) -> Array:
         """Those that an access does not mask off."""
         at, shape = ACCESSES[self.name], self.args[0].data.shape
-        mask = True if at is None else np.asarray(self.args[at].data, bool)
-        return np.broadcast_to(mask, shape)
+        mask = np.array(True) if at is None else np.asarray(self.args[at].data, bool)
+        return mask if mask.shape == shape else np.broadcast_to(mask, shape)
 
     def proceed(self) -> list[Handle]:
         return self.compute(*self.args)

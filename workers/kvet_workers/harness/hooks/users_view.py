@@ -52,8 +52,8 @@ def _fixed(value: Any, _owner: Any, _real: Any) -> Any:
 
 
 def _is_users(frame: FrameType) -> bool:
-    is_ours = places.runs_in(frame, "kvet_kernels")
-    return places.short_name(frame.f_code.co_filename) is not None and not is_ours
+    is_named = places.short_name(frame.f_code.co_filename) is not None
+    return is_named and not places.runs_in(frame, "kvet_kernels")
 
 
 class _OfInstance:

@@ -12,7 +12,7 @@ import itertools
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from triton.runtime.interpreter import interpreter_semantic as semantic
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.hooks.launches import bound_arguments, interpreter_in_charge
 from kvet_workers.harness.hooks.patching import added, patched
-from kvet_workers.harness.interpreter import libdevice_functions
+from kvet_workers.harness.interpreter import libdevice_functions, scripts
 from kvet_workers.harness.interpreter.front_end import FrontEnd
 from kvet_workers.harness.interpreter.language import Language
 
@@ -77,11 +77,13 @@ class Interpreter:
         self.last_first = False  # the order of a launch's programs
         self.front_end = FrontEnd()
         self._prepared = cache(_prepared)
+        self._languages, self._methods = cache(_language), dict(vars(builder))
 
-    @cached_property
-    def _language(self) -> Language:
-        index = (tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
-        return Language([(tl, "range", _range), (tl, "static_assert", _static_assert), index])
+    @property
+    def _watched(self) -> frozenset[str]:
+        """The builder's methods that scripts might pass by, had they not been replaced."""
+        replaced = (n for n, method in vars(builder).items() if method is not self._methods.get(n))
+        return scripts.PASSED_BY.intersection(replaced)
 
     def execute(
         self, kernel: Any, arguments: dict[str, Any], grid: Any, tags: dict[str, int]
@@ -94,7 +96,7 @@ class Interpreter:
                 raise LaunchError(f"grid axis {axis} has {size:,} programs; CUDA allows {limit:,}")
         self.launches += 1
         function = self._prepared(kernel.fn)
-        with self._language.in_force():
+        with self._languages(self._watched).in_force():
             notes = kernel.fn.__annotations__
             backed = {n: v if n in tags else _backed(v) for n, v in arguments.items()}
             values = {name: _argument(value, notes.get(name)) for name, value in backed.items()}
@@ -122,6 +124,11 @@ class Interpreter:
 
     def call(self, helper: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._prepared(helper.fn)(*args, **kwargs)
+
+
+def _language(watched: frozenset[str]) -> Language:
+    index = (tl.tensor, "__index__", lambda value: int(value.handle.data.item()))
+    return Language([(tl, "range", _range), (tl, "static_assert", _static_assert), index], watched)
 
 
 def _as_method(helper: Any, owner: Any, _: Any = None) -> Any:

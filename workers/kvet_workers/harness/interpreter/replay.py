@@ -5,7 +5,8 @@ on no value. So a call is first made on tensors without data, to see what it ask
 A call that looks at data, or fails, is left to Triton.
 """
 
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +16,18 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import interpreter_builder as builder
 from triton.runtime.interpreter import interpreter_semantic as semantic
 
+from kvet_workers.harness.interpreter.scripts import LIST, Recording, Step, script
+
 _Tensor = tl.tensor
-_LIST = "list"  # a step that gathers values, where the others name a method of the builder
-_Step = tuple[int, str, list[int]]  # the result's slot, the method, and its arguments' slots
+_Script = Callable[..., Any]
 _PLAIN = {int, bool, str, type(None)}
 
 
-def replaying(builtin: Callable[..., Any]) -> Callable[..., Any]:
-    """One of the language's functions, as the interpreter calls it."""
+def replaying(builtin: Callable[..., Any], watched: Set[str]) -> Callable[..., Any]:
+    """One of the language's functions, as the interpreter calls it.
+
+    `watched` names the methods of the builder that someone has replaced.
+    """
     scripts: dict[Hashable, _Script | None] = {}
 
     def call(*args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
@@ -35,12 +40,24 @@ def replaying(builtin: Callable[..., Any]) -> Callable[..., Any]:
                 key += (*kwargs, _form(kwargs.values(), handles))
         except _Unknown:
             return builtin(*args, **kwargs, _semantic=semantic)
-        script = scripts.get(key)
-        if script is None and key not in scripts:
-            script = scripts[key] = _script(builtin, args, kwargs)
-        return script.play(handles) if script else builtin(*args, **kwargs, _semantic=semantic)
+        known = scripts.get(key)
+        if known is None and key not in scripts:
+            known = scripts[key] = _script(builtin, args, kwargs, watched)
+        return known(*handles) if known else builtin(*args, **kwargs, _semantic=semantic)
 
-    return call
+    def operator(left: Any, right: Any, _semantic: Any = None) -> Any:
+        """Most calls are these, so they spell out the keys that `_form` would give."""
+        if _semantic is None and type(left) is _Tensor:
+            if type(right) is _Tensor:
+                if known := scripts.get((left.type.name, right.type.name)):
+                    return known(left.handle, right.handle)
+            elif type(right) is int and (known := scripts.get((left.type.name, (int, right)))):
+                return known(left.handle)
+        return call(left, right, _semantic=_semantic)
+
+    parameters = inspect.unwrap(builtin).__code__.co_varnames[:3]
+    is_operator = builtin.__name__.startswith("__") and parameters == ("self", "other", "_semantic")
+    return operator if is_operator else call
 
 
 class _Unknown(Exception):
@@ -72,40 +89,19 @@ def _form(values: Any, handles: list[Any]) -> tuple[Hashable, ...]:
     return tuple(form)
 
 
-@dataclass
-class _Script:
-    """Its slots hold the arguments' handles, and then the `rest`: constants and steps' results."""
-
-    steps: list[_Step]
-    rest: list[Any]
-    result: int
-    attributes: dict[str, Any]  # of the resulting tensor
-
-    def play(self, values: list[Any]) -> Any:
-        values += self.rest
-        value = values.__getitem__
-        for slot, name, arguments in self.steps:
-            if name is _LIST:
-                values[slot] = list(map(value, arguments))
-            else:
-                values[slot] = getattr(builder, name)(*map(value, arguments))
-        tensor = object.__new__(_Tensor)
-        tensor.__dict__ = {**self.attributes, "handle": values[self.result]}
-        return tensor
-
-
-def _script(builtin: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> _Script | None:
+def _script(
+    builtin: Callable[..., Any], args: Any, kwargs: dict[str, Any], watched: Set[str]
+) -> _Script | None:
     recorder = _Recorder()
     with suppress(Exception):
         blanks = recorder.blanked(args)
         named = {name: recorder.blanked(value) for name, value in kwargs.items()}
-        given = len(recorder.values)
+        given = recorder.slots
         result = builtin(*blanks, **named, _semantic=_BlankSemantic(recorder))
         if type(result) is _Blank:
             slot = result.handle.index
-            return _Script(
-                recorder.needed_for(slot), recorder.values[given:], slot, {**vars(result)}
-            )
+            steps = recorder.needed_for(slot)
+            return script(Recording(given, recorder.constants, steps, slot, vars(result)), watched)
     return None
 
 
@@ -132,8 +128,9 @@ class _Recorder:
     """Stands for the builder."""
 
     def __init__(self) -> None:
-        self.values: list[Any] = []
-        self.steps: list[_Step] = []
+        self.slots = 0
+        self.constants: dict[int, Any] = {}  # by slot
+        self.steps: list[Step] = []
 
     def __getattr__(self, name: str) -> Any:
         real = getattr(builder, name)
@@ -143,25 +140,28 @@ class _Recorder:
 
     def blanked(self, value: Any) -> Any:
         if type(value) is _Tensor:
-            return _Blank(self._slot(None), value.type)
+            return _Blank(self._slot(), value.type)
         return type(value)(map(self.blanked, value)) if type(value) in (tuple, list) else value
 
-    def needed_for(self, result: int) -> list[_Step]:
+    def needed_for(self, result: int) -> list[Step]:
         """Triton makes most constants twice, and uses the second."""
-        used = {result, *(slot for *_, arguments in self.steps for slot in arguments)}
-        return [step for step in self.steps if step[0] in used or not step[1].startswith("get_")]
+        used = {result, *(slot for step in self.steps for slot in step.arguments)}
+        return [s for s in self.steps if s.slot in used or not s.name.startswith("get_")]
 
     def _step(self, name: str, args: Any) -> _Slot:
         arguments = [self._argument(value).index for value in args]
-        slot = self._slot(None)
-        self.steps.append((slot.index, name, arguments))
+        slot = self._slot()
+        self.steps.append(Step(slot.index, name, arguments))
         return slot
 
     def _argument(self, value: Any) -> _Slot:
         if isinstance(value, list | tuple) and any(isinstance(item, _Slot) for item in value):
-            return self._step(_LIST, value)
-        return value if isinstance(value, _Slot) else self._slot(value)
+            return self._step(LIST, value)
+        if isinstance(value, _Slot):
+            return value
+        self.constants[self.slots] = value
+        return self._slot()
 
-    def _slot(self, value: Any) -> _Slot:
-        self.values.append(value)
-        return _Slot(len(self.values) - 1)
+    def _slot(self) -> _Slot:
+        self.slots += 1
+        return _Slot(self.slots - 1)

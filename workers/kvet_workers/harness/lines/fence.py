@@ -14,6 +14,7 @@ from kvet_schemas.layouts import span
 from kvet_workers.harness.faults import Skip
 from kvet_workers.harness.hooks import operations
 from kvet_workers.harness.hooks.operations import ACCESSES, Handle, Operation
+from kvet_workers.harness.interpreter.memory import extremes
 from kvet_workers.harness.lines.leads import Line, running_line
 
 # A loop that never ends must compare integers, if it does nothing else.
@@ -84,8 +85,8 @@ class Fence:
         width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
         if not (used := pointers.data[lanes]).size:
             return operation.proceed()
-        low, high = int(used.min()), int(used.max()) + width
-        if any(start <= low and high <= end for start, end in self._spans):
+        low, high = extremes(used)
+        if any(start <= low and high + width <= end for start, end in self._spans):
             return operation.proceed()
         inside = np.zeros_like(lanes)
         for start, end in self._spans:

@@ -1,13 +1,17 @@
 """Where a reference scatters different values to one element, PyTorch lets any of them win."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from kvet_workers.harness.numerics.float64 import Float64
-from kvet_workers.harness.numerics.oracle import ReferenceCall, Results
+
+if TYPE_CHECKING:
+    from kvet_workers.harness.numerics.oracle import ReferenceCall, Results
 
 _NOISE = 2**-32  # between two calls in float64, whose atomic sums come in any order
 

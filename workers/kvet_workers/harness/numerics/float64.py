@@ -1,11 +1,12 @@
 """Runs PyTorch code in float64."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 
 class Float64(TorchDispatchMode):
@@ -25,9 +26,9 @@ class Float64(TorchDispatchMode):
         super().__exit__(*error)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.dtype, _widened, (args, kwargs or {}))
-        if not (func.is_view or func._schema.is_mutable):  # such as a table made at import
-            args = tree_map_only(Tensor, lambda tensor: tensor.to(_widened(tensor.dtype)), args)
+        # A tensor that is not wide yet may be a table made at import.
+        args = tuple(_widened(args, tensors=not shares_memory(func)))
+        kwargs = dict(zip(kwargs, _widened(kwargs.values(), False), strict=True)) if kwargs else {}
         return self.compute(func, args, kwargs)
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -39,5 +40,33 @@ def is_discrete(dtype: torch.dtype) -> bool:
     return not dtype.is_floating_point or dtype.itemsize == 1
 
 
-def _widened(dtype: torch.dtype) -> torch.dtype:
-    return dtype if is_discrete(dtype) else torch.float64
+@cache
+def shares_memory(func: Any) -> bool:
+    """With an argument: it views one, or writes one."""
+    return bool(func.is_view or func._schema.is_mutable)
+
+
+def leaves_of(values: Iterable[Any]) -> list[Any]:
+    """Of an op's arguments or results."""
+    leaves = []
+    for value in values:
+        if isinstance(value, (list, tuple)):
+            leaves += leaves_of(value)
+        else:
+            leaves.append(value)
+    return leaves
+
+
+def _widened(values: Iterable[Any], tensors: bool) -> list[Any]:
+    """An op's arguments nest only in lists, and `tree_map` would cost more than most ops do."""
+    wide = []
+    for value in values:
+        if isinstance(value, Tensor):
+            if tensors and value.dtype is not torch.float64 and not is_discrete(value.dtype):
+                value = value.to(torch.float64)
+        elif isinstance(value, torch.dtype):
+            value = value if is_discrete(value) else torch.float64
+        elif type(value) in (list, tuple):
+            value = type(value)(_widened(value, tensors))
+        wide.append(value)
+    return wide

@@ -13,25 +13,27 @@ An integer or a float8 must be the reference's, unless it moves in those runs.
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kvet_workers.harness.inputs.tensors import same_values
+from kvet_workers.harness.numerics import ambiguity
 from kvet_workers.harness.numerics.float64 import Float64, is_discrete
+from kvet_workers.harness.numerics.moves import CONFIRMING_RUNS, NOISY_RUNS, Moves
 from kvet_workers.harness.numerics.proof import Proof, proved
 from kvet_workers.harness.numerics.rounding import Rounding
 from kvet_workers.harness.places import Place
 
 CHUNK_ELEMENTS = 2**25
-NOISY_RUNS = 8
-# Eight runs can underrate sigma by chance. A narrow miss is tried again with more.
-CONFIRMING_RUNS = 32
+# Each run can only widen an allowance, so a result that passes after these would pass after all.
+EARLY_RUNS = (1, 2, 4)
 NARROW_MISS = 4.0
 SHORT_ROW = 8
 # The few terms of a short row's gradient can cancel by chance, and hide this much of its rounding.
@@ -134,6 +136,16 @@ class ReferenceCall:
                 }
         return results
 
+    def is_like(self, other: "ReferenceCall") -> bool:
+        """Whether it gives the same reference the same values."""
+        own, others = ([*call.inputs.values(), *call.incoming.values()] for call in (self, other))
+        return self._form == other._form and all(map(same_values, own, others))
+
+    @property
+    def _form(self) -> object:
+        dtypes = {name: t.dtype for name, t in (*self.inputs.items(), *self.incoming.items())}
+        return [*dtypes.items()], self.outputs, self.trained, self.dtype
+
     @property
     def split_elements(self) -> int:
         return max((self.inputs[name].numel() for name in self.split), default=0)
@@ -150,13 +162,20 @@ class Oracle:
         self._device = next(iter(call.inputs.values())).device
         self.roundoff = max(torch.finfo(call.dtype).eps / 2, least_roundoff)
         self._exact: Results | None = None
+        self._moves: dict[float, Moves] = {}  # by roundoff
         self.proofs: dict[Key, Proof] = {}  # of the results that it judged last
+        # Results whose proofs are not wanted. They may be passed early, and their proofs overrated.
+        self.proven: Set[Key] = frozenset()
         self.caveat: str | None = None  # what it could not judge
 
     @property
     def exact(self) -> Results:
         self._exact = self._exact or self.call.exact()
         return self._exact
+
+    @cached_property
+    def open_elements(self) -> Results:
+        return ambiguity.open_elements(self.call, self.exact)
 
     def coarser(self, roundoff: float) -> "Oracle":
         other = copy.copy(self)
@@ -167,7 +186,8 @@ class Oracle:
         call, self.proofs = self.call, {}
         if call.axis is not None and call.split_elements > CHUNK_ELEMENTS:
             return self._misses_in_chunks(got, call.axis)
-        return self._compare(got, self.exact, call.answer)
+        is_small = sum(tensor.numel() for tensor in self.exact.values()) <= CHUNK_ELEMENTS
+        return self._compare(got, self.exact, call.answer, self._moves if is_small else {})
 
     def allowances(self, keys: Iterable[Key]) -> Results:
         """With sigma measured. A tensor for which the reference gives only NaN has none."""
@@ -182,7 +202,7 @@ class Oracle:
             index = (slice(None),) * axis + (part,)
             exact = call.exact(part)
             chunk = {key: tensor[index] for key, tensor in got.items() if key not in summed}
-            if misses := self._compare(chunk, exact, partial(call.answer, part=part)):
+            if misses := self._compare(chunk, exact, partial(call.answer, part=part), {}):
                 for miss in misses:
                     miss.start = [part.start * (dim == axis) for dim in range(miss.got.dim())]
                 return misses
@@ -197,39 +217,56 @@ class Oracle:
                     sums[key] += answer[key]
             return sums
 
-        return self._compare({key: got[key] for key in summed}, totals, total)
+        return self._compare({key: got[key] for key in summed}, totals, total, {})
 
-    def _compare(self, got: Results, exact: Results, answer: Callable[..., Results]) -> list[Miss]:
+    def _compare(
+        self,
+        got: Results,
+        exact: Results,
+        answer: Callable[..., Results],
+        known: dict[float, Moves],
+    ) -> list[Miss]:
+        """`known` has the moves that were measured with this `answer` before, and is added to."""
         proofs: dict[Key, Proof] = {}
-        misses = self._beyond(got, exact, {}, proofs)
-        discrete = {key for key, tensor in got.items() if is_discrete(tensor.dtype)}
-        # Of each element's squared moves: their sum, or for a discrete value the greatest.
-        moves = {miss.key: torch.zeros_like(miss.exact) for miss in misses}
-        # Anew, so that the same results always get the same answer.
-        generator = torch.Generator(self._device).manual_seed(0)
-        done = 0
-        variances: Results = {}
-        for runs in (NOISY_RUNS, CONFIRMING_RUNS):
-            excesses = (miss.excess.max() for miss in misses if miss.key not in discrete)
-            if not misses or (done and any(excess > NARROW_MISS for excess in excesses)):
-                break
-            for run in range(done, runs):
-                noisy = answer(Rounding(self.roundoff, generator, (-1) ** run, self.call.tf32))
-                for key, known in moves.items():
-                    move = (noisy[key].double() - exact[key].double()).nan_to_num(0, 0, 0).square()
-                    moves[key] = known.maximum(move) if key in discrete else known + move
-            done = runs
-            variances = {key: m if key in discrete else m / runs for key, m in moves.items()}
+        if misses := self._beyond(got, exact, {}, proofs):
             left = {miss.key: got[miss.key] for miss in misses}
-            misses = self._beyond(left, exact, variances, proofs)
-        if misses and all(map(_may_be_chance, misses)):
-            left = {miss.key: got[miss.key] for miss in misses}
-            others = self._variances(partial(answer, other_signs=True), left, generator)
-            variances = {key: variances[key].maximum(others[key]) for key in left}
-            misses = self._beyond(left, exact, variances, proofs)
+            discrete = {key for key, tensor in left.items() if is_discrete(tensor.dtype)}
+            moves = known.get(self.roundoff)
+            if not (moves and moves.follows(left.keys(), discrete)):
+                wanted = {key: exact[key] for key in left}
+                moves = Moves(answer, wanted, discrete, self._rounding(), self._device)
+                known[self.roundoff] = moves
+            misses = self._beyond_noise(left, exact, answer, moves, proofs)
         for key, proof in proofs.items():
             self.proofs[key] = self.proofs[key] + proof if key in self.proofs else proof
         return misses
+
+    def _beyond_noise(
+        self,
+        left: Results,
+        exact: Results,
+        answer: Callable[..., Results],
+        moves: Moves,
+        proofs: dict[Key, Proof],
+    ) -> list[Miss]:
+        early = EARLY_RUNS if left.keys() <= self.proven else ()
+        for runs in (*early, NOISY_RUNS, CONFIRMING_RUNS):
+            variances = moves.variances(runs)
+            if not (misses := self._beyond(left, exact, variances, proofs)):
+                return []
+            left = {miss.key: left[miss.key] for miss in misses}
+            excesses = (m.excess.max() for m in misses if not is_discrete(left[m.key].dtype))
+            if runs == NOISY_RUNS and any(excess > NARROW_MISS for excess in excesses):
+                break
+        if not all(map(_may_be_chance, misses)):
+            return misses
+        generator = moves.generator_after(runs)
+        others = self._variances(partial(answer, other_signs=True), left, generator)
+        variances = {key: variances[key].maximum(others[key]) for key in left}
+        return self._beyond(left, exact, variances, proofs)
+
+    def _rounding(self) -> Callable[[torch.Generator, int], Rounding]:
+        return partial(Rounding, self.roundoff, tf32=self.call.tf32)
 
     def _variances(
         self, answer: Callable[..., Results], keys: Iterable[Key], generator: torch.Generator
@@ -237,7 +274,7 @@ class Oracle:
         exact = answer(Float64())
         variances = {key: torch.zeros_like(exact[key]) for key in keys}
         for run in range(NOISY_RUNS):
-            noisy = answer(Rounding(self.roundoff, generator, (-1) ** run, self.call.tf32))
+            noisy = answer(self._rounding()(generator, (-1) ** run))
             for key, variance in variances.items():
                 variance += (noisy[key] - exact[key]).nan_to_num(0, 0, 0).square() / NOISY_RUNS
         return variances

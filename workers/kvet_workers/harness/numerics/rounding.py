@@ -2,16 +2,15 @@
 
 import math
 from collections import deque
+from functools import cache
 from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.utils._pytree import tree_leaves
 
-from kvet_workers.harness.inputs.tensors import memory_of
 from kvet_workers.harness.numerics import float32
-from kvet_workers.harness.numerics.float64 import Float64
+from kvet_workers.harness.numerics.float64 import Float64, leaves_of, shares_memory
 
 FLOAT32_ROUNDOFF = 2.0**-24
 # Triton's default for a float32 `dot` is tf32, which cuts each operand to ten bits.
@@ -21,22 +20,22 @@ TF32_ROUNDOFF = 2.0**-10
 _THREE_TF32_ROUNDOFF = 2.0**-22
 
 # These move or choose values, and round nothing.
-_EXACT = (
+_EXACT = set(
     "_to_copy clone copy cat stack index index_select gather embedding where masked_fill neg abs "
     "amax amin max min maximum minimum clamp clamp_min clamp_max relu sort topk flip roll repeat "
     "tril triu constant_pad_nd _unsafe_view sign floor ceil round trunc fill zero zeros ones full "
     "zeros_like ones_like full_like new_zeros new_ones new_full empty empty_like new_empty arange "
     "empty_strided new_empty_strided scalar_tensor slice_backward select_backward lift_fresh "
-    "convert_element_type threshold_backward"
-).split()
+    "convert_element_type threshold_backward".split()
+)
 # These hide steps that round, so they are taken apart.
-_FUSED = (
+_FUSED = set(
     "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
     "native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward native_group_norm "
     "native_group_norm_backward logsumexp silu silu_backward gelu gelu_backward nll_loss_forward "
     "addmm baddbmm addcmul lerp _safe_softmax elu softplus glu glu_backward mish_backward "
-    "hardswish_backward native_batch_norm native_batch_norm_backward"
-).split()
+    "hardswish_backward native_batch_norm native_batch_norm_backward".split()
+)
 # A dominant element of their argument cancels itself, and its error too. A fused kernel computes
 # it twice: a loss takes the target's logit apart, and attention its row sums from the output.
 _OF_A_PRODUCT = {"_log_softmax", "_softmax_backward_data"}
@@ -45,6 +44,7 @@ _QUOTIENTS = {"floor_divide", "remainder", "fmod"}  # they take a step too
 _SUMS = {"sum", "mean", "cumsum"}
 _SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
+_ADDING_UP = _SUMS | _SCATTERS | _PRODUCTS
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
 # One step each. Any other op that is not taken apart may be as far off as PyTorch's float32 kernel.
@@ -54,6 +54,7 @@ _ELEMENTARY = {*"add sub rsub mul div reciprocal sqrt rsqrt pow log".split(), *_
 _THROUGH_ONE = {"tanh", "expm1", "log1p", "erf"}
 # Greater values are a mask's. Noise of their size would let any result pass.
 _GREATEST_LOGIT = 2.0**15
+_LIFT_FRESH = torch.ops.aten.lift_fresh.default
 
 
 class Rounding(Float64):
@@ -67,6 +68,7 @@ class Rounding(Float64):
     ) -> None:
         super().__init__()
         self._roundoff, self._generator, self._lean = roundoff, generator, lean
+        self._device = generator.device
         is_coarse = tf32 or roundoff > FLOAT32_ROUNDOFF
         self._product_roundoff = TF32_ROUNDOFF if is_coarse else _THREE_TF32_ROUNDOFF
         # By address, whether a tensor made here is a table: no input of floats has a part in it.
@@ -75,17 +77,18 @@ class Rounding(Float64):
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
         # A table such as a rotation's angles is made in float32, whatever the inputs' dtype.
-        is_table = func is torch.ops.aten.lift_fresh.default or all(
+        is_table = func is _LIFT_FRESH or all(
             self._is_table.get(address, not tensor.is_floating_point())
-            for address, tensor in _by_address((args, kwargs)).items()
+            for address, tensor in _by_address([*args, *kwargs.values()]).items()
         )
         results = self._noisy(func, args, kwargs, FLOAT32_ROUNDOFF if is_table else self._roundoff)
-        self._is_table |= dict.fromkeys(_by_address(results), is_table)
+        for address in _by_address([results]):
+            self._is_table[address] = is_table
         return results
 
     def _noisy(self, func: Any, args: Any, kwargs: Any, roundoff: float) -> Any:
-        name = func.overloadpacket.__name__.removesuffix("_")
-        if not (func.is_view or func._schema.is_mutable):
+        name = _name(func)
+        if not shares_memory(func):
             args = self._leaning(name, args, kwargs, roundoff)
         if func.is_view or name in _EXACT:
             return func(*args, **kwargs)
@@ -107,23 +110,25 @@ class Rounding(Float64):
             args = self._displaced(args, 2 if name.endswith("backward") else 1, roundoff)
         results = func(*args, **kwargs)
         # A sum's terms may cancel, so its error goes by their size.
-        sums = name in _SUMS | _SCATTERS | _PRODUCTS
+        sums = name in _ADDING_UP
         squares = func(*map(_squared, args), **kwargs) if sums else results
-        leaves = tree_leaves(results)
+        leaves = leaves_of([results])
         unseen: list[Tensor | float] = [0.0] * len(leaves)
         if not sums and name not in _ELEMENTARY and _can_run_again(func, leaves):
             unseen = float32.deviations(func, args, kwargs, results)
-        for result, square, deviation in zip(leaves, tree_leaves(squares), unseen, strict=True):
+        for result, square, deviation in zip(leaves, leaves_of([squares]), unseen, strict=True):
             if not _is_float64(result) or (0 in result.stride() and not result.is_contiguous()):
                 continue  # an expanded view cannot be written
-            error = self._own_error(result, name, func, args, roundoff) + deviation
+            error = self._own_error(result, name, func, args, roundoff)
+            if isinstance(deviation, Tensor):
+                error = error + deviation
             steps = [self._product_roundoff] if name in _PRODUCTS else []
             if name in ("mm", "bmm", "sum"):
                 self._sums.appendleft(square.detach())
             if (terms := _terms(name, args, result)) > 1:
                 steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
+            size = result.abs().maximum(square.abs().sqrt_()) if sums and steps else result
             for step in steps:
-                size = result.abs().maximum(square.abs().sqrt()) if sums else result
                 error += size * self._noise(result, step)
             result += error.nan_to_num_(0, 0, 0)
         return results
@@ -193,8 +198,14 @@ class Rounding(Float64):
         return size * self._noise(logits, FLOAT32_ROUNDOFF)
 
     def _noise(self, like: Tensor, size: float) -> Tensor:
-        noise = torch.empty(like.shape, dtype=torch.float32, device=self._generator.device)
-        return noise.uniform_(-size, size, generator=self._generator).to(like.device)
+        noise = torch.empty(like.shape, dtype=torch.float32, device=self._device)
+        noise.uniform_(-size, size, generator=self._generator)
+        return noise if like.device == self._device else noise.to(like.device)
+
+
+@cache
+def _name(func: Any) -> str:
+    return str(func.overloadpacket.__name__.removesuffix("_"))
 
 
 def _is_float64(value: object) -> TypeGuard[Tensor]:
@@ -229,6 +240,9 @@ def _terms(name: str, args: Any, result: Tensor) -> int:
     return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
 
 
-def _by_address(tree: Any) -> dict[int, Tensor]:
-    tensors = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
-    return {memory_of(t)[0]: t for t in tensors if t.layout == torch.strided}
+def _by_address(values: list[Any]) -> dict[int, Tensor]:
+    return {
+        leaf.untyped_storage()._cdata: leaf
+        for leaf in leaves_of(values)
+        if isinstance(leaf, Tensor) and leaf.layout is torch.strided
+    }
