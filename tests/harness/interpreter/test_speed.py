@@ -1,17 +1,19 @@
 """The interpreter's shortcuts change no result, and hide no operation from the builder."""
 
+import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import interpreter_builder as builder
 
 from kvet_workers.harness import checking
-from kvet_workers.harness.hooks import manager
+from kvet_workers.harness.hooks import manager, operations
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import intercepting
 from kvet_workers.harness.hooks.patching import patched
-from kvet_workers.harness.interpreter import replay, speed
+from kvet_workers.harness.interpreter import memory, replay, speed
 
 pytestmark = pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 
@@ -30,22 +32,82 @@ def medley(X, Y, n):
         tl.store(Y + 64 * i + square, y)
 
 
-def medley_of(x):
-    y = torch.empty(128)
+@triton.jit
+def both(a, b):
+    return a & b
+
+
+@triton.jit
+def large_blocks(X, Y, n):
+    at = tl.arange(0, 32)
+    square = at[:, None] * 32 + at[None, :]
+    x = tl.load(X + square)
+    # The order of a sum follows its block's order in memory.
+    tl.store(Y + at, tl.sum(tl.trans(x) * 0.3, 1))
+    tl.store(Y + 32 + at, tl.sum(tl.trans(x) - tl.load(X + at)[None, :], 0))
+    tl.store(Y + 64 + at, tl.reduce(square | n, 0, both) + tl.reduce(x < 9, None, both))
+    tl.store(Y + 96 + square // 2, tl.load(X + tl.trans(square), square < n), square % 5 > 0)
+    halves, bytes = x.to(tl.float16), (x * 30).to(tl.int8)
+    tl.store(Y + 1024 + square, tl.dot(halves, tl.trans(halves), out_dtype=tl.float16))
+    tl.store(Y + 2048 + square, tl.dot(bytes, tl.trans(bytes)))
+
+
+def result_of(kernel, x):
+    y = torch.zeros(3072)
     with checking.prepared("cpu"):
-        medley[(1,)](x, y, 61)
+        kernel[(1,)](x, y, 61)
     return y
 
 
+@pytest.mark.parametrize("kernel", [medley, large_blocks])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_results_are_those_without_any_shortcut(dtype, monkeypatch):
-    x = torch.randn(64, generator=torch.Generator().manual_seed(0)).to(dtype)
-    fast = medley_of(x)
+def test_results_are_those_without_any_shortcut(kernel, dtype, monkeypatch):
+    x = torch.randn(1024, generator=torch.Generator().manual_seed(0)).to(dtype)
+    fast = result_of(kernel, x)
     others = [patches for patches in manager._WITHOUT_A_GPU if patches is not speed.hastened]
     monkeypatch.setattr(manager, "_WITHOUT_A_GPU", others)
     monkeypatch.setattr(replay, "_script", lambda *_: None)
 
-    assert torch.equal(fast, medley_of(x))
+    assert torch.equal(fast, result_of(kernel, x))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "uint64"])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_blocks_are_loaded_and_stored_as_lanes_are_at_odd_and_shared_addresses(dtype, share):
+    random, real, dtype = np.random.default_rng(0), interpreter._interpreter, np.dtype(dtype)
+    offsets, mask = random.integers(0, 200, (2, 16, 16)).T, random.random((16, 16, 2)) < share
+    values, start = random.integers(0, 99, mask.shape).astype(dtype), random.bytes(256)
+
+    def accessed():
+        buffer = np.frombuffer(start, np.uint8).copy()
+        pointers = np.where(mask, buffer.ctypes.data + offsets, 0).astype(np.uint64)
+        loaded = real.load(pointers, mask, values, dtype)
+        real.store(pointers, values, mask)
+        return loaded.tobytes(), loaded.strides, buffer.tobytes()
+
+    by_lanes = accessed()
+    with memory.by_blocks():
+        assert accessed() == by_lanes
+
+
+def test_a_watcher_sees_what_it_would_without_any_shortcut(monkeypatch):
+    def watched():
+        seen = []
+
+        def note(operation):
+            seen.append((operation.name, [each.data.shape for each in operation.operands]))
+            return operation.proceed()
+
+        with checking.prepared("cpu"):
+            medley[(1,)](torch.zeros(64), torch.zeros(128), 61)
+            with operations.watching(note, "splat|broadcast|f?add|addptr|icmp.*"):
+                medley[(1,)](torch.zeros(64), torch.zeros(128), 61)
+        return seen
+
+    seen = watched()
+    monkeypatch.setattr(replay, "_script", lambda *_: None)
+
+    assert seen and seen == watched()
 
 
 def test_types_are_worked_out_once_and_the_builder_sees_every_operation(monkeypatch):

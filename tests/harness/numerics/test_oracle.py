@@ -345,3 +345,35 @@ def test_the_same_results_get_the_same_answer():
     [first], [second] = judge.misses(near), judge.misses(near)
 
     assert torch.equal(first.allowance, second.allowance)
+
+
+def counted(judge):
+    runs, reference = [], judge.call.reference
+    judge.call.reference = lambda *tensors: runs.append(None) or reference(*tensors)
+    return runs
+
+
+def test_known_noise_is_not_measured_again_and_gives_a_fresh_oracle_s_allowance():
+    (used, results), (fresh, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
+    runs, far = counted(used), {OUTPUT: results[OUTPUT] * 2}
+    [narrow] = used.misses({OUTPUT: results[OUTPUT] * 1.02})
+    assert len(runs) == 1 + oracle.CONFIRMING_RUNS
+
+    [again], [first] = used.misses(far), fresh.misses(far)
+
+    assert len(runs) == 1 + oracle.CONFIRMING_RUNS
+    assert torch.equal(again.allowance, first.allowance)
+    assert not torch.equal(again.allowance, narrow.allowance)
+
+
+@pytest.mark.parametrize("factor", [1.0035, 1.008, 1.02, 2])
+def test_a_proven_result_may_pass_early_and_gets_the_same_verdict(factor):
+    (early, results), (full, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
+    early.proven, off = {OUTPUT}, {OUTPUT: results[OUTPUT].double() * factor}
+    early_runs, full_runs = counted(early), counted(full)
+
+    found, expected = early.misses(off), full.misses(off)
+
+    assert [m.allowance.tolist() for m in found] == [m.allowance.tolist() for m in expected]
+    assert len(early_runs) <= len(full_runs)
+    assert factor > 1.004 or len(early_runs) < len(full_runs)

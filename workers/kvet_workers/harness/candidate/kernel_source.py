@@ -53,6 +53,7 @@ def may_wait(function: Any) -> bool:
     return any(isinstance(node, ast.While) for node in ast.walk(_body(function)))
 
 
+@cache
 def statement_at(filename: str, line: int) -> range:
     """The lines of the innermost statement that holds this one."""
     statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))
@@ -119,10 +120,15 @@ def _parsed(filename: str) -> ast.Module:
 
 def _body(kernel: Any) -> ast.AST:
     code = kernel.__code__
-    for node in ast.walk(_parsed(code.co_filename)):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+    return _definition(code.co_filename, code.co_name, code.co_firstlineno)
+
+
+@cache
+def _definition(filename: str, name: str, line: int) -> ast.AST:
+    for node in ast.walk(_parsed(filename)):
+        if isinstance(node, ast.FunctionDef) and node.name == name:
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            if first == code.co_firstlineno:
+            if first == line:
                 return node
     return ast.Module([], [])
 
@@ -175,14 +181,20 @@ def _names(expressions: Sequence[ast.AST]) -> set[str]:
 
 def _sources(body: ast.AST, expressions: Sequence[ast.AST]) -> set[str]:
     """The names in `expressions`, and those that any assignment makes them from."""
+    names, count = _names(expressions), 0
+    while len(names) > count:
+        count = len(names)
+        names |= {name for targets, values in _flows(body) if targets & names for name in values}
+    return names
+
+
+@cache
+def _flows(body: ast.AST) -> list[tuple[set[str], set[str]]]:
+    """For each assignment, the names that it sets and those that it reads."""
     flows = []
     for node in ast.walk(body):
         if isinstance(node, ast.Assign):
             flows.append((_names(node.targets), _names([node.value])))
         elif isinstance(node, ast.AugAssign | ast.AnnAssign) and node.value:
             flows.append((_names([node.target]), _names([node.value])))
-    names, count = _names(expressions), 0
-    while len(names) > count:
-        count = len(names)
-        names |= {name for targets, values in flows if targets & names for name in values}
-    return names
+    return flows

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -101,12 +102,7 @@ def watching(handler: Handler, only: str = ".*") -> Iterator[None]:
             busy = False
 
     wanted = re.compile(only).fullmatch
-    names = {own: own.removeprefix("create_") for own in dir(builder) if own.startswith("create_")}
-    methods = {
-        own: _method(name, getattr(builder, own), handled)
-        for own, name in (names | {name: name for name in _CONSTANTS}).items()
-        if wanted(name) and not _PASSED_OVER.fullmatch(name)
-    }
+    methods = {own: _method(name, getattr(builder, own), handled) for own, name in _names(only)}
     with ExitStack() as stack:
         stack.enter_context(patched(builder, **methods))
         if wanted("libdevice"):
@@ -118,6 +114,17 @@ def watching(handler: Handler, only: str = ".*") -> Iterator[None]:
                     patched(owner, apply_impl=_fold(name, owner.apply_impl, handled))
                 )
         yield
+
+
+@cache
+def _names(only: str) -> list[tuple[str, str]]:
+    """The builder's methods that are wanted, each with its operation's name."""
+    names = {own: own.removeprefix("create_") for own in dir(builder) if own.startswith("create_")}
+    return [
+        (own, name)
+        for own, name in (names | {name: name for name in _CONSTANTS}).items()
+        if re.fullmatch(only, name) and not _PASSED_OVER.fullmatch(name)
+    ]
 
 
 def _method(name: str, original: Callable[..., Any], handled: Handler) -> Callable[..., Any]:

@@ -153,7 +153,15 @@ def _argument(value: Any, annotation: Any) -> Any:
         if declared in ("i32", "i64", "u32", "u64", "fp32", "fp64"):
             dtype = tl.str_to_ty(declared, None)
         return semantic.scalar_constant(value, dtype)
+    if type(value) is torch.Tensor:
+        pointer = _pointer_to(value.dtype)
+        return tl.tensor(TensorHandle(np.array([value.data_ptr()], np.uint64), pointer), pointer)
     return interpreter._implicit_cvt(value)
+
+
+@cache
+def _pointer_to(dtype: torch.dtype) -> Any:
+    return interpreter._implicit_cvt(torch.from_numpy(np.zeros(16, np.uint8)).view(dtype)).type
 
 
 def _prepared(plain: Any) -> Callable[..., Any]:

@@ -5,12 +5,13 @@ The interpreter runs any Python: `break`, plain globals, a variable whose type c
 
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from types import FrameType
 from typing import Any
 
+import torch
 import triton.language as tl
 from triton import knobs
 from triton._C.libtriton import ir
@@ -35,7 +36,8 @@ INTERPRETER = (InterpretedFunction.__module__, interpreter.__name__)  # Triton's
 
 class FrontEnd:
     def __init__(self) -> None:
-        self._compiled: set[tuple[Any, str]] = set()
+        self._compiled: dict[tuple[Any, str], str] = {}  # with its TTIR, once that was asked for
+        self._checked: set[Hashable] = set()  # launches, which repeat far more often still
         self._methods = _hidden_methods()
         self._twin = cache(lambda own: jit.JITFunction(own.fn, **own.kwargs))
         self._binder = cache(
@@ -57,8 +59,11 @@ class FrontEnd:
         # Triton's own interpreter leaves the language patched once it has called a helper.
         if not tl.core.is_builtin(tl.core.load):
             return
+        if (launch := _told_apart(kernel, arguments)) in self._checked:
+            return
         try:
             self._compile(kernel, arguments)
+            self._checked.update([launch] if launch else [])
         except Exception as error:
             if isinstance(error, MissingTarget) or _is_the_kernel_s(error):
                 raise
@@ -77,8 +82,8 @@ class FrontEnd:
             bound = self._binder(function)(**kwargs)
             parsed, signature, constants, _hints = function._pack_args(backend, kwargs, *bound)
             specialisation = function, repr((signature, constants))
-            if specialisation in self._compiled and not optimise:
-                return ""
+            if (known := self._compiled.get(specialisation)) or (known == "" and not optimise):
+                return known
             context = ir.context()
             ir.load_dialects(context)
             backend.load_dialects(context)
@@ -86,8 +91,9 @@ class FrontEnd:
             source = ASTSource(function, signature, constants)
             with patched(libdevice, **_REAL_LIBDEVICE):  # so many that it must not be every time
                 module = source.make_ir(_TARGET, parsed, codegen, backend.get_module_map(), context)
-            self._compiled.add(specialisation)
-            return str(backend.make_ttir(module, {}, parsed, _TARGET.arch)) if optimise else ""
+            ttir = str(backend.make_ttir(module, {}, parsed, _TARGET.arch)) if optimise else ""
+            self._compiled[specialisation] = ttir
+            return ttir
 
     @contextmanager
     def _as_on_a_gpu(self) -> Iterator[None]:
@@ -118,6 +124,19 @@ class FrontEnd:
 
     def _compilable(self, value: Any) -> Any:
         return self._twin(value) if isinstance(value, InterpretedFunction) else value
+
+
+def _told_apart(kernel: Any, arguments: dict[str, Any]) -> Hashable:
+    """All of a launch that decides what compiles. None if an argument is not a simple one."""
+    forms: list[Hashable] = []
+    for name, value in arguments.items():
+        if type(value) is torch.Tensor:
+            forms.append((name, value.dtype))
+        elif type(value) in (int, float, bool, str, type(None), tl.dtype):
+            forms.append((name, repr(value)))
+        else:
+            return None
+    return kernel.fn, *forms
 
 
 def lost_method(error: BaseException) -> bool:

@@ -138,12 +138,19 @@ def _summed_in_order(a: Any, b: Any) -> Any:
 
 
 def _bitwise_reductions(general: Callable[..., Any]) -> Callable[..., Any]:
-    """`tl.sort` and `tl.flip` are made of these, which Triton does element by element."""
-    known = [(tl.standard._xor_combine, np.bitwise_xor), (tl.standard._or_combine, np.bitwise_or)]
+    """Triton goes element by element. `tl.sort` and `tl.flip` are made of these.
+
+    A function is known by its bytecode. Its result is the same in any order.
+    """
+    known = {
+        (lambda a, b: a ^ b).__code__.co_code: np.bitwise_xor,
+        (lambda a, b: a | b).__code__.co_code: np.bitwise_or,
+        (lambda a, b: a & b).__code__.co_code: np.bitwise_and,
+    }
 
     def reduce(reduction: Any, inputs: tuple[Any, ...]) -> Any:
-        operation = next((ufunc for f, ufunc in known if f is reduction.combine_fn), None)
-        if operation is None:
+        operation: Any = known.get(reduction.combine_fn.fn.__code__.co_code)
+        if operation is None or len(inputs) > 1 or not inputs[0].dtype.is_int():
             return general(reduction, inputs)
         [block] = inputs
         data = operation.reduce(block.handle.data, reduction.axis, keepdims=reduction.keep_dims)

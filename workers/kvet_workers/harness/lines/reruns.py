@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from kvet_workers.harness import places
-from kvet_workers.harness.faults import Fault, Skip
-from kvet_workers.harness.hooks.launches import interpreter_in_charge
+from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.hooks.launches import Launch, interpreter_in_charge
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.lines import noting
@@ -37,6 +37,20 @@ class PlainLaunch:
     in_backward: bool
     seconds: float
     writes: dict[int, bytes]  # what it left in each tensor that it changed
+
+
+class _Unforgiving(Observer):
+    """Many edits raise, and to say where and why would take longer than the run did."""
+
+    @contextmanager
+    def watching(self, note: Callable[[Launch], None]) -> Iterator[None]:
+        try:
+            with super().watching(lambda launch: None):
+                yield
+        except (Fault, Skip, BadInput):
+            raise
+        except Exception as error:
+            raise Abandoned from error
 
 
 class Reruns:
@@ -79,7 +93,7 @@ class Reruns:
             else lambda execute: execute()
         )
         try:
-            run = self._run(self.fence, launcher, change)
+            run = self._run(self.fence, launcher, change, _Unforgiving())
             return not self._is_far_off(run) and not self._misses(run)
         except OutOfTime:
             raise
@@ -100,8 +114,14 @@ class Reruns:
         outputs = {self.trial.expectation.keys[index]: t for index, t in run.outputs.items()}
         return outputs.get(key, run.results[key])
 
-    def _run(self, fence: Fence, launcher: Launcher, change: AbstractContextManager[Any]) -> Run:
-        trial, observer = self.trial, Observer()
+    def _run(
+        self,
+        fence: Fence,
+        launcher: Launcher,
+        change: AbstractContextManager[Any],
+        observer: Observer | None = None,
+    ) -> Run:
+        trial, observer = self.trial, observer or Observer()
         run = trial.prepare()
         with self._fenced(fence, launcher, run), change, torch.random.fork_rng([]):
             torch.default_generator.manual_seed(run.seed)
