@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 import triton.language as tl
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.code_generator import CodeGenerator
 from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
@@ -54,6 +55,8 @@ def twin_of(kernel: Any, filename: str, tags: Tags) -> Any:
     for position, parameter in enumerate(kernel.params, 1):
         twin.params[position] = copy.copy(parameter)
         twin.params[position].num = position
+        # It changes no address, so aligned and ragged cases can share a twin.
+        twin.params[position].do_not_specialize_on_alignment = not parameter.is_constexpr
     source = kernel.src.replace("(", f"({_TABLE}, ", 1)
     twin._unsafe_update_src(f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n")
     return twin
@@ -116,7 +119,14 @@ def guarding(tags: Tags) -> Iterator[None]:
         finally:
             emitter.generators.pop()
 
+    make_ptx = CUDABackend.make_ptx
+
+    def with_subroutine(*args: Any) -> str:
+        head, last_line, rest = make_ptx(*args).partition(".address_size 64\n")
+        return f"{head}{last_line}{guard_device.SUBROUTINE}{rest}"
+
     with (
+        patched(CUDABackend, make_ptx=with_subroutine),
         patched(TritonSemantic, **replacements),
         patched(CodeGenerator, visit_compound_statement=visit),
         patched(tl.range, __init__=unpipelined),

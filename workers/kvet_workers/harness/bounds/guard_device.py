@@ -33,29 +33,47 @@ DROPPED = tl.constexpr(UNPADDED.value + SITE_SLOTS.value)  # sites that are not 
 LOG, LOG_ENTRIES = tl.constexpr(DROPPED.value + SITE_SLOTS.value), tl.constexpr(8192)
 LENGTH = LOG.value + 5 * LOG_ENTRIES.value
 
-# Whether $3 bytes at the tagged address $1 lie in their argument, by the extents at $2. Written
-# with `tl.load`, each look-up would get a layout and pipeline stages of its own, and a kernel
-# would run out of shared memory.
-_IS_INSIDE = tl.constexpr(f"""{{
-    .reg .b64 entry, offset, start, size, owned, shift;
-    .reg .b32 bits;
+# Whether `width` bytes at a tagged address lie in their argument. Written with `tl.load`, each
+# look-up would get a layout and pipeline stages of its own, and a kernel would run out of shared
+# memory. Written out for each element, it would make ptxas take several times as long.
+SUBROUTINE = f"""
+.func (.param .b32 result) kvet_is_inside(
+    .param .b64 tagged, .param .b64 extents, .param .b64 width
+) {{
+    .reg .b64 address, entry, bytes, start, size, owned, shift;
+    .reg .b32 bits, answer;
     .reg .pred inside, has_gaps;
-    bfe.u64 entry, $1, {model.TAG_SHIFT}, 7;
-    mad.lo.u64 entry, entry, 32, $2;
+    ld.param.b64 address, [tagged];
+    ld.param.b64 start, [extents];
+    ld.param.b64 bytes, [width];
+    bfe.u64 entry, address, {model.TAG_SHIFT}, 7;
+    mad.lo.u64 entry, entry, 32, start;
     ld.global.nc.v2.u64 {{start, size}}, [entry];
     ld.global.nc.v2.u64 {{owned, shift}}, [entry + 16];
-    and.b64 offset, $1, {model.ADDRESS_BITS};
-    sub.s64 offset, offset, start;
-    sub.s64 size, size, $3;
-    setp.ge.s64 inside, offset, 0;
-    setp.le.and.s64 inside, offset, size, inside;
+    and.b64 address, address, {model.ADDRESS_BITS};
+    sub.s64 address, address, start;
+    sub.s64 size, size, bytes;
+    setp.ge.s64 inside, address, 0;
+    setp.le.and.s64 inside, address, size, inside;
     setp.ne.and.u64 has_gaps, owned, 0, inside;
     cvt.u32.u64 bits, shift;
-    shr.u64 offset, offset, bits;
-    add.u64 owned, owned, offset;
-    selp.u32 $0, 1, 0, inside;
-    @has_gaps ld.global.nc.u8 $0, [owned];
-}}""")
+    shr.u64 address, address, bits;
+    add.u64 owned, owned, address;
+    selp.u32 answer, 1, 0, inside;
+    @has_gaps ld.global.nc.u8 answer, [owned];
+    st.param.b32 [result], answer;
+    ret;
+}}
+"""
+_IS_INSIDE = tl.constexpr("""{
+    .param .b64 tagged, extents, width;
+    .param .b32 result;
+    st.param.b64 [tagged], $1;
+    st.param.b64 [extents], $2;
+    st.param.b64 [width], $3;
+    call.uni (result), kvet_is_inside, (tagged, extents, width);
+    ld.param.b32 $0, [result];
+}""")
 
 
 @triton.jit
