@@ -17,6 +17,8 @@ Status = Literal["queued", "running", "finished", "cancelled"]
 Verdict = Literal["pass", "fail", "incomplete", "error"]
 Engine = Literal["gpu", "interpreter", "pytorch"]
 
+PAST_THE_ROOF = 1.15  # a kernel that mostly reads beats a copy by a little
+
 
 class LaunchCost(Model):
     """The launches of one binary from one line, in one call."""
@@ -56,8 +58,14 @@ class Timing(Model):
 
     @property
     def share(self) -> float | None:
-        """Of whichever limit is the nearer."""
-        return self.share_of_roofline or self.share_of_limit
+        """Of whichever limit is the nearer. An older job has only that of the copy rate."""
+        return None if self.beats_its_limit else self.share_of_roofline or self.share_of_limit
+
+    @property
+    def beats_its_limit(self) -> bool:
+        """The reference then does work that a kernel need not, as behind a causal mask."""
+        by_bytes = (self.share_of_limit or 0) > PAST_THE_ROOF
+        return by_bytes or bool(self.tflop_per_s and self.share_of_roofline is None)
 
 
 class Accuracy(Model):

@@ -90,13 +90,14 @@ def on_a_card(us, operations=0, launches=(), host_us=None):
         (11, 500_000, 10 / 11, "Memory limits it"),
         (100, 9_000_000, 0.9, "Arithmetic limits it: it multiplies at 90%"),
         (100, 5_000_000, 0.5, None),
-        (100, 18_000_000, None, None),
+        (100, 18_000_000, None, "it skips work that the reference does"),
+        (2, 0, None, "it skips work that the reference does"),
     ],
 )
 def test_a_call_is_judged_by_the_nearer_limit(us, operations, share, words):
     measured = on_a_card(us, operations)
 
-    assert measured.share_of_roofline == pytest.approx(share)
+    assert measured.share == measured.share_of_roofline == pytest.approx(share)
     assert words in measured.limited_by if words else measured.limited_by is None
 
 
@@ -116,6 +117,13 @@ def test_a_slow_call_gets_a_cause_only_where_a_figure_shows_one(launch, more, wo
     said = on_a_card(40, launches=[LAUNCH | {"spills": 0} | launch], **more).limited_by
 
     assert words in said if words else said is None
+
+
+def test_launches_that_are_not_listed_still_count_as_the_kernels_own():
+    measured = on_a_card(40, launches=[LAUNCH | {"share": 0.02}] * 50)
+
+    assert len(measured.launches) == timing.MOST_LAUNCHES
+    assert measured.limited_by is None
 
 
 @pytest.mark.gpu

@@ -318,6 +318,18 @@ def test_each_report_says_what_limits_a_call_and_what_its_launches_hold(http, ad
     assert "312 40%" in terminal
 
 
+def test_no_report_gives_a_limit_that_the_kernel_beats(http, admin):
+    own = timing(50, tflop_per_s=1400, share_of_limit=0.17)
+    plain = timing(500, "reference", tflop_per_s=140, share_of_limit=0.017, share_of_roofline=0.2)
+    job_id = finished(http, [bench(own, plain)])
+    job = Job(**http.get(f"/v1/jobs/{job_id}").json())
+
+    page, terminal = words(admin.get(f"/jobs/{job_id}")), job_as_text(job)
+
+    assert "17%" not in page + terminal and "20%" in page and "20%" in terminal
+    assert "card's limit 100" not in page
+
+
 def test_a_job_says_what_was_asked_and_what_was_left_out(http, admin):
     checks = [check() | {"notes": ["forward only: it has no backward", "compilations: 2"]}]
     checks.append(check("skipped") | {"mode": "export", "reason": "it cannot be traced"})

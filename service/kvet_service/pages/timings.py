@@ -35,7 +35,8 @@ def _phase(name: str, timings: list[Timing]) -> Phase:
     candidate = next((timing for timing in measured if timing.subject == "candidate"), None)
     bars = [Bar(timing, _ratio(timing, candidate)) for timing in timings]
     limits = (t.median_us * t.share for t in measured if t.share)
-    limit = next(limits, None)
+    # The reference's limit is none for a kernel that skips some of its work.
+    limit = None if any(t.beats_its_limit for t in measured) else next(limits, None)
     longest = max([timing.high_us for timing in measured] + [limit or 0, 1e-3])
     return Phase(name, bars, limit, longest * 1.01)
 

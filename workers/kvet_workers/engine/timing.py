@@ -5,12 +5,12 @@ import statistics
 from collections.abc import Sequence
 
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Timing
+from kvet_schemas.jobs import PAST_THE_ROOF, Timing
 from kvet_schemas.requests import JobRequest
 from kvet_workers.engine import bottlenecks
 from kvet_workers.protocol import Samples
 
-_PAST_THE_ROOF = 1.15  # a kernel that mostly reads beats a copy by a little
+MOST_LAUNCHES = 20
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -35,6 +35,7 @@ def timings(rounds: Sequence[Samples]) -> list[Timing]:
         timing = _timing(samples, _rate(copy) if copy else None)
         _place_on_roofline(timing, operations.get(samples.phase, 0), product)
         timing.limited_by = bottlenecks.limit_of(timing) if timing.subject == "candidate" else None
+        timing.launches = timing.launches[:MOST_LAUNCHES]  # the sentence needed them all
         measured.append(timing)
     return measured
 
@@ -73,8 +74,7 @@ def _place_on_roofline(timing: Timing, operations: int, product: Samples | None)
         timing.tflop_per_s = operations / max(timing.median_us, 1e-3) / 1e6
         roof = product.operations / max(statistics.median(product.us), 1e-3) / 1e6
         of_arithmetic = timing.tflop_per_s / roof
-    # Past the roof, the reference does work that a kernel need not, as behind a causal mask.
-    if (share := max(timing.share_of_limit, of_arithmetic)) <= _PAST_THE_ROOF:
+    if (share := max(timing.share_of_limit, of_arithmetic)) <= PAST_THE_ROOF:
         timing.share_of_roofline = share
 
 

@@ -12,17 +12,17 @@ import torch
 from kvet_workers.harness.hooks.launches import Launch, intercepting
 
 CALLS = 7
-MOST_LAUNCHES = 20
 _CYCLES_IN_A_US = 2000
 
 
 def costs_of(call: Callable[[], Any], host_us: float) -> list[dict[str, Any]]:
-    """The fields of a `LaunchCost` for each binary that `call` launches from one line."""
+    """The fields of a `LaunchCost` for each binary that `call` launches from one line,
+    the costliest first."""
     found: dict[object, dict[str, Any]] = {}
     shares = [_shares(call, host_us, found) for _ in range(CALLS)]
     for key, cost in found.items():
         cost["share"] = statistics.median(each.get(key, 0.0) for each in shares)
-    return sorted(found.values(), key=lambda cost: -cost["share"])[:MOST_LAUNCHES]
+    return sorted(found.values(), key=lambda cost: -cost["share"])
 
 
 def _shares(
