@@ -68,6 +68,33 @@ class Timing(Model):
         return by_bytes or bool(self.tflop_per_s and self.share_of_roofline is None)
 
 
+class HotLine(Model):
+    location: Location
+    share: float = Field(description="Of its launch's samples.")
+    stall: str | None = Field(None, description="What warps most often waited for there.")
+
+
+class LaunchProfile(Model):
+    """Nsight Compute's counters for one launch. Each but the duration is a share, from 0 to 1."""
+
+    phase: Literal["forward", "backward"]
+    name: str
+    duration_us: float
+    memory: float | None = Field(None, description="Of the peak of the busiest part of memory.")
+    compute: float | None = Field(None, description="Of the peak of the busiest unit of compute.")
+    l2_hit_rate: float | None = None
+    occupancy: float | None = Field(None, description="As achieved.")
+    uncoalesced: float | None = Field(
+        None, description="Of its sectors of global memory, those that coalescing would save."
+    )
+    bank_conflicts: float | None = Field(
+        None, description="Of its passes over shared memory, those that conflicts add."
+    )
+    samples: int = Field(0, description="Of its warps' states.")
+    stalls: dict[str, float] = Field({}, description="The main reasons, each with its share.")
+    lines: list[HotLine] = []
+
+
 class Accuracy(Model):
     """What a check that passed has proved about one tensor."""
 
@@ -96,6 +123,7 @@ class Check(Model):
     notes: list[str] = []
     accuracy: list[Accuracy] = []
     timings: list[Timing] = []
+    profiles: list[LaunchProfile] = []
     artifacts: dict[str, str] = Field({}, description="An exported graph, a report, a traceback.")
     duration_s: float = 0
 

@@ -16,10 +16,11 @@ Reach = Literal["typical", "varied", "light", "every"]
 class Mode:
     module: str
     group: str | None
-    suite: SuiteName  # the smallest suite that chooses it
+    suite: SuiteName | None  # the smallest that chooses it. None: it runs only by its own name
     reach: Reach | Literal["timed"]
     needs_gpu: bool = False
     tool: bool = False  # a compute-sanitizer tool of the mode's name
+    profiler: bool = False  # it needs Nsight Compute
     shrinks: bool = False  # it is quick enough to search for a failure's smallest case
     resizes: bool = False  # it also runs the case with other outer sizes
     slow: bool = False  # so it starts before the others of its kind
@@ -52,12 +53,13 @@ MODES: dict[str, Mode] = {
     "pipeline": Mode("pipeline", "tracing", "standard", "typical"),
     "cudagraph": Mode("cudagraph", "tracing", "standard", "typical", needs_gpu=True),
     "bench": Mode("bench", None, "standard", "timed"),
+    "profile": Mode("profile", None, None, "timed", needs_gpu=True, profiler=True),
 }
 
 GROUPS = {
     "sanitizer": [name for name, mode in MODES.items() if mode.group == "sanitizer"],
     "tracing": [name for name, mode in MODES.items() if mode.group == "tracing"],
-    "all": list(MODES),
+    "all": [name for name, mode in MODES.items() if mode.suite],
 }
 
 

@@ -11,8 +11,10 @@ from tests.helpers import ROOT
 from tests.pages.visiting import (
     CANDIDATE,
     FINDING,
+    HOT_LINE,
     LAUNCH,
     MISMATCH,
+    PROFILE,
     bench,
     failed,
     finished,
@@ -193,11 +195,14 @@ def test_every_page_keeps_text_as_text_passes_axe_and_fits_a_phone(page, http):
     finding |= {"mismatch": MISMATCH | {"where": MARKUP}}
     case = CASE | {"id": MARKUP}
     why = {"share_of_limit": 0.5, "limited_by": MARKUP, "launches": [LAUNCH | {"name": MARKUP}]}
+    hot = HOT_LINE | {"location": finding["launch"], "stall": MARKUP}
+    hostile = {"name": MARKUP, "stalls": {MARKUP: 1}, "lines": [HOT_LINE, hot]}
     checks = [
         check("failed") | {"findings": [finding], "artifacts": {MARKUP: MARKUP}, "notes": [MARKUP]},
         check("skipped") | {"case": case, "reason": MARKUP},
         check("error") | {"mode": "export", "reason": MARKUP},
         bench(timing(60, **why), timing(50, "baseline"), case=case, regression=True),
+        check() | {"mode": "profile", "profiles": [PROFILE | hostile]},
     ]
     candidate = CANDIDATE | {"files": {"kernel.py": f"def f(): return 1 # {MARKUP}\n'{MARKUP}"}}
     job_id = finished(

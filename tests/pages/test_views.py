@@ -14,6 +14,7 @@ from tests.pages.visiting import (
     FINDING,
     LAUNCH,
     MISMATCH,
+    PROFILE,
     bench,
     failed,
     finished,
@@ -318,6 +319,18 @@ def test_each_report_says_what_limits_a_call_and_what_its_launches_hold(http, ad
     assert "312 40%" in terminal
 
 
+def test_each_report_shows_a_profile(http, admin):
+    job_id = finished(http, [check() | {"mode": "profile", "profiles": [PROFILE]}])
+    job = Job(**http.get(f"/v1/jobs/{job_id}").json())
+
+    pages = [words(admin.get(f"/jobs/{job_id}{part}")) for part in ("", "/checks/1")]
+
+    for text in (*pages, " ".join(job_as_text(job).split())):
+        assert "backward kernel 91.2 88% 21% 50% 43% 0% -" in text
+        assert "stalls: 70% long_scoreboard (global memory), 10% membar" in text
+        assert re.search(r"62%.* kernel.py:12 .*line_12 = 12", text)
+
+
 def test_no_report_gives_a_limit_that_the_kernel_beats(http, admin):
     own = timing(50, tflop_per_s=1400, share_of_limit=0.17)
     plain = timing(500, "reference", tflop_per_s=140, share_of_limit=0.017, share_of_roofline=0.2)
@@ -340,6 +353,7 @@ def test_a_job_says_what_was_asked_and_what_was_left_out(http, admin):
     assert "Forward only: it has no backward. eager" in ended and "compilations" not in ended
     assert "Skipped on every case: it cannot be traced. export" in ended
     assert "Not in the standard suite. racecheck, initcheck, synccheck" in ended
+    assert "profile" not in ended
     assert "Suite none Modes eager Shapes 2x4 Dtypes float32" in queued
     download = re.search(
         r'href="(.*?)" download', admin.get(f"/jobs/{job_id}/source?file=kernel.py").text

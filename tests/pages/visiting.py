@@ -43,6 +43,11 @@ def words(response):
 LAUNCH = {"name": "kernel", "share": 0.9, "programs": 4096, "multiprocessors": 132}
 LAUNCH |= {"registers": 255, "spills": 40, "shared_bytes": 1536, "occupancy": 0.25}
 
+HOT_LINE = {"location": FINDING["location"], "share": 0.62, "stall": "long_scoreboard"}
+PROFILE = {"phase": "backward", "name": "kernel", "duration_us": 91.25, "memory": 0.88}
+PROFILE |= {"compute": 0.21, "l2_hit_rate": 0.5, "occupancy": 0.43, "uncoalesced": 0}
+PROFILE |= {"stalls": {"long_scoreboard": 0.7, "membar": 0.1}, "lines": [HOT_LINE]}
+
 
 def timing(us, subject="candidate", clock="graph", **more):
     times = {"median_us": us, "low_us": us * 0.99, "high_us": us * 1.01, "samples": 15}

@@ -75,6 +75,7 @@ def test_a_new_feature_does_not_wait_for_an_older_workers_gpu(http):
     ("fields", "feature"),
     [
         ({"sizes": {"N": 4}}, "JobRequest.sizes"),
+        ({"modes": ["all", "profile"]}, "modes profile"),
         ({"baseline": CANDIDATE | {"env": {"A": "1"}}}, "Candidate.env"),
         (with_op("k.py:inputs"), "an input function"),
         (with_op({"x": "M 2*N"}), "an expression"),

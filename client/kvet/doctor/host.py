@@ -20,6 +20,7 @@ from kvet.doctor.diagnosis import Diagnosis
 from kvet.doctor.trial_job import small_job
 from kvet_schemas.base import explain
 from kvet_workers.isolation import pythons, sandbox
+from kvet_workers.profiler import tool as profiler
 from kvet_workers.sanitizer import proof
 from kvet_workers.sanitizer import tool as sanitizer
 from kvet_workers.settings import WorkerSettings
@@ -46,8 +47,10 @@ def examine() -> Iterator[Diagnosis]:
     yield compiler("C++ compiler", "CXX", "g++", "c++", False)
     if has_gpu:
         yield compute_sanitizer()
+        yield nsight_compute()
     else:
         yield Diagnosis("sanitizer", "limit", "it needs a GPU; `bounds` runs without one")
+        yield Diagnosis("profiler", "limit", "it needs a GPU")
     yield isolation()
     if all(found.state != "problem" for found in libraries):
         yield small_job()
@@ -156,6 +159,29 @@ def _why_blind(program: Path, tool: str) -> str | None:
     except subprocess.TimeoutExpired:
         return "compute-sanitizer hangs on a tiny kernel"
     return proof.why_blind(tool, done.stdout + done.stderr)
+
+
+def nsight_compute() -> Diagnosis:
+    if not (program := profiler.find()):
+        found = f"{profiler.NOT_INSTALLED}, so `profile` is skipped"
+        return Diagnosis("profiler", "limit", found, "Install it, and put `ncu` on the PATH.")
+    if refusal := _why_no_counters(program):
+        remedy = "Let all users read counters: docs/modes.md says how, under `profile`."
+        return Diagnosis("profiler", "limit", f"{program}: {refusal}", remedy)
+    return Diagnosis("profiler", "ok", f"{program}, {profiler.version(program)}")
+
+
+def _why_no_counters(program: Path) -> str | None:
+    tiny = [sys.executable, *proof.arguments("initcheck")]  # its fault does no harm
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "tiny.ncu-rep")
+        command = [*profiler.measuring(program, report, from_start=True), *tiny]
+        try:
+            done = subprocess.run(command, capture_output=True, errors="replace", timeout=120)
+        except subprocess.TimeoutExpired:
+            return "it hangs on a tiny kernel"
+        works = report.exists() and not done.returncode
+    return None if works else profiler.why_it_failed(done.stdout + done.stderr)
 
 
 def isolation() -> Diagnosis:

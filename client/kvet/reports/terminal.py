@@ -13,7 +13,7 @@ from rich.text import Text
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
-from kvet_schemas.reports import accuracy, costs
+from kvet_schemas.reports import accuracy, costs, profiles
 from kvet_schemas.reports.results import is_gap, missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
@@ -81,6 +81,11 @@ def _print_results(job: Job, console: Console) -> None:
         for timing in filter(lambda timing: timing.limited_by, costs.own(check.timings)):
             label = plain(f"{check.case.id} {timing.phase}: ", "dim")
             console.print(label + plain(str(timing.limited_by)), soft_wrap=True)
+    for check in filter(lambda check: check.profiles, job.checks):
+        console.print()
+        console.print(_counters(check))
+        for line in _hottest_lines(check):
+            console.print(line, soft_wrap=True)
     if job.coverage:
         console.print()
         for line in _coverage(job.coverage):
@@ -187,6 +192,25 @@ def _launches(checks: list[Check]) -> Table:
             for launch in timing.launches:
                 launches.add_row(*map(plain, [check.case.id, timing.phase, *costs.cells(launch)]))
     return launches
+
+
+def _counters(check: Check) -> Table:
+    counters = table("phase", "launch", *profiles.HEADERS)
+    counters.title, counters.title_justify = plain(f"profile of {check.case.id}", "dim"), "left"
+    counters.columns[1].overflow = "fold"
+    for launch in check.profiles:
+        counters.add_row(*map(plain, [launch.phase, launch.name, *profiles.cells(launch)]))
+    return counters
+
+
+def _hottest_lines(check: Check) -> Iterator[Text]:
+    for launch in filter(lambda launch: launch.stalls, check.profiles):
+        yield plain(f"{launch.phase} {launch.name} stalls: ", "dim") + plain(
+            profiles.stalls(launch)
+        )
+        for line in launch.lines:
+            label = f"{line.share:.0%}, mostly {line.stall}," if line.stall else f"{line.share:.0%}"
+            yield from _place(f"{label} at", line.location)
 
 
 def _coverage(kernels: list[Coverage]) -> Iterator[Text]:

@@ -8,7 +8,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kvet_schemas.reports import costs
+from kvet_schemas.reports import costs, profiles
 from kvet_service.pages import sources, wording
 
 STATIC_FOLDER = Path(__file__).with_name("static")
@@ -26,7 +26,7 @@ _templates = Environment(
 )
 _templates.filters |= wording.FILTERS
 _templates.globals |= {"excerpt": sources.excerpt, "link": wording.link, "static": STATIC_PATH}
-_templates.globals["costs"] = costs
+_templates.globals |= {"costs": costs, "profiles": profiles}
 
 
 def lab_url(request: Request) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kvet_schemas.findings import Finding
-from kvet_schemas.modes import MODES
+from kvet_schemas.modes import MODES, expand
 from kvet_schemas.reports.results import is_gap
 from kvet_service.store.results import BriefCheck, Results
 
 ARTIFACTS = {
     "graph": "Exported graph",
     "report": "Sanitizer's report",
+    "profiler": "Nsight Compute's output",
     "stages": "Pipeline stages",
     "traceback": "Traceback",
     "output": "Output",
@@ -74,7 +75,7 @@ def gaps(results: Results) -> dict[str, list[str]]:
     asked = request.choices
     ran = {check.mode for check in results.checks if check.outcome != "skipped"}
     reasons = {check.mode: check.reason for check in reversed(results.checks)}
-    for mode in [mode for mode in MODES if mode not in ran]:
+    for mode in [mode for mode in expand(["all", *request.modes]) if mode not in ran]:
         if mode in reasons:
             why = f"skipped on every case: {reasons[mode]}"
         elif mode not in asked.modes_on("cuda"):

@@ -10,7 +10,16 @@ from sqlalchemy import select
 
 from kvet_schemas.base import Model
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Accuracy, Check, Coverage, Engine, JobSummary, Outcome, Timing
+from kvet_schemas.jobs import (
+    Accuracy,
+    Check,
+    Coverage,
+    Engine,
+    JobSummary,
+    LaunchProfile,
+    Outcome,
+    Timing,
+)
 from kvet_schemas.names import SuiteName
 from kvet_schemas.requests import JobRequest
 from kvet_service.store.database import Database
@@ -49,6 +58,7 @@ class BriefCheck(Model):
     notes: list[str]
     accuracy: list[Accuracy] = []
     timings: list[Timing]
+    profiles: list[LaunchProfile] = []
     artifacts: dict[str, str]
 
 

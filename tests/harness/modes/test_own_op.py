@@ -1,7 +1,7 @@
 import pytest
 
 from kvet_schemas.jobs import Job
-from kvet_schemas.modes import MODES
+from kvet_schemas.modes import GROUPS
 from tests.helpers import kept, told
 from tests.processes import up
 
@@ -36,7 +36,7 @@ def test_every_mode_passes_over_http_and_the_job_outlives_a_restart(tmp_path):
         after = http.get(f"/v1/jobs/{job_id}").json()
 
     job = kept(Job.model_validate(before))
-    assert [check.outcome for check in job.checks] == ["passed"] * 6 * len(MODES), told(job)
+    assert [check.outcome for check in job.checks] == ["passed"] * 6 * len(GROUPS["all"]), told(job)
     assert job.verdict == "pass"
     assert job.environment.driver
     assert after == before

@@ -1,14 +1,29 @@
-"""Which of compute-sanitizer's tools a slot may offer: those that find a fault planted for them."""
+"""Which modes a slot may offer. A sanitizer's tool must first find a fault planted for it."""
 
 import threading
 import time
 from contextlib import suppress
 
+from kvet_schemas.modes import MODES
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.job_process import Died, JobProcess
 from kvet_workers.isolation.launcher import Launcher
+from kvet_workers.profiler import tool as profiler
 from kvet_workers.sanitizer import proof
+
+
+def missing_means(launcher: Launcher, card: Card | None) -> dict[str, str]:
+    """The modes that lack a card or a program here, each with the reason."""
+    reasons = {}
+    for name, mode in MODES.items():
+        if mode.needs_gpu and card is None:
+            reasons[name] = "it needs a GPU"
+        elif mode.tool and not launcher.sanitizer:
+            reasons[name] = "compute-sanitizer is not installed"
+        elif mode.profiler and not launcher.profiler:
+            reasons[name] = profiler.NOT_INSTALLED
+    return reasons
 
 
 class ToolProofs:

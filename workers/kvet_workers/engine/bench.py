@@ -1,4 +1,4 @@
-"""One `bench` check: the candidate's samples, interleaved with its baseline's."""
+"""One timed check: the candidate's samples, interleaved with its baseline's."""
 
 from kvet_schemas.jobs import Timing
 from kvet_schemas.requests import JobRequest
@@ -20,7 +20,7 @@ def measure(
     """The baseline has a process of its own: it registers the same op names as the candidate."""
     result = candidate.run(command)
     samples: list[Samples] = result.samples
-    if not result.completed or baseline is None:
+    if not (result.completed and samples) or baseline is None:  # `profile` takes none
         return result, timing.timings(samples)
     interpreted = any(sample.clock == "interpreter" for sample in samples)
     trouble = "it ran in the interpreter" if interpreted else _trouble(baseline.run(command))

@@ -16,6 +16,7 @@ from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.job_process import JobProcess
 from kvet_workers.isolation.preparation import preparation
 from kvet_workers.isolation.pythons import Python
+from kvet_workers.profiler import tool as profiler
 from kvet_workers.protocol import encode
 from kvet_workers.sanitizer import proof
 from kvet_workers.sanitizer import tool as sanitizer
@@ -51,10 +52,11 @@ class Launcher:
         """`hidden` is a folder that jobs must not see, even if it lies among the software."""
         self.python, self.sandboxed = python, sandboxed
         self.sanitizer = sanitizer.find() if on_gpu else None
+        self.profiler = profiler.find() if on_gpu else None
         self.settings, self._hidden = settings, hidden
         self.cache = settings.cache_dir.expanduser().absolute()
         self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._software = sandbox.software(python)
+        self._software = sandbox.software(python, self.profiler)
         self._lent = [] if python.is_own else [pythons.lend_packages(self.cache)]
         self._env = self._environment(on_gpu)
         self._lock = threading.Lock()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kvet_workers.isolation import namespaces, pythons
 from kvet_workers.isolation.pythons import Python
+from kvet_workers.profiler.tool import INSTALLATIONS
 
 SCRATCH, CACHE = "/tmp/job", "/tmp/cache"
 _SYSTEM = [
@@ -118,16 +119,15 @@ def package_folders() -> list[Path]:
     return list(dict.fromkeys(package.parent for package in pythons.packages()))
 
 
-def software(python: Python) -> list[Path]:
+def software(python: Python, profiler: Path | None = None) -> list[Path]:
     """The folders that a sandbox for `python` can read."""
     folders = [*python.folders, *(package_folders() if python.is_own else pythons.packages())]
     for name in _SOFTWARE_VARIABLES:
         folders += [Path(part).absolute() for part in os.environ.get(name, "").split(":") if part]
-    programs = filter(
-        None, map(shutil.which, ("nvcc", "gcc", "g++", "ninja", str(python.executable)))
-    )
-    for program in map(Path, programs):
+    programs = map(shutil.which, ("nvcc", "gcc", "g++", "ninja", str(python.executable)))
+    for program in map(Path, filter(None, [*programs, profiler])):
         folders += [program.parent, _installation_of(program.resolve())]
+    folders += [INSTALLATIONS] if profiler else []
     # An interpreter can be a chain of links through folders that are none of the above.
     link = python.executable
     while link.is_symlink():

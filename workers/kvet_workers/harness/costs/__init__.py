@@ -1,1 +1,1 @@
-"""What `bench` measures beside a call's time, to say why it takes that long."""
+"""What `bench` and `profile` measure beside a call's time, to say why it takes that long."""

@@ -16,6 +16,7 @@ import torch
 
 from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.costs import arithmetic, launches
+from kvet_workers.harness.costs.phases import phases_of
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.modes.graphs import Graphs
@@ -91,12 +92,12 @@ def _product(trial: Trial, operations: dict[str, int], timers: list[_Timer]) -> 
 def _called(trial: Trial, subject: str, function: OpFunction, run: Run, clock: str) -> list[_Timer]:
     return [
         _Timer(work, 1, {"subject": subject, "phase": phase, "clock": clock, "bytes": size})
-        for phase, (work, size) in _phases(trial, function, run).items()
+        for phase, (work, size) in phases_of(trial, function, run).items()
     ]
 
 
 def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> list[_Timer]:
-    phases = _phases(trial, function, first)
+    phases = phases_of(trial, function, first)
     sets = min(max(REPLAY_BYTES // max(phases["forward"][1], 1), 1), MOST_SETS)
     runs = [trial.prepare(variant) for variant in range(sets)]
     graphs = Graphs(trial, function, runs)
@@ -116,26 +117,6 @@ def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> l
             about["launches"] = launches.costs_of(work, host_us)
         timers.append(_Timer(getattr(graphs, phase).replay, sets, about, (graphs, runs)))
     return timers
-
-
-def _phases(
-    trial: Trial, function: OpFunction, run: Run
-) -> dict[str, tuple[Callable[[], Any], int]]:
-    """For each phase a plain call, and the bytes that any kernel would have to move."""
-
-    def size(*groups: Any) -> int:
-        return sum(t.numel() * t.element_size() for group in groups for t in group.values())
-
-    def forward() -> Any:
-        with trial.autocast():
-            return function(*run.given.values())
-
-    phases: dict[str, tuple[Callable[[], Any], int]] = {}
-    phases["forward"] = forward, size(run.given, run.outputs)
-    if run.incoming:
-        moved = size(run.given, run.incoming, run.trained)
-        phases["backward"] = lambda: trial.gradients(run, retain=True), moved
-    return phases
 
 
 def _elapsed_us(work: Callable[[], Any]) -> float:
