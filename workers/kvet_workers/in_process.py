@@ -43,9 +43,9 @@ class LocalExecutor:
         self._root, self._given = root, given
         self.environment = Environment.model_validate(readiness.environment(self._prepare))
         self.unusable: Mapping[str, str] = {
-            name: "it needs `kvet check`" if mode.tool else "it needs a GPU"
+            name: "it needs `kvet check`" if mode.tool or mode.profiler else "it needs a GPU"
             for name, mode in MODES.items()
-            if mode.tool or (mode.needs_gpu and device == "cpu")
+            if mode.tool or mode.profiler or (mode.needs_gpu and device == "cpu")
         }
         self.checks: list[Check] = []
         self.compiling: Callable[[], Sequence[str]] = tuple

@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 from kvet_schemas.base import Model
 from kvet_schemas.cases import Case, TensorCase, with_derived
 from kvet_schemas.findings import Certainty, Finding, Location
-from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment, LaunchCost
+from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment, LaunchCost, LaunchProfile
 from kvet_schemas.names import Scalar, Shape, Size
 from kvet_schemas.ops import DimSpec, OpSpec
 from kvet_workers import commands
@@ -132,6 +132,7 @@ class Result(Model):
     notes: list[str] = []
     artifacts: dict[str, str] = {}
     samples: list[Samples] = []
+    profiles: list[LaunchProfile] = []
     accuracy: list[Accuracy] = []
     coverage: list[Coverage] = []
     lead: Lead | None = None

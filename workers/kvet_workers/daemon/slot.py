@@ -15,7 +15,7 @@ from kvet_workers import engine
 from kvet_workers.daemon.health import Health
 from kvet_workers.daemon.lab_client import LabClient
 from kvet_workers.daemon.reporter import Reporter
-from kvet_workers.daemon.tools import ToolProofs
+from kvet_workers.daemon.tools import ToolProofs, missing_means
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.executor import SlotExecutor
 from kvet_workers.isolation.job_process import Died, JobProcess
@@ -45,11 +45,7 @@ class SlotRunner:
         self._index, self._processes, self._spares = index, processes, spares
         self._pool = Pool(launcher, card, FIRST_ADMIN)
         self._closer = ThreadPoolExecutor(1, "closer")
-        self._unusable = {
-            name: "it needs a GPU" if card is None else "compute-sanitizer is not installed"
-            for name, mode in MODES.items()
-            if (mode.needs_gpu and card is None) or (mode.tool and not launcher.sanitizer)
-        }
+        self._unusable = missing_means(launcher, card)
         self._reporter: Reporter | None = None
         self._job_id: str | None = None
         self._abandoned = threading.Event()

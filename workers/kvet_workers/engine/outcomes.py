@@ -32,6 +32,7 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
         findings=findings,
         notes=[*task.notes, *result.notes],
         accuracy=result.accuracy if outcome == "passed" else [],
+        profiles=result.profiles,
         artifacts=result.artifacts,
     )
 

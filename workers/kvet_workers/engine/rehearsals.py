@@ -9,7 +9,7 @@ from kvet_workers.commands import Rehearse, RunCheck
 from kvet_workers.engine.executor import LoadedCandidate
 
 # Of one case, the first of these needs all the binaries that the others do.
-_MODES = ("bounds", "eager", "bench")
+_MODES = ("bounds", "eager", "bench", "profile")
 
 
 def _in_order(checks: Sequence[RunCheck]) -> list[RunCheck]:

@@ -51,6 +51,7 @@ class Record:
     notes: list[str] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+    profiles: list[dict[str, Any]] = field(default_factory=list)
     launches: Launches = field(default_factory=Launches)
     tuning: Tuning = field(default_factory=Tuning)
     compiler: Compiler = field(default_factory=Compiler)

@@ -35,7 +35,7 @@ class Subject:
         self, assignment: Assignment, root: Path | None, given: Mapping[str, Any] | None = None
     ) -> None:
         """`root` holds the submitted files, if any. `given` holds entries that need no import."""
-        self.assignment, self._root, self._given = assignment, root, given or {}
+        self.assignment, self.root, self._given = assignment, root, given or {}
         self.running: str | None = None  # the part of the op's own code that runs just now
         self.paces: dict[object, float] = {}  # each kernel's least seconds for a program
         self.written_by_reference: set[str] | None = None  # on the example
@@ -45,9 +45,9 @@ class Subject:
 
     def load(self) -> None:
         os.environ.update(self.assignment.env)
-        if self._root:
-            places.add_source_root(self._root)
-            self._arrange_imports(self._root)
+        if self.root:
+            places.add_source_root(self.root)
+            self._arrange_imports(self.root)
         with watchdog.watching(self.assignment.long_limit_s):
             # The candidate last, or a custom op in another file would replace its own.
             with redefinitions.noted() as lost:
@@ -182,7 +182,7 @@ class Subject:
             yield
 
     def _imported(self, entry: str) -> Any:
-        return self._given[entry] if entry in self._given else loading.load(self._root, entry)
+        return self._given[entry] if entry in self._given else loading.load(self.root, entry)
 
     def _op_s_own(self, role: str, entry: str) -> Any:
         file = entry.rpartition(":")[0]

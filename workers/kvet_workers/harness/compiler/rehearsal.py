@@ -30,7 +30,7 @@ def rehearse(subject: Subject, command: Rehearse) -> None:
         with (
             suppress(Exception),
             checking.compiled(trial),
-            checking.briefly_tuned(trial, every=check.mode == "bench"),
+            checking.briefly_tuned(trial, every=check.mode in ("bench", "profile")),
             intercepting(partial(_begin, trial)),
         ):
             trial.run(observer=Observer(poison=False))

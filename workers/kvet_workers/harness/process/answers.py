@@ -98,6 +98,7 @@ class Answers:
             "notes": record.notes,
             "artifacts": {k: text(v, ARTIFACT_CHARACTERS) for k, v in record.artifacts.items()},
             "samples": record.samples,
+            "profiles": record.profiles,
             "accuracy": [found.fields(key) for key, found in record.accuracy.items()],
             "coverage": list(
                 record.launches.report(record.tuning, record.compiler.left_out, judged)
