@@ -37,6 +37,7 @@ def test_it_finds_a_working_gpu_host_in_order(gpu_lab):
     assert in_order >= {"driver", "torch", "Triton", "C"}, done.stdout
     offered = set(gpu_lab.workers()[0].slots[0].modes)
     assert ("sanitizer" in in_order) == (offered >= set(proof.TOOLS)), done.stdout
+    assert "profiler" not in in_order or "profile" in offered, done.stdout
 
 
 def test_on_a_broken_machine_each_problem_has_a_remedy_and_no_password(tmp_path, closed_port):

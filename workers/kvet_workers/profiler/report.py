@@ -74,7 +74,8 @@ def lines(page: str) -> list[Line]:
         elif path and len(cells) >= len(header) > 2 and (number := int(_number(cells[0]) or 0)):
             # Quotes in the source are not escaped, so it may have split into several cells.
             text = '","'.join(cells[1 : 2 + len(cells) - len(header)])
-            line = found.setdefault((path, number), Line(path, number, text.strip()))
+            text = text.removeprefix("<Unable to open source file>").strip()
+            line = found.setdefault((path, number), Line(path, number, text))
             row = dict(zip(reversed(header), reversed(cells), strict=False))
             line.states += _states(row, "stall_")
     return sorted((line for line in found.values() if line.samples), key=lambda line: -line.samples)

@@ -15,7 +15,7 @@ INSTALLATIONS = Path("/opt/nvidia/nsight-compute")
 MOST_LAUNCHES = 20
 
 _ERROR = re.compile(r"==ERROR== +(.*\S)")
-_NO_COUNTERS = re.compile(r"ERR_NV|LibraryNotLoaded|not supported|initialize the profiler")
+_NO_COUNTERS = re.compile(r"ERR_NV|LibraryNotLoaded|not supported|initialize the prof|CUDA driver")
 
 
 def find() -> Path | None:

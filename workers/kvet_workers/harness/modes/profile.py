@@ -68,7 +68,7 @@ class _Profiler:
             page = self._output(tool.printing_lines(self._program, self._report, number))
             lines = report.lines(page)[:MOST_LINES]
         if not lines:
-            self._trial.record.note(f"not traced to lines: `{launch['name']}` has no line info")
+            self._trial.record.note(f"not traced to lines: `{launch['name']}` may lack line info")
         return [
             {
                 "location": place_of(line, self._trial.subject.root),
