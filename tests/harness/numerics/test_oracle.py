@@ -367,13 +367,25 @@ def test_known_noise_is_not_measured_again_and_gives_a_fresh_oracle_s_allowance(
 
 
 @pytest.mark.parametrize("factor", [1.0035, 1.008, 1.02, 2])
-def test_a_proven_result_may_pass_early_and_gets_the_same_verdict(factor):
+def test_a_result_may_pass_early_and_gets_the_same_verdict(factor, monkeypatch):
     (early, results), (full, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
-    early.proven, off = {OUTPUT}, {OUTPUT: results[OUTPUT].double() * factor}
+    off = {OUTPUT: results[OUTPUT].double() * factor}
     early_runs, full_runs = counted(early), counted(full)
 
-    found, expected = early.misses(off), full.misses(off)
+    found = early.misses(off)
+    monkeypatch.setattr(oracle, "EARLY_RUNS", ())
+    expected = full.misses(off)
 
     assert [m.allowance.tolist() for m in found] == [m.allowance.tolist() for m in expected]
+    assert early.proofs == full.proofs
     assert len(early_runs) <= len(full_runs)
     assert factor > 1.004 or len(early_runs) < len(full_runs)
+
+
+def test_an_early_pass_does_not_hide_that_zeros_would_pass():
+    x = torch.ones(64, dtype=torch.float16)
+    call = ReferenceCall(lambda x: ((x + 500.5) - 500.5,), {"x": x}, {0: OUTPUT}, {}, [], x.dtype)
+    judge = Oracle(call)
+
+    assert not judge.misses({OUTPUT: x * 0.9})
+    assert judge.proofs[OUTPUT].strength == Strength.HIDDEN

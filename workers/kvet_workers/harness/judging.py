@@ -45,8 +45,6 @@ class Accuracy:
 
 def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
     run.oracle = run.oracle or _oracle_for(trial, run)
-    accuracy = trial.record.accuracy.items()
-    run.oracle.proven = {key for key, known in accuracy if known.proof.strength == Strength.FULL}
     found = run.oracle.misses(got)
     if found and (settled := _settled(trial, run.oracle, got)):
         got = got | settled
@@ -79,7 +77,7 @@ def measure(trial: Trial, run: Run) -> None:
 
 def _oracle_for(trial: Trial, run: Run) -> Oracle:
     """A case's checks come one after another, and each begins with the same call."""
-    call = trial.expectation.reference_call(run.inputs, run.incoming, [*run.trained])
+    call = trial.expectation.reference_call(run.inputs, {**run.incoming}, [*run.trained])
     if trial.expectation.is_random:
         return RandomOracle(call)
     subject, asked = trial.subject, (trial.case, trial.arguments.constants)

@@ -2,34 +2,11 @@
 
 import ast
 import copy
-from functools import lru_cache
 from typing import Any
 
 
 def like(template: str, *parts: ast.AST) -> ast.expr:
-    """Thousands are made for one kernel, so they share their parts."""
-    gaps = {f"__part{index}": _unplaced(part) for index, part in enumerate(parts)}
-    made: ast.expr = _filled(_parsed(template.format(*gaps)), gaps)
-    return made
-
-
-def _filled(node: Any, gaps: dict[str, ast.expr]) -> Any:
-    if isinstance(node, list):
-        return [_filled(each, gaps) for each in node]
-    if not isinstance(node, ast.expr | ast.keyword):
-        return node
-    if isinstance(node, ast.Name) and node.id in gaps:
-        return gaps[node.id]
-    return type(node)(**{name: _filled(value, gaps) for name, value in vars(node).items()})
-
-
-@lru_cache(2**12)
-def _unplaced(node: ast.AST) -> ast.expr:
-    return _parsed(f"({ast.unparse(node)})")
-
-
-@lru_cache(2**12)
-def _parsed(text: str) -> ast.expr:
+    text = template.format(*(f"({ast.unparse(part)})" for part in parts))
     made = ast.parse(text, mode="eval").body
     for node in ast.walk(made):  # so that they take the place of the node that they replace
         for position in node._attributes:

@@ -13,7 +13,7 @@ An integer or a float8 must be the reference's, unless it moves in those runs.
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -27,13 +27,15 @@ from kvet_workers.harness.inputs.tensors import same_values
 from kvet_workers.harness.numerics import ambiguity
 from kvet_workers.harness.numerics.float64 import Float64, is_discrete
 from kvet_workers.harness.numerics.moves import CONFIRMING_RUNS, NOISY_RUNS, Moves
-from kvet_workers.harness.numerics.proof import Proof, proved
+from kvet_workers.harness.numerics.proof import Proof, Strength, proved
 from kvet_workers.harness.numerics.rounding import Rounding
 from kvet_workers.harness.places import Place
 
 CHUNK_ELEMENTS = 2**25
 # Each run can only widen an allowance, so a result that passes after these would pass after all.
 EARLY_RUNS = (1, 2, 4)
+# It stops there only if zeros would fail with this much more allowance, which later runs may add.
+EARLY_MARGIN = 8
 NARROW_MISS = 4.0
 SHORT_ROW = 8
 # The few terms of a short row's gradient can cancel by chance, and hide this much of its rounding.
@@ -164,8 +166,6 @@ class Oracle:
         self._exact: Results | None = None
         self._moves: dict[float, Moves] = {}  # by roundoff
         self.proofs: dict[Key, Proof] = {}  # of the results that it judged last
-        # Results whose proofs are not wanted. They may be passed early, and their proofs overrated.
-        self.proven: Set[Key] = frozenset()
         self.caveat: str | None = None  # what it could not judge
 
     @property
@@ -249,8 +249,14 @@ class Oracle:
         moves: Moves,
         proofs: dict[Key, Proof],
     ) -> list[Miss]:
-        early = EARLY_RUNS if left.keys() <= self.proven else ()
-        for runs in (*early, NOISY_RUNS, CONFIRMING_RUNS):
+        for runs in EARLY_RUNS:
+            early: dict[Key, Proof] = {}
+            self._beyond(left, exact, moves.variances(runs), early, EARLY_MARGIN)
+            full = {key: proof for key, proof in early.items() if proof.strength == Strength.FULL}
+            proofs |= full
+            if not (left := {key: tensor for key, tensor in left.items() if key not in full}):
+                return []
+        for runs in (NOISY_RUNS, CONFIRMING_RUNS):
             variances = moves.variances(runs)
             if not (misses := self._beyond(left, exact, variances, proofs)):
                 return []
@@ -280,7 +286,12 @@ class Oracle:
         return variances
 
     def _beyond(
-        self, got: Results, exact: Results, variances: Results, proofs: dict[Key, Proof]
+        self,
+        got: Results,
+        exact: Results,
+        variances: Results,
+        proofs: dict[Key, Proof],
+        margin: float = 1,
     ) -> list[Miss]:
         misses = []
         for key, tensor in got.items():
@@ -300,7 +311,7 @@ class Oracle:
                 right = truth.isnan() | (overflows & (value == truth.sign() * math.inf))
                 right |= (value - truth).abs() <= allowance
             if bool(right.all()):
-                proofs[key] = proved(value, truth, allowance)
+                proofs[key] = proved(value, truth, margin * allowance)
             else:
                 misses.append(Miss(key, value, truth, allowance, ~right))
         return misses
