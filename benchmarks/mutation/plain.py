@@ -12,10 +12,11 @@ from torch import Tensor
 from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import RunCheck
 from kvet_workers.engine.cases.writer import Writer
-from kvet_workers.engine.job import _Job
-from kvet_workers.engine.plan import BUDGETS, Planner
+from kvet_workers.engine.instructions import to_load
+from kvet_workers.engine.plan import BUDGETS, Planner, first_example
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.candidate.subject import Subject
+from kvet_workers.harness.compiler.configurations import Rule
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.trial import Trial
 from kvet_workers.in_process import LocalExecutor
@@ -46,14 +47,14 @@ def passes(request: JobRequest, root: Path, tolerances: Tolerances) -> bool:
 
 def _results(request: JobRequest, root: Path) -> Iterator[tuple[str, Tensor, Tensor]]:
     executor = LocalExecutor("cpu", root, {})
-    load = _Job(request, executor, executor)._load
+    load = to_load(request, executor.environment, first_example(request))
     with places.in_authors_process(), checking.prepared("cpu"):
         candidate = executor.open(load, lambda: False)
         planner = Planner(request, candidate.load(None), executor.environment, candidate.describe)
         subject = Subject(load.assignment, root)
         for check in _checks(request, planner):
             trial = Trial(subject, check)
-            with trial.record.tuning.brief("cpu", most=1):
+            with trial.record.tuning.brief("cpu", rule=Rule(most=1)):
                 run = trial.run()
             exact = trial.expectation.reference_call(
                 run.inputs, run.incoming, [*run.trained]

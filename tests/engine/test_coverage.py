@@ -65,13 +65,15 @@ def kernel(X, BLOCK: tl.constexpr):
 
 def rms_norm(x, weight, eps):
     kernel[(1,)](x)
-    assert RAN == {8, 128, 64}, RAN
+    print('ran', sorted(RAN))
+    RAN.clear()
     return right(x, weight, eps)
 """
 
 
-def test_quick_runs_two_configurations_that_compile_and_lists_the_others(lab):
+def test_quick_runs_one_configuration_or_two_that_compile_and_lists_the_others(lab):
     job = lab.check(written(MANY), suite="quick", dtypes=["fp32"], modes=["eager"])
 
     assert (job.verdict, job.findings) == ("pass", []), told(job)
+    assert set(job.log.splitlines()) == {"ran [8]", "ran [8, 64, 128]"}
     assert {"BLOCK=16", "BLOCK=32"} <= {label.split()[0] for label in job.coverage[0].unjudged}

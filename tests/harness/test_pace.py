@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from kvet.testing import assert_ok
-from kvet_workers.engine import job
+from kvet_workers.engine import instructions
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.faults import Skip
 from kvet_workers.harness.interpreter.execution import HONEST_LOOP_STEPS
@@ -35,7 +35,7 @@ def test_a_generated_case_past_the_budget_is_skipped(monkeypatch, mode):
         count[(10**6,)](torch.zeros(1), 1)
         return x.softmax(-1)
 
-    monkeypatch.setattr(job, "INTERPRETER_BUDGET_S", 0.02)
+    monkeypatch.setattr(instructions, "INTERPRETER_BUDGET_S", 0.02)
 
     with pytest.raises(AssertionError, match="would take the interpreter more than"):
         assert_ok(slow, "softmax", modes=[mode], dtypes=["fp32"], device="cpu")

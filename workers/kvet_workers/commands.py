@@ -78,7 +78,6 @@ class Assignment:
     long_limit_s: float = 60  # for loading, and for a kernel under a sanitizer
     is_baseline: bool = False
     every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
-    most_configurations: int | None = None  # that tuning tries for one key
     captures: dict[str, str] = field(default_factory=dict)
 
 
@@ -145,14 +144,16 @@ class RunCheck:
     heavy: bool = False  # too costly to call more often than needed
     budget_s: float | None = None  # of the interpreter's time
     parts: list[Case] = field(default_factory=list)  # the case with smaller batches
-    compile_limit_s: int = 3600  # of CPU time, for one wide binary
+    most_configurations: int | None = None  # that tuning tries for one key
+    compile_limit_s: int = 3600  # of CPU time, for one wide binary. With 0, none is compiled
 
 
 @dataclass
 class Rehearse:
-    """Asks a process that does nothing else to compile what these checks will need."""
+    """Asks a process that does nothing else to start compiling what a check will need."""
 
-    checks: list[RunCheck]
+    check: RunCheck | None  # with none, it waits for all that it has started
+    every_configuration: bool = False
 
 
 @dataclass

@@ -66,9 +66,6 @@ class LocalExecutor:
         answers = Answers(self._prepare.device, self._prepare.modules)
         return _LocalCandidate(answers, load, self._root, self._given)
 
-    def expect(self, tool: str | None, count: int) -> None:
-        pass
-
     def alone(self, stop: Stop) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -92,6 +89,9 @@ class _LocalCandidate:
         self._answers, self._load, self._root, self._given = answers, load, root, given
         self._crashed = False
 
+    def expect(self, *kinds: str | None) -> None:
+        pass
+
     def load(self, tool: str | None) -> Loaded:
         return cast(Loaded, _reply(self._answers.load(self._load, self._root, self._given)))
 
@@ -107,8 +107,8 @@ class _LocalCandidate:
         self._crashed = any(f.kind in ("crash", "misaligned") for f in result.findings)
         return result
 
-    def rehearse(self, command: Rehearse, stop: Stop) -> None:
-        pass  # it has no process to spare
+    def rehearse(self, command: Rehearse, stop: Stop) -> bool:
+        return False  # it has no process to spare
 
     def locate(self, command: Locate) -> Result:
         answers, assignment = self._answers, self._load.assignment
@@ -123,7 +123,7 @@ class _LocalCandidate:
             except Exception as error:  # as in a job's process: the finding still stands
                 return Result(error=f"the harness raised {error!r}")
 
-    def trim(self, keep: int) -> None:
+    def trim(self, *kept: str | None) -> None:
         pass
 
 

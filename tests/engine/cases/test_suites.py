@@ -16,10 +16,13 @@ def linear(command):
     return Described(elements=command.case.elements, work=command.case.elements)
 
 
-def cases(device="cuda", **fields):
+def tasks(device="cuda", **fields):
     environment = Environment(**slot(device)["environment"] | {"multiprocessors": 132})
-    tasks = Planner(JobRequest(**fields), LOADED, environment, linear).tasks()
-    return [task.case for task in tasks if task.mode == "eager"]
+    return Planner(JobRequest(**fields), LOADED, environment, linear).tasks()
+
+
+def cases(device="cuda", **fields):
+    return [task.case for task in tasks(device, **fields) if task.mode == "eager"]
 
 
 def test_standard_covers_each_hard_thing_in_a_few_dozen_cases():
@@ -37,6 +40,20 @@ def test_standard_covers_each_hard_thing_in_a_few_dozen_cases():
     assert ("float16", "float32") in {
         (case.dtype, case.inputs["weight"].dtype) for case in standard
     }
+
+
+@pytest.mark.parametrize(("suite", "guarded"), [("quick", 2), ("standard", None)])
+def test_only_a_plain_ragged_case_and_named_ones_try_several_configurations(suite, guarded):
+    planned = tasks(suite=suite, shapes=["5x7"], dtypes=["fp32"], modes=["bounds", "eager"])
+
+    several = [task for task in planned if task.most_configurations != 1]
+
+    assert [(task.mode, task.case.shape[-1], task.most_configurations) for task in several] == [
+        ("bounds", 7, guarded),
+        ("eager", 7, guarded),
+        ("bounds", 257, guarded),
+        ("eager", 257, 2),
+    ]
 
 
 def test_deep_adds_far_values():

@@ -1,6 +1,7 @@
 """Triton really compiles here, for a card that is not there and launches nothing."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -40,6 +41,12 @@ def candidate(x):
     y = torch.empty_like(x)
     kernel[(1,)](x, y, x.numel(), triton.next_power_of_2(x.numel()))
     return y
+
+def falls_back(x):
+    try:
+        return candidate(x)
+    except Exception:
+        return reference(x)
 """
 TUNED = "@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2, 32)], ['N'])"
 
@@ -67,17 +74,21 @@ def launched(monkeypatch, tmp_path):
 
 @pytest.fixture
 def trial_of(launched, tmp_path, request):
-    def trial_of(width, tuning="", value="x", limit_s=60, mode="eager", **assigned):
+    def trial_of(
+        width, tuning="", value="x", limit_s=60, mode="eager", most=None, entry="candidate", **rest
+    ):
         file = f"compiled_{abs(hash((request.node.name, tuning, value)))}.py"
         (tmp_path / file).write_text(HEADER + SOURCE.format(tuning=tuning, value=value))
         op = OpSpec(inputs={"x": "N"}, reference=f"{file}:reference")
         case = plain_case(op, complete(op, Case(shape=[width], dtype="float32")))
         assignment = Assignment(
-            plain_op(op), f"{file}:candidate", case, "cpu", backward=False, **assigned
+            plain_op(op), f"{file}:{entry}", case, "cpu", backward=False, **rest
         )
         subject = Subject(assignment, tmp_path)
         subject.load()
-        return Trial(subject, RunCheck(mode, case, case, compile_limit_s=limit_s))
+        return Trial(
+            subject, RunCheck(mode, case, case, most_configurations=most, compile_limit_s=limit_s)
+        )
 
     with places.in_authors_process(), patched(sys, path=list(sys.path)):
         yield trial_of
@@ -106,8 +117,11 @@ def test_an_error_of_the_compiler_is_still_the_kernel_s(trial_of):
     assert "missing" in fault.message
 
 
-def test_a_binary_past_the_limit_is_a_skip_a_warning_and_a_gap_in_coverage(trial_of, launched):
-    trial = trial_of(2**19, value="tl.exp(x) / tl.sum(x)", limit_s=1)
+@pytest.mark.parametrize("entry", ["candidate", "falls_back"])
+def test_a_binary_past_the_limit_is_a_skip_a_warning_and_a_gap_in_coverage(
+    trial_of, launched, entry
+):
+    trial = trial_of(2**19, value="tl.exp(x) / tl.sum(x)", limit_s=1, entry=entry)
 
     skipped = checking.check(trial, "eager")
 
@@ -121,13 +135,23 @@ def test_a_binary_past_the_limit_is_a_skip_a_warning_and_a_gap_in_coverage(trial
     assert kernel["unjudged"] == [label]
 
 
+def test_with_no_time_to_compile_only_what_is_compiled_runs(trial_of, launched):
+    checking.check(trial_of(100), "eager")
+    known, new = trial_of(101, limit_s=0), trial_of(200, limit_s=0, entry="falls_back")
+
+    assert checking.check(known, "eager") is None
+    assert "is not compiled" in str(checking.check(new, "eager"))
+    assert (new.record.completed, new.record.faults, binaries()) == (False, [], 1)
+
+
 @pytest.mark.parametrize(
     ("width", "assigned", "warps", "avoided"),
     [
         (100, {}, {1, 2, 32}, 0),
-        (100, {"most_configurations": 2}, {1, 32}, 0),
+        (100, {"most": 1}, {1}, 0),
+        (100, {"most": 2}, {1, 32}, 0),
         (4096, {}, {2, 32}, 1),
-        (4096, {"most_configurations": 2}, {2, 32}, 1),
+        (4096, {"most": 2}, {2, 32}, 1),
         (4096, {"every_configuration": True}, {1, 2, 32}, 0),
         (2**17, {}, {32}, 2),
     ],
@@ -144,10 +168,11 @@ def test_tuning_compiles_only_what_it_runs(trial_of, launched, width, assigned, 
 
 
 def test_a_rehearsal_launches_nothing_and_leaves_nothing_to_wait_for(trial_of, launched):
-    trial, announced = trial_of(100, TUNED, mode="bounds", most_configurations=2), []
+    trial, announced = trial_of(100, TUNED, most=2), []
 
-    rehearsal.rehearse(trial.subject, Rehearse([trial.check]))
-    assert (launched, binaries()) == ([], 4)  # each with the guard and without
+    for check in (trial.check, replace(trial.check, mode="bounds"), None):
+        rehearsal.rehearse(trial.subject, Rehearse(check))
+    assert (launched, binaries()) == ([], 3)  # the number of warps changes no address
 
     checking.check(trial, "eager", announced.append)
-    assert (set(launched), binaries(), announced) == ({1, 32}, 4, [])
+    assert (set(launched), binaries(), announced) == ({1, 32}, 3, [])

@@ -1,7 +1,7 @@
 import pytest
 
 from kvet_workers.commands import Rehearse
-from kvet_workers.engine import job as engine_job
+from kvet_workers.engine import stages
 from kvet_workers.isolation.job_process import JobProcess
 from tests.helpers import told, written
 
@@ -45,12 +45,12 @@ def test_what_a_candidate_keeps_from_a_rehearsal_reaches_no_check(cpu_lab, monke
         rehearsed.extend([reply.error] if isinstance(command, Rehearse) else [])
         return reply
 
-    def rehearsing_first(job, wait_for_binaries, run=engine_job._Job._run_planned):
-        job._candidate.rehearse(Rehearse([*map(job._command, job._tasks)]), lambda: False)
-        run(job, wait_for_binaries)
+    def rehearsing_first(runner, run_all=stages.run_all):
+        runner.candidate.rehearse(Rehearse(runner.command(runner.tasks[0])), lambda: False)
+        run_all(runner)
 
     monkeypatch.setattr(JobProcess, "ask", noting)
-    monkeypatch.setattr(engine_job._Job, "_run_planned", rehearsing_first)
+    monkeypatch.setattr(stages, "run_all", rehearsing_first)
 
     job = cpu_lab.check(written(KEEPS_A_TABLE), shapes=["2x8"], dtypes=["fp32"], modes=["eager"])
 

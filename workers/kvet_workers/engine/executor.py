@@ -11,6 +11,8 @@ from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
 from kvet_workers.protocol import Described, Loaded, Result, Undrawn
 
 Stop = Callable[[], bool]
+# A process is plain (None), or runs under a sanitizer's tool, or is one of these.
+REHEARSER, INTERPRETER = "rehearser", "interpreter"
 
 
 class Interrupted(Exception):
@@ -34,19 +36,23 @@ class LoadedCandidate(Protocol):
     def compiling(self) -> Sequence[str]:
         """The binaries that its checks are waiting for."""
 
+    def expect(self, *kinds: str | None) -> None:
+        """The job will soon want these processes, the first most urgently."""
+
     def load(self, tool: str | None) -> Loaded: ...
 
     def describe(self, command: Describe) -> Described | Undrawn: ...
 
     def run(self, command: RunCheck) -> Result: ...
 
-    def rehearse(self, command: Rehearse, stop: Stop) -> None:
-        """In a process that then ends. It may fail without a word."""
+    def rehearse(self, command: Rehearse, stop: Stop) -> bool:
+        """In a process that does nothing else. False if that failed."""
 
     def locate(self, command: Locate) -> Result:
         """In the interpreter, even where checks run on a GPU."""
 
-    def trim(self, keep: int) -> None: ...
+    def trim(self, *kept: str | None) -> None:
+        """Dismisses its idle processes, but for one of each of these kinds."""
 
 
 class Executor(Protocol):
@@ -56,9 +62,6 @@ class Executor(Protocol):
     survives_crashes: bool  # of a check's process
 
     def open(self, load: Load, stop: Stop) -> LoadedCandidate: ...
-
-    def expect(self, tool: str | None, count: int) -> None:
-        """The job will soon want this many processes."""
 
     def alone(self, stop: Stop) -> AbstractContextManager[None]:
         """The device, without other checks on it."""

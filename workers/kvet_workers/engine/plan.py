@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from kvet_schemas.cases import Case, complete
@@ -34,6 +34,7 @@ class Task:
     heavy: bool
     neighbours: list[Case] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    most_configurations: int | None = None  # that tuning tries for one key
 
 
 def first_example(request: JobRequest) -> Case:
@@ -88,7 +89,7 @@ class Planner:
         for width, dtype in itertools.product((RAGGED, ALIGNED), dtypes):
             writer = Writer(self._request, self.outline, self._budget, dtype, width)
             if plain := writer.plain(dtype):
-                yield self._new_tasks([plain])
+                yield self._new_tasks([replace(plain, tunes_widely=True)])
                 if is_refused(plain.case) is False:
                     yield self._new_tasks(self._suite(writer))
                     return
@@ -113,7 +114,8 @@ class Planner:
                 if (mode, case.id) in self._planned or not _takes(mode, planned):
                     continue
                 self._planned.add((mode, case.id))
-                tasks.append(Task(mode, case, planned.named, heavy))
+                most = _most_configurations(self._request, mode, planned)
+                tasks.append(Task(mode, case, planned.named, heavy, most_configurations=most))
                 if MODES[mode].resizes:
                     tasks[-1].neighbours = neighbours = neighbours or self._writer.neighbours(case)
         return tasks
@@ -156,6 +158,13 @@ def _takes(mode: str, planned: Planned) -> bool:
     if own == "timed" or reach is None:
         return own == "timed" and reach is None
     return order.index(reach) <= order.index(own)
+
+
+def _most_configurations(request: JobRequest, mode: str, planned: Planned) -> int | None:
+    """Each is a compilation, and a library's kernel may have dozens."""
+    if not (planned.named or planned.tunes_widely):
+        return 1
+    return None if request.suite != "quick" and (planned.named or mode == "bounds") else 2
 
 
 def _without(case: Case, loaded: Loaded) -> Case:

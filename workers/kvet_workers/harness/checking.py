@@ -12,6 +12,7 @@ from triton import knobs
 
 from kvet_workers.harness.candidate import packages
 from kvet_workers.harness.compiler.binaries import Announce, TooSlow
+from kvet_workers.harness.compiler.configurations import Rule
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import compiling, manager
 from kvet_workers.harness.hooks.launches import interpreter_in_charge
@@ -33,11 +34,17 @@ def compiled(trial: Trial, announce: Announce | None = None) -> AbstractContextM
     return trial.record.compiler.within(trial.check.compile_limit_s, announce or (lambda _: None))
 
 
-def briefly_tuned(trial: Trial, every: bool = False) -> AbstractContextManager[None]:
+def briefly_tuned(
+    trial: Trial, every: bool = False, timed: bool = True
+) -> AbstractContextManager[None]:
     every |= trial.case.every_configuration or trial.assignment.every_configuration
-    most = None if every else trial.assignment.most_configurations
-    compiler = None if interpreter_in_charge() else trial.record.compiler
-    return trial.record.tuning.brief(trial.device, most=most, compiler=compiler, every=every)
+    rule = Rule(
+        most=None if every else trial.check.most_configurations,
+        ignores_options=trial.mode == "bounds",  # they change no address
+        compiler=None if interpreter_in_charge() else trial.record.compiler,
+        takes_costly=every,
+    )
+    return trial.record.tuning.brief(trial.device, rule=rule, timed=timed)
 
 
 def check(trial: Trial, module: str, announce: Announce | None = None) -> Skip | None:

@@ -18,6 +18,7 @@ from kvet_workers.harness.candidate.call import Call, OpFunction, only_looks_dif
 from kvet_workers.harness.candidate.coverage import Launches
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.compiler.binaries import Compiler
+from kvet_workers.harness.compiler.configurations import Rule
 from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.autotuning import Tuning
@@ -319,7 +320,7 @@ class Trial:
             probe = Trial(self.subject, replace(self.check, case=self.check.example))
             # Only its graph matters, and a fault in its kernels is not this case's.
             unlaunched = intercepting(lambda launch: None)
-            with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device, most=1):
+            with suppress(Fault, Skip), unlaunched, Tuning().brief(self.device, rule=Rule(most=1)):
                 expected = bool(probe.run(observer=Observer(poison=False)).incoming)
         if expected:
             message = "the gradients are missing: the output has no backward on this case"

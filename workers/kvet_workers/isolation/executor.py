@@ -24,9 +24,6 @@ class SlotExecutor:
     def open(self, load: Load, stop: Stop) -> JobProcesses:
         return JobProcesses(self.pool, load, stop, self.closer)
 
-    def expect(self, tool: str | None, count: int) -> None:
-        self.pool.stock(tool, count)
-
     def alone(self, stop: Stop) -> AbstractContextManager[None]:
         return self.pool.alone(stop)
 

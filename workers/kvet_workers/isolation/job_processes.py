@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol
 from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
-from kvet_workers.engine.executor import Interrupted, NotLoaded, Stop
+from kvet_workers.engine.executor import INTERPRETER, REHEARSER, Interrupted, NotLoaded, Stop
 from kvet_workers.engine.plan import HEAVY_ELEMENTS
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory
 from kvet_workers.isolation.pool import Pool
@@ -19,7 +19,7 @@ from kvet_workers.protocol import Answer, Command, Described, Loaded, Result, Un
 from kvet_workers.sanitizer import report as sanitizer_report
 
 LOG_CHARACTERS = 2**16
-_INTERPRETER = "interpreter"  # in the place of a tool, for a process without the card
+_MOST_STARTING = 64
 _PYTHON_FRAME = re.compile(r'File ".*?/source/(.+?)", line (\d+) in')
 
 
@@ -32,7 +32,19 @@ class JobProcesses:
         self._pool, self._load, self._stop, self._closer = pool, load, stop, closer
         self._idle: list[tuple[str | None, JobProcess]] = []
         self._started: list[JobProcess] = []
+        self._coming: list[tuple[str | None, Future[tuple[JobProcess, Loaded]]]] = []
+        self._starters = ThreadPoolExecutor(_MOST_STARTING, "starter")
+        self._unwanted = threading.Event()  # of those that are coming
         self._lock = threading.Lock()
+
+    def expect(self, *kinds: str | None) -> None:
+        """They load side by side, as a library's import may take seconds."""
+        for kind in kinds:
+            with suppress(NotLoaded):
+                process, unwanted = self._take(kind), self._unwanted.is_set
+                coming = self._starters.submit(self._loaded, process, kind, unwanted)
+                with self._lock:
+                    self._coming.append((kind, coming))
 
     def load(self, tool: str | None) -> Loaded:
         process, loaded = self._start(tool)
@@ -43,7 +55,7 @@ class JobProcesses:
         process = self._acquire(None)
         reply: Answer = Result()
         try:
-            reply = self._ask(process, command, protocol.LOAD)
+            reply = self._ask(process, command, protocol.LOAD, self._stop)
         finally:
             if isinstance(reply, Result):
                 self._dismiss(process)
@@ -59,20 +71,25 @@ class JobProcesses:
             command, command.mode, command.mode if MODES[command.mode].tool else None
         )
 
-    def rehearse(self, command: Rehearse, stop: Stop) -> None:
-        with suppress(NotLoaded, Interrupted, Died):
-            process, _ = self._start(None)  # an idle one is for the first check
-            try:
-                process.ask(command, lambda: stop() or self._stop())
-            finally:
-                self._dismiss(process)
+    def rehearse(self, command: Rehearse, stop: Stop) -> bool:
+        with suppress(NotLoaded, Interrupted):
+            process, is_fit = self._acquire(REHEARSER), False
+            with suppress(Died, Interrupted):
+                reply = process.ask(command, lambda: stop() or self._stop())
+                is_fit = isinstance(reply, Result) and not reply.spent
+            process.take_output()  # the checks print the same
+            if is_fit:
+                self._release(REHEARSER, process)
+                return True
+            self._dismiss(process)
+        return False
 
     @property
     def compiling(self) -> list[str]:
         return [binary for process in list(self._started) if (binary := process.compiling)]
 
     def locate(self, command: Locate) -> Result:
-        return self._result(command, "eager", _INTERPRETER if self._pool.card else None)
+        return self._result(command, "eager", INTERPRETER if self._pool.card else None)
 
     def _result(self, command: RunCheck | Locate, mode: str, tool: str | None) -> Result:
         try:
@@ -81,7 +98,7 @@ class JobProcesses:
             return failure.result
         result = Result(spent=True)
         try:
-            reply = self._ask(process, command, mode)
+            reply = self._ask(process, command, mode, self._stop)
             assert isinstance(reply, Result)
             result = reply
             return result
@@ -91,12 +108,18 @@ class JobProcesses:
             else:
                 self._release(tool, process)
 
-    def trim(self, keep: int) -> None:
-        """Dismisses idle processes but for `keep` plain ones."""
+    def trim(self, *kept: str | None) -> None:
         with self._lock:
-            plain = [entry for entry in self._idle if entry[0] is None][:keep]
-            dismissed = [entry for entry in self._idle if entry not in plain]
-            self._idle = plain
+            coming, self._coming = self._coming, []
+        self._unwanted.set()
+        for kind, future in coming:
+            with suppress(NotLoaded, Interrupted):
+                self._release(kind, future.result()[0])
+        self._unwanted.clear()
+        with self._lock:
+            staying = list({kind: (kind, p) for kind, p in self._idle if kind in kept}.values())
+            dismissed = [entry for entry in self._idle if entry not in staying]
+            self._idle = staying
         for _, process in dismissed:
             self._dismiss(process)
 
@@ -117,22 +140,37 @@ class JobProcesses:
             self.size -= 1
         self._closer.submit(process.close)
 
-    def _start(self, tool: str | None) -> tuple[JobProcess, Loaded]:
+    def _start(self, kind: str | None) -> tuple[JobProcess, Loaded]:
+        with self._lock:
+            coming = [entry for entry in self._coming if entry[0] == kind]
+            entry = max(coming, key=lambda entry: entry[1].done(), default=None)
+            if entry:
+                self._coming.remove(entry)
+        return entry[1].result() if entry else self._loaded(self._take(kind), kind, self._stop)
+
+    def _take(self, kind: str | None) -> JobProcess:
         if self._pool.watch.disk_is_spent:
             raise NotLoaded(Result(skipped="the job has written all that it may to disk"))
-        load = self._load
-        if tool == _INTERPRETER:
-            process, tool = self._pool.take_interpreter(), None
-            load = replace(load, assignment=replace(load.assignment, device="cpu"))
-        else:
-            process = self._pool.take(tool)
-        self._pool.watch.add(process)
+        pool = self._pool
+        process = pool.take_interpreter() if kind == INTERPRETER else pool.take(_tool_of(kind))
+        pool.watch.add(process)
         with self._lock:
             self.size += 1
             self._started.append(process)
+        return process
+
+    def _loaded(
+        self, process: JobProcess, kind: str | None, unwanted: Stop
+    ) -> tuple[JobProcess, Loaded]:
+        def stop() -> bool:
+            return unwanted() or self._stop()
+
+        load = self._load
+        if kind == INTERPRETER:
+            load = replace(load, assignment=replace(load.assignment, device="cpu"))
         try:
-            self._wait_until_ready(process, tool)
-            reply = self._ask(process, load, protocol.LOAD)
+            self._wait_until_ready(process, _tool_of(kind), stop)
+            reply = self._ask(process, load, protocol.LOAD, stop)
             if isinstance(reply, Result):
                 raise NotLoaded(reply)
             assert isinstance(reply, Loaded)
@@ -141,11 +179,11 @@ class JobProcesses:
             raise
         return process, reply
 
-    def _wait_until_ready(self, process: JobProcess, tool: str | None) -> None:
+    def _wait_until_ready(self, process: JobProcess, tool: str | None, stop: Stop) -> None:
         """No submitted code has run yet, so whatever goes wrong here is the lab's fault."""
         death = None
         try:
-            process.wait_until_ready(self._stop)
+            process.wait_until_ready(stop)
         except Died as error:
             death = error
         output = process.take_output()
@@ -156,10 +194,10 @@ class JobProcesses:
         if tool and sanitizer_report.BANNER not in output:
             raise NotLoaded(Result(error="compute-sanitizer did not attach to the process"))
 
-    def _ask(self, process: JobProcess, command: Command, mode: str) -> Answer:
+    def _ask(self, process: JobProcess, command: Command, mode: str, stop: Stop) -> Answer:
         death = None
         try:
-            reply = process.ask(command, self._stop)
+            reply = process.ask(command, stop)
         except Died as error:
             reply, death = Result(spent=True), error
         output = process.take_output()
@@ -206,3 +244,7 @@ class JobProcesses:
             result.artifacts.pop("output", None)
         else:
             result.findings += found
+
+
+def _tool_of(kind: str | None) -> str | None:
+    return None if kind in (REHEARSER, INTERPRETER) else kind

@@ -52,7 +52,8 @@ class Suite:
         self._plan, self._ordinary = writer.plan, writer.ordinary
 
     def cases(self, suite: SuiteName, timed: bool) -> list[Planned]:
-        parts = [self._basics(), self._choices(), self._tiles(PAST_A_TILE), self._claims()]
+        tiles = list(self._tiles(PAST_A_TILE))
+        parts = [self._basics(), self._choices(), iter(tiles), self._claims()]
         if suite != "quick":
             parts += [self._sizes(), self._edges(), self._layouts(), self._values()]
             parts += [self._branches(), self._integers(), self._variants(), self._tall()]
@@ -60,8 +61,12 @@ class Suite:
             parts += [self._extremes()] if self._on_gpu else []
         if suite == "deep":
             parts += [self._far_values(), self._mixtures()]
+        # What differs between configurations shows at ragged edges, and from one tile to the next.
+        telling = [self._writer.plain(self._writer.full), *(tiles if suite != "quick" else [])]
+        tuned = {planned.case.id for planned in telling if planned}
         unique: dict[tuple[str, str | None], Planned] = {}
         for planned in (planned for part in parts for planned in part if planned):
+            planned.tunes_widely = planned.case.id in tuned
             unique.setdefault((planned.case.id, planned.only), planned)
         return [*unique.values(), *filter(None, [self._timed() if timed else None])]
 

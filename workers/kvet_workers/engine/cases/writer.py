@@ -31,6 +31,7 @@ class Planned:
     named: bool = False
     heavy: bool = False
     only: str | None = None  # the one mode that it is worth its cost in
+    tunes_widely: bool = False  # others run one configuration of an autotuned kernel
 
 
 class Writer:

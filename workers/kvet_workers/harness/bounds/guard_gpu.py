@@ -38,6 +38,7 @@ def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> 
                 twin, table, *launch.args, grid=None, warmup=True, **_options(launch)
             )
     except TooSlow as slow:
+        slow.is_forgone = True
         raise Unguardable(f"with the guard it takes over {slow.limit_s} s to compile") from slow
     except (TritonError, RuntimeError) as error:
         raise Unguardable(f"it does not compile with the guard: {errors.summary(error)}") from error

@@ -45,7 +45,7 @@ class Binary:
 
 
 class NotYet(Exception):
-    """It is being compiled, and nothing was launched."""
+    """Its binary is not there, and nothing was launched."""
 
 
 class Costly(Exception):
@@ -55,7 +55,13 @@ class Costly(Exception):
         self.binary = binary
 
 
-class TooSlow(Skip):
+class Missing(Skip):
+    """A launch's binary is not to be had. That ends the check, even if the candidate catches it."""
+
+    is_forgone = False  # by the harness, which says so and goes on
+
+
+class TooSlow(Missing):
     def __init__(self, binary: Binary, limit_s: int) -> None:
         super().__init__(f"{binary} takes more than {limit_s} s to compile")
         self.binary, self.limit_s = binary, limit_s
@@ -83,25 +89,35 @@ class Compiler:
     def within(self, limit_s: int, announce: Announce) -> Iterator[None]:
         """`announce` is told of each binary that a launch waits for, and of None after it."""
         original = JITFunction._do_compile
+        missing: list[Missing] = []
 
         def do_compile(kernel: Any, key: Any, *what: Any, **named: Any) -> Any:
             binary, work = _planned(kernel, limit_s, *what[:5])
             state = work.state()
             if state != "ended" and binary.is_wide and not self._takes_wide:
                 raise Costly(binary)
-            if state in ("new", "running"):
-                if not self._waits:
+            if state != "ended" and not self._waits:
+                if limit_s:
                     work.start()
-                    raise NotYet
+                raise NotYet
+            if state != "ended" and not limit_s:
+                missing.append(Missing(f"{binary} is not compiled"))
+                raise missing[-1]
+            if state in ("new", "running"):
                 announce(str(binary))
                 state = work.finish()
                 announce(None)
             if state == "stopped":
-                raise TooSlow(binary, work.limit_s)
+                missing.append(TooSlow(binary, work.limit_s))
+                raise missing[-1]
             return original(kernel, key, *what, **named)
 
-        with patched(JITFunction, _do_compile=do_compile):
-            yield
+        try:
+            with patched(JITFunction, _do_compile=do_compile):
+                yield
+        finally:
+            if ending := next((error for error in missing if not error.is_forgone), None):
+                raise ending
 
     def not_waiting(self) -> AbstractContextManager[None]:
         """A launch that needs a new binary raises `NotYet`."""

@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.autotuner import Autotuner
 
-from kvet_workers.harness.compiler.binaries import Compiler
-from kvet_workers.harness.compiler.configurations import NOT_TRIED, side_by_side
+from kvet_workers.harness.compiler.configurations import Rule, Selection
 from kvet_workers.harness.hooks.launches import interpreter_in_charge
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.interpreter.execution import StaticAssertion
 
 _plain_run = Autotuner.run
+_ALL = Rule()
 Cache = dict[Any, Any]  # a key's winning configuration
 
 
@@ -39,20 +39,13 @@ class Tuning:
 
     @contextmanager
     def brief(
-        self,
-        device: str,
-        cold: bool = True,
-        most: int | None = None,
-        compiler: Compiler | None = None,
-        every: bool = False,
+        self, device: str, cold: bool = True, rule: Rule = _ALL, timed: bool = True
     ) -> Iterator[None]:
-        """Each configuration still runs on the real arguments, which is where tuning does harm.
+        """Configurations still run on the real arguments, which is where tuning does harm.
 
-        Unless `cold`, keys that were tuned before keep their winners. With `most`, only that many
-        configurations run, from both ends of the list. With a `compiler`, those that are costly to
-        compile are left out, unless `every`.
+        Unless `cold`, keys that were tuned before keep their winners.
         """
-        timer = _time_on_gpu if device == "cuda" else _run_once
+        timer = _time_on_gpu if device == "cuda" and timed else _run_once
 
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             # Triton's cache on disk serves every tuner of a kind.
@@ -64,16 +57,11 @@ class Tuning:
                 }
             cache = self._caches[owner]
             known = len(cache)
-            with ExitStack() as stack:
-                if interpreter_in_charge():
-                    stack.enter_context(patched(tuner, _bench=_once_each(tuner)))
-                few = _limited(tuner, most) if most else {}
-                stack.enter_context(
-                    patched(tuner, cache=cache, cache_results=False, do_bench=timer, **few)
-                )
-                if compiler:
-                    methods = side_by_side(tuner, args, compiler, most, every)
-                    stack.enter_context(patched(tuner, **methods))
+            # Options such as `num_warps` mean nothing to the interpreter.
+            own_rule = replace(rule, ignores_options=True) if interpreter_in_charge() else rule
+            selection = Selection(tuner, args, own_rule)
+            methods = {"prune_configs": selection.prune, "_bench": selection.bench}
+            with patched(tuner, cache=cache, cache_results=False, do_bench=timer, **methods):
                 result = _plain_run(tuner, *args, **kwargs)
             if len(cache) > known:
                 self.choices += self._choices(tuner, cache)
@@ -99,39 +87,6 @@ class Tuning:
             if math.isfinite(times[0]):
                 won = config is winner
                 yield Choice(tuner.base_fn, _label(config), won, partial(forced, config))
-
-
-def _limited(tuner: Any, most: int) -> dict[str, Any]:
-    """A tuner's methods, such that it stops once `most` configurations have run."""
-    prune, bench = tuner.prune_configs, tuner._bench
-    ran: list[float] = []
-
-    def ends_first(kwargs: dict[str, Any]) -> list[Any]:
-        first, *others = prune(kwargs)
-        return [first, *reversed(others)]
-
-    def bench_few(*args: Any, **kwargs: Any) -> list[float]:
-        times: list[float] = bench(*args, **kwargs) if len(ran) < most else [NOT_TRIED]
-        ran.extend(filter(math.isfinite, times[:1]))
-        return times
-
-    return {"prune_configs": ends_first, "_bench": bench_few}
-
-
-def _once_each(tuner: Any) -> Callable[..., list[float]]:
-    """Options such as `num_warps` mean nothing to the interpreter, unless some code reads them."""
-    bench, has_heuristics = tuner._bench, isinstance(tuner.fn, Heuristics)
-    known: dict[str, list[float]] = {}
-
-    def bench_new(*args: Any, config: Any, **kwargs: Any) -> list[float]:
-        are_read = has_heuristics or config.pre_hook
-        given = [(n, v) for n, v in config.all_kwargs().items() if are_read or n in tuner.arg_names]
-        key = repr((given, config.pre_hook))
-        if key not in known:
-            known[key] = bench(*args, config=config, **kwargs)
-        return known[key]
-
-    return bench_new
 
 
 def _kind(tuner: Any) -> tuple[Any, ...]:

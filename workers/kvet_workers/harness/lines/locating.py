@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kvet_workers.commands import RunCheck
 from kvet_workers.harness import places
+from kvet_workers.harness.compiler.configurations import Rule
 from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.lines import births, kernel_edits, paths, precision, ranking, repairs
 from kvet_workers.harness.lines.fence import Clock, OutOfTime
@@ -33,7 +34,7 @@ def locate(subject: Subject, command: Locate) -> Lead | None:
     trials = [
         Trial(subject, RunCheck("eager", case, command.example), record) for case in command.cases
     ]
-    with record.tuning.brief("cpu", most=1), suppress(Fault, Skip, BadInput):
+    with record.tuning.brief("cpu", rule=Rule(most=1)), suppress(Fault, Skip, BadInput):
         # Backward is left out if forward shows the fault already.
         for backward in [True] if command.kind == "wrong_gradient" else [False, True]:
             reruns, *others = (Reruns(trial, clock, backward) for trial in trials)

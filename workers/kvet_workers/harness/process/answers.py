@@ -113,7 +113,7 @@ class Answers:
     def rehearse(self, command: Rehearse) -> Answer:
         assert self._subject, "a rehearsal came before the candidate"
         rehearsal.rehearse(self._subject, command)
-        return {"type": "result", "spent": True}
+        return {"type": "result", "spent": self._device == "cuda" and not _tidy_gpu()}
 
     def locate(self, command: Locate) -> Answer:
         assert self._subject, "a finding came before the candidate"

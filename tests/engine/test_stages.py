@@ -1,0 +1,105 @@
+"""The order of a job's work on a host with many cores, with a stand-in for its processes."""
+
+import threading
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Environment
+from kvet_schemas.requests import JobRequest
+from kvet_workers import engine
+from kvet_workers.engine import job
+from kvet_workers.protocol import Described, Loaded, Result
+from tests.service.acting import slot
+
+PASSED = Result(completed=True)
+
+
+class Host:
+    """An executor, and its one candidate."""
+
+    environment = Environment(**slot("cuda")["environment"] | {"memory_bytes": 2**36})
+    unusable, processes, survives_crashes, log, compiling = {}, 4, True, "", ()
+
+    def __init__(self, run=lambda _: PASSED):
+        self.events, self._run = [], run
+
+    def __getattr__(self, name):
+        return lambda *_: []
+
+    def open(self, load, stop):
+        return self
+
+    def load(self, tool):
+        return Loaded()
+
+    def describe(self, command):
+        return Described(elements=command.case.elements, work=command.case.elements)
+
+    def run(self, command):
+        result = self._run(command)
+        self.events.append(command)
+        return result
+
+    def rehearse(self, command, stop):
+        self.events.append(command)
+        return True
+
+    def locate(self, command):
+        return Result()
+
+    def alone(self, stop):
+        self.events.append("alone")
+        return nullcontext()
+
+    def check(self, **fields):
+        checks = []
+        listener = SimpleNamespace(
+            revoked=threading.Event(),
+            lock=threading.RLock(),
+            plan=lambda _: None,
+            add=lambda check, _: checks.append(check),
+        )
+        findings, _ = engine.run(JobRequest(suite="standard", **fields), self, listener)
+        return checks, findings
+
+
+def test_a_slow_tracer_waits_only_for_the_first_checks_of_its_own_case():
+    traced = threading.Event()
+
+    def run(command):
+        if command.mode == "inductor":
+            traced.set()
+        elif command.case.shape[-1] == 65537:
+            assert traced.wait(30)
+        return PASSED
+
+    checks, _ = Host(run).check(modes=["bounds", "eager", "inductor"])
+
+    [case] = [check.case for check in checks if check.mode == "inductor"]
+    assert [c.mode for c in checks if c.case == case] == ["bounds", "eager", "inductor"]
+    assert {check.outcome for check in checks} == {"passed"}
+
+
+def test_bench_holds_the_card_only_once_all_of_its_configurations_are_compiled():
+    host = Host(lambda _: Result(skipped="there is no card"))
+
+    host.check(modes=["bench"])
+
+    *_, begun, awaited = host.events[: host.events.index("alone")]
+    assert (begun.check.mode, begun.every_configuration, awaited.check) == ("bench", True, None)
+
+
+def test_past_its_time_shrinking_compiles_nothing(monkeypatch):
+    def run(command):
+        if not command.compile_limit_s:
+            return Result(skipped="it is not compiled")
+        return Result(findings=[Finding(kind="wrong_output", mode="eager", message="wrong")])
+
+    monkeypatch.setitem(job.SHRINKING_COMPILES_S, "standard", 0)
+    host = Host(run)
+
+    checks, [finding] = host.check(modes=["eager"])
+
+    assert [event for event in host.events if getattr(event, "compile_limit_s", 1) == 0]
+    assert finding.case.id in {check.case.id for check in checks}
