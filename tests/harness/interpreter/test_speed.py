@@ -42,14 +42,20 @@ def large_blocks(X, Y, n):
     at = tl.arange(0, 32)
     square = at[:, None] * 32 + at[None, :]
     x = tl.load(X + square)
-    # The order of a sum follows its block's order in memory.
     tl.store(Y + at, tl.sum(tl.trans(x) * 0.3, 1))
-    tl.store(Y + 32 + at, tl.sum(tl.trans(x) - tl.load(X + at)[None, :], 0))
+    tl.store(Y + 32 + at, tl.max(tl.trans(x) - tl.load(X + at)[None, :], 0))
     tl.store(Y + 64 + at, tl.reduce(square | n, 0, both) + tl.reduce(x < 9, None, both))
     tl.store(Y + 96 + square // 2, tl.load(X + tl.trans(square), square < n), square % 5 > 0)
     halves, bytes = x.to(tl.float16), (x * 30).to(tl.int8)
     tl.store(Y + 1024 + square, tl.dot(halves, tl.trans(halves), out_dtype=tl.float16))
     tl.store(Y + 2048 + square, tl.dot(bytes, tl.trans(bytes)))
+
+
+@triton.jit
+def transposed_sum(X, Y, n):
+    at = tl.arange(0, 32)
+    x = tl.trans(tl.load(X + at[:, None] * 32 + at[None, :]))
+    tl.store(Y + at, tl.sum(x - tl.load(X + at)[None, :], 0))
 
 
 def result_of(kernel, x):
@@ -69,6 +75,14 @@ def test_results_are_those_without_any_shortcut(kernel, dtype, monkeypatch):
     monkeypatch.setattr(replay, "_script", lambda *_: None)
 
     assert torch.equal(fast, result_of(kernel, x))
+
+
+def test_a_script_sums_in_the_order_that_the_builder_would(monkeypatch):
+    x = torch.randn(1024, generator=torch.Generator().manual_seed(0))
+    scripted = result_of(transposed_sum, x)
+    monkeypatch.setattr(replay, "_script", lambda *_: None)
+
+    assert torch.equal(scripted, result_of(transposed_sum, x))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "uint64"])

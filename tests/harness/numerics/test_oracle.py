@@ -356,7 +356,7 @@ def counted(judge):
 def test_known_noise_is_not_measured_again_and_gives_a_fresh_oracle_s_allowance():
     (used, results), (fresh, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
     runs, far = counted(used), {OUTPUT: results[OUTPUT] * 2}
-    [narrow] = used.misses({OUTPUT: results[OUTPUT] * 1.02})
+    [narrow] = used.misses({OUTPUT: results[OUTPUT] * 1.008})
     assert len(runs) == 1 + oracle.CONFIRMING_RUNS
 
     [again], [first] = used.misses(far), fresh.misses(far)
@@ -366,7 +366,7 @@ def test_known_noise_is_not_measured_again_and_gives_a_fresh_oracle_s_allowance(
     assert not torch.equal(again.allowance, narrow.allowance)
 
 
-@pytest.mark.parametrize("factor", [1.0035, 1.008, 1.02, 2])
+@pytest.mark.parametrize("factor", [1.002, 1.003, 1.008, 2])
 def test_a_result_may_pass_early_and_gets_the_same_verdict(factor, monkeypatch):
     (early, results), (full, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
     off = {OUTPUT: results[OUTPUT].double() * factor}
@@ -379,7 +379,7 @@ def test_a_result_may_pass_early_and_gets_the_same_verdict(factor, monkeypatch):
     assert [m.allowance.tolist() for m in found] == [m.allowance.tolist() for m in expected]
     assert early.proofs == full.proofs
     assert len(early_runs) <= len(full_runs)
-    assert factor > 1.004 or len(early_runs) < len(full_runs)
+    assert factor > 1.002 or len(early_runs) < len(full_runs)
 
 
 def test_an_early_pass_does_not_hide_that_zeros_would_pass():
