@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros([BLOCK], tl.float32)
@@ -25,7 +25,7 @@ def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
         tl.store(Y + row * N + cols, x * rstd * w, cols < N)
 
 
-@triton.jit(do_not_specialize=["stride_x", "M", "N"])
+@triton.jit
 def backward_kernel(DY, X, W, RSTD, DX, DW, stride_x, M, N, BLOCK: tl.constexpr):
     program = tl.program_id(0)
     for index in range(program, M, tl.num_programs(0)):

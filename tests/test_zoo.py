@@ -86,7 +86,8 @@ def test_a_right_kernel_passes(lab, device, animal):
     job = checked(lab, animal, device)
 
     assert job.verdict == "pass", told(job)
-    assert {finding.kind for finding in job.findings} <= {"not_traceable", "refused"}, told(job)
+    slow = {"slow_compilation"} if animal.get("compiles_slowly") else set()
+    assert {f.kind for f in job.findings} <= {"not_traceable", "refused", *slow}, told(job)
     unjudged = [c for c in job.checks if c.mode == "eager" and c.outcome != "passed"]
     for check in (check for check in unjudged if not check.findings):
         assert animal.get("outgrows_a_card"), told(job)

@@ -7,7 +7,7 @@ import triton.language as tl
 BLOCK = 1024
 
 
-@triton.jit(do_not_specialize=["V", "ignore_index"])
+@triton.jit
 def forward_kernel(LOGITS, TARGET, LOSS, LSE, PEAK, TOTAL, V, ignore_index, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     LOGITS += row * V
@@ -33,7 +33,7 @@ def forward_kernel(LOGITS, TARGET, LOSS, LSE, PEAK, TOTAL, V, ignore_index, BLOC
     tl.store(TOTAL + row, total)
 
 
-@triton.jit(do_not_specialize=["V", "ignore_index"])
+@triton.jit
 def backward_kernel(
     DLOSS, DLSE, LOGITS, TARGET, PEAK, TOTAL, DLOGITS, V, ignore_index, BLOCK: tl.constexpr
 ):

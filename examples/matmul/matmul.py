@@ -7,7 +7,7 @@ import triton.language as tl
 TILE = 64
 
 
-@triton.jit(do_not_specialize=["M", "N", "K", "a_row", "a_col", "b_row", "b_col"])
+@triton.jit
 def matmul_kernel(
     A, B, C, M, N, K, a_row, a_col, b_row, b_col, TILE: tl.constexpr, STEP: tl.constexpr
 ):

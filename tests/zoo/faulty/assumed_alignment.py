@@ -6,7 +6,7 @@ import triton.language as tl
 from parts import inverse_rms, scale_row
 
 
-@triton.jit(do_not_specialize=["vectors"])
+@triton.jit
 def kernel(X, W, Y, RSTD, vectors, eps):
     N = vectors * 8
     row = tl.program_id(0).to(tl.int64)

@@ -11,7 +11,7 @@ CONFIGS = [triton.Config({}, num_warps=4), triton.Config({}, num_warps=8)]
 
 
 @triton.autotune(CONFIGS, key=["N"])  # fault
-@triton.jit(do_not_specialize=parts.SIZES)
+@triton.jit
 def kernel(A, B, C, M, N, K):
     rows, cols = own_tile(N)
     total = own_share(A, B, rows, cols, M, N, K)

@@ -20,7 +20,7 @@ def row_loss(ROW, target, N, ignore_index):
     return tl.where(target == ignore_index, 0.0, peak - picked + tl.log(total))
 
 
-@triton.jit(do_not_specialize=["stride", "N", "ignore_index"])
+@triton.jit
 def loss_kernel(X, TARGET, LOSS, stride, N, ignore_index):
     row = tl.program_id(0).to(tl.int64)
     tl.store(LOSS + row, row_loss(X + row * stride, tl.load(TARGET + row), N, ignore_index))

@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 
 from tests.zoo.right import descriptors
-from tests.zoo.right.descriptors import ROWS, SIZES, WIDTH, mean_of, tile_of
+from tests.zoo.right.descriptors import ROWS, WIDTH, mean_of, tile_of
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def kernel(x, Y, length, width):
     sequence, tokens = tl.program_id(0), tl.num_programs(0) * length
     y = tl.make_tensor_descriptor(Y, [tokens, width], [width, 1], [ROWS, WIDTH])

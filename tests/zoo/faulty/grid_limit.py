@@ -6,7 +6,7 @@ import triton.language as tl
 BLOCK = tl.constexpr(1024)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def kernel(GATE, UP, Y, N):
     cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     at = tl.program_id(1).to(tl.int64) * N + cols

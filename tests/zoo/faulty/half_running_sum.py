@@ -8,7 +8,7 @@ import triton.language as tl
 from parts import BLOCK, dw_term
 
 
-@triton.jit(do_not_specialize=["M", "N", "share"])
+@triton.jit
 def kernel(DY, X, RSTD, PARTIAL, M, N, share):
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     first = tl.program_id(0) * share

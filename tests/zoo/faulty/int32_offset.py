@@ -6,7 +6,7 @@ import triton.language as tl
 from cross_entropy_parts import row_loss
 
 
-@triton.jit(do_not_specialize=["N", "ignore_index"])
+@triton.jit
 def kernel(X, TARGET, LOSS, N, ignore_index):
     row = tl.program_id(0)
     at = row * N  # fault

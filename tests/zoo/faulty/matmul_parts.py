@@ -6,7 +6,6 @@ import triton.language as tl
 
 TILE = tl.constexpr(128)
 STEP = tl.constexpr(32)
-SIZES = ["M", "N", "K"]
 SHARES = 2  # of a long sum, each for a program of its own
 
 
@@ -32,13 +31,13 @@ def own_share(A, B, rows, cols, M, N, K):
     return total
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def whole_kernel(A, B, C, M, N, K):
     rows, cols = own_tile(N)
     tl.store(C + rows * N + cols, own_share(A, B, rows, cols, M, N, K), (rows < M) & (cols < N))
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def split_kernel(A, B, C, M, N, K):
     rows, cols = own_tile(N)
     total = own_share(A, B, rows, cols, M, N, K)

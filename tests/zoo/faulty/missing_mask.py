@@ -6,7 +6,7 @@ import triton.language as tl
 from rotary_parts import own_rows, turn
 
 
-@triton.jit(do_not_specialize=parts.SIZES)
+@triton.jit
 def kernel(X, COS, SIN, Y, count, length, heads, HALF: tl.constexpr):
     rows, at = own_rows(HALF)
     first = tl.load(X + at, rows < count, other=0.0)

@@ -8,7 +8,7 @@ import triton.language as tl
 from parts import BLOCK, scale_row
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def kernel(X, W, Y, RSTD, N, eps):
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros([BLOCK], tl.float32)

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from tests.zoo.right.experts import SIZES, Experts, store_gradient
+from tests.zoo.right.experts import Experts, store_gradient
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def kernel(TOKENS, DOUT, BOUNDS, DLAYERS, fan_in, fan_out):
     start, end = tl.load(BOUNDS + tl.program_id(0)), tl.load(BOUNDS + tl.program_id(0) + 1)
     if start < end:  # fault

@@ -66,7 +66,7 @@ def dw_share(DY, X, RSTD, cols, M, N, share):
     return total
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, Y, RSTD, N, eps):
     row = tl.program_id(0).to(tl.int64)
     rstd = inverse_rms(X + row * N, N, eps)
@@ -74,7 +74,7 @@ def forward_kernel(X, W, Y, RSTD, N, eps):
     scale_row(X + row * N, W, Y + row * N, rstd, N)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def dx_kernel(DY, X, W, RSTD, DX, N):
     row = tl.program_id(0).to(tl.int64)
     at = row * N
@@ -83,7 +83,7 @@ def dx_kernel(DY, X, W, RSTD, DX, N):
     store_dx(DY + at, X + at, W, DX + at, rstd, along, N)
 
 
-@triton.jit(do_not_specialize=["M", "N", "share"])
+@triton.jit
 def dw_kernel(DY, X, RSTD, PARTIAL, M, N, share):
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     total = dw_share(DY, X, RSTD, cols, M, N, share)

@@ -6,7 +6,7 @@ import triton.language as tl
 from matmul_parts import own_share, own_tile
 
 
-@triton.jit(do_not_specialize=parts.SIZES)
+@triton.jit
 def kernel(A, B, C, M, N, K):
     rows, cols = own_tile(N)
     at, inside = C + rows * N + cols, (rows < M) & (cols < N)

@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 ROWS = tl.constexpr(128)
-SIZES = ["count", "length", "heads"]
 
 
 @triton.jit
@@ -23,7 +22,7 @@ def turn(first, second, COS, SIN, Y, count, length, heads, HALF: tl.constexpr):
     tl.store(Y + at + HALF, first * sin + second * cos, rows < count)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def rotary_kernel(X, COS, SIN, Y, count, length, heads, HALF: tl.constexpr):
     rows, at = own_rows(HALF)
     first = tl.load(X + at, rows < count, other=0.0)

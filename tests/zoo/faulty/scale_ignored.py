@@ -6,7 +6,7 @@ import triton.language as tl
 TILE = tl.constexpr(64)
 
 
-@triton.jit(do_not_specialize=["length", "group"])
+@triton.jit
 def kernel(Q, K, V, OUT, length, group, D: tl.constexpr):
     head, d = tl.program_id(0).to(tl.int64), tl.arange(0, D)[None, :]
     rows = tl.program_id(1) * TILE + tl.arange(0, TILE)[:, None]

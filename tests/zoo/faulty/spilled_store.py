@@ -6,7 +6,7 @@ import triton.language as tl
 BLOCK = tl.constexpr(1024)
 
 
-@triton.jit(do_not_specialize=["size", "width"])
+@triton.jit
 def kernel(GATE, UP, Y, size, width):
     for start in range(0, width, BLOCK):
         columns = start + tl.arange(0, BLOCK)

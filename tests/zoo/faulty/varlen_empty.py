@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from tests.zoo.right.packed_sequences import SIZES, attend, launch
+from tests.zoo.right.packed_sequences import attend, launch
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def kernel(Q, K, V, CU_Q, CU_K, OUT, heads, kv_heads, causal, scale, D: tl.constexpr):
     at, inside, mixed, total = attend(Q, K, V, CU_Q, CU_K, heads, kv_heads, causal, scale, D)
     tl.store(OUT + at, mixed / total, inside)  # fault

@@ -8,7 +8,7 @@ import triton.language as tl
 from parts import BLOCK, row_dot, store_dx
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def kernel(DY, X, W, RSTD, DX, N):
     row = tl.program_id(0).to(tl.int64)
     at = row * N

@@ -22,7 +22,7 @@ def masked_scores(q, k, rows, keys, length, causal, scale):
     return tl.where(keys[None, :] < seen[:, None], dot(q, tl.trans(k)) * scale, float("-inf"))
 
 
-@triton.jit(do_not_specialize=["length", "group", "causal"])
+@triton.jit
 def forward_kernel(
     Q, K, V, OUT, LSE, length, group, causal, scale, D: tl.constexpr, TILE: tl.constexpr
 ):
@@ -46,7 +46,7 @@ def forward_kernel(
     tl.store(LSE + own + rows, peak + tl.log(total), rows < length)
 
 
-@triton.jit(do_not_specialize=["length", "group", "causal"])
+@triton.jit
 def backward_kernel(
     Q, K, V, DOUT, LSE, DELTA, DQ, DK, DV, length, group, causal, scale,
     D: tl.constexpr, TILE: tl.constexpr,

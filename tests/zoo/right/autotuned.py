@@ -11,7 +11,7 @@ CONFIGS = [
 
 
 @triton.autotune(CONFIGS, key=[], reset_to_zero=["C"])
-@triton.jit(do_not_specialize=["M", "N", "K", "a_m", "a_k", "b_k", "b_n"])
+@triton.jit
 def kernel(A, B, C, M, N, K, a_m, a_k, b_k, b_n, TILE: tl.constexpr, STEP: tl.constexpr):
     tile, across = tl.program_id(0).to(tl.int64), tl.cdiv(N, TILE)
     rows = tile // across * TILE + tl.arange(0, TILE)[:, None]

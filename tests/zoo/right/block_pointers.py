@@ -26,7 +26,7 @@ def read_column(BASE, first, M):
     return tl.load(vector(BASE, first, M), boundary_check=(0,), padding_option="zero")[:, None]
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def forward_kernel(X, TARGET, LOSS, PEAK, LOG_TOTAL, M, N):
     first = tl.program_id(0).to(tl.int64) * ROWS
     target = read_column(TARGET, first, M)
@@ -49,7 +49,7 @@ def forward_kernel(X, TARGET, LOSS, PEAK, LOG_TOTAL, M, N):
     tl.store(vector(LOSS, first, M), peak - picked + tl.log(total), boundary_check=(0,))
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def backward_kernel(DLOSS, X, TARGET, PEAK, LOG_TOTAL, DX, M, N):
     first = tl.program_id(0).to(tl.int64) * ROWS
     target, dloss = read_column(TARGET, first, M), read_column(DLOSS, first, M)

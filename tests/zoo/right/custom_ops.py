@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros([BLOCK], tl.float32)
@@ -22,7 +22,7 @@ def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
         tl.store(Y + row * N + cols, x * rstd * w, cols < N)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def dx_kernel(DY, X, W, RSTD, DX, N, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     rstd = tl.load(RSTD + row)
@@ -42,7 +42,7 @@ def dx_kernel(DY, X, W, RSTD, DX, N, BLOCK: tl.constexpr):
         tl.store(DX + row * N + cols, (dy * w - x * along) * rstd, cols < N)
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def dw_kernel(DY, X, RSTD, PARTIAL, M, N, BLOCK: tl.constexpr):
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros([BLOCK], tl.float32)

@@ -6,7 +6,6 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 ROWS, WIDTH = tl.constexpr(32), tl.constexpr(64)
-SIZES = ["length", "width"]
 
 
 @triton.jit
@@ -22,7 +21,7 @@ def tile_of(x, sequence, row):
     return x.load([sequence, row, 0]).reshape(ROWS, WIDTH).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def kernel(x, Y, length, width):
     sequence = tl.program_id(0)
     own = Y + sequence * length * width

@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 
 TILE = tl.constexpr(64)
-SIZES = ["fan_in", "fan_out"]
 
 
 @triton.jit
@@ -21,7 +20,7 @@ def read(MATRIX, first, end, width):
     return tl.load(at, inside, other=0.0)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def apply_kernel(TOKENS, LAYERS, BOUNDS, OUT, fan_in, fan_out):
     expert = tl.program_id(0)
     layer = read(LAYERS, expert * fan_in, (expert + 1) * fan_in, fan_out)
@@ -42,7 +41,7 @@ def store_gradient(TOKENS, DOUT, DLAYERS, start, end, fan_in, fan_out):
     tl.store(at, total, inside)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def gradient_kernel(TOKENS, DOUT, BOUNDS, DLAYERS, fan_in, fan_out):
     start, end = tl.load(BOUNDS + tl.program_id(0)), tl.load(BOUNDS + tl.program_id(0) + 1)
     store_gradient(TOKENS, DOUT, DLAYERS, start, end, fan_in, fan_out)

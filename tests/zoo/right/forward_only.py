@@ -7,7 +7,7 @@ import triton.language as tl
 TILE = tl.constexpr(128)
 
 
-@triton.jit(do_not_specialize=["heads", "kv_heads", "table_width", "block_size"])
+@triton.jit
 def kernel(
     Q, K, V, TABLE, LENGTHS, OUT, heads, kv_heads, table_width, block_size, scale, D: tl.constexpr
 ):

@@ -13,7 +13,7 @@ def fetch(ptr, step, start, width):
     return tl.load(ptr + cols * step, mask=cols < width, other=0.0).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=["x_row", "x_col", "w_col", "width"])
+@triton.jit
 def _forward(x_ptr, w_ptr, y_ptr, rms_ptr, x_row, x_col, w_col, width, eps):
     row = tl.program_id(0).to(tl.int64)
     x_ptr += row * x_row
@@ -30,7 +30,7 @@ def _forward(x_ptr, w_ptr, y_ptr, rms_ptr, x_row, x_col, w_col, width, eps):
         tl.store(y_ptr + cols, y, mask=cols < width)
 
 
-@triton.jit(do_not_specialize=range(6, 13))
+@triton.jit
 def _backward(
     g_ptr, x_ptr, w_ptr, rms_ptr, dx_ptr, dw_ptr, g_row, g_col, x_row, x_col, w_col, height, width
 ):

@@ -12,14 +12,14 @@ def read(ROW, cols, N):
     return tl.load(ROW + cols, cols < N, other=0.0).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, B, Y, MEAN, RSTD, N, eps):
     row = tl.program_id(0).to(tl.int64)
     X += row * N
     total = tl.zeros([BLOCK], tl.float32)
     for start in range(0, N, BLOCK):
         total += read(X, start + tl.arange(0, BLOCK), N)
-    mean = tl.div_rn(tl.sum(total), N.to(tl.float32))
+    mean = tl.div_rn(tl.sum(total), tl.cast(N, tl.float32))
     squares = tl.zeros([BLOCK], tl.float32)
     for start in range(0, N, BLOCK):
         cols = start + tl.arange(0, BLOCK)
@@ -36,7 +36,7 @@ def forward_kernel(X, W, B, Y, MEAN, RSTD, N, eps):
         tl.store(Y + row * N + cols, y, cols < N)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def dx_kernel(DY, X, W, MEAN, RSTD, DX, N):
     row = tl.program_id(0).to(tl.int64)
     mean, rstd = tl.load(MEAN + row), tl.load(RSTD + row)
@@ -54,7 +54,7 @@ def dx_kernel(DY, X, W, MEAN, RSTD, DX, N):
         tl.store(DX + row * N + cols, (g - shift - normed * along) * rstd, cols < N)
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def dw_db_kernel(DY, X, MEAN, RSTD, DW, DB, M, N):
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     dw, db = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)

@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 TILE = tl.constexpr(64)
-SIZES = ["heads", "kv_heads", "causal"]
 
 
 @triton.jit
@@ -35,7 +34,7 @@ def attend(Q, K, V, CU_Q, CU_K, heads, kv_heads, causal, scale, D: tl.constexpr)
     return own, rows < q_end, mixed, total
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
 def attention_kernel(Q, K, V, CU_Q, CU_K, OUT, heads, kv_heads, causal, scale, D: tl.constexpr):
     at, inside, mixed, total = attend(Q, K, V, CU_Q, CU_K, heads, kv_heads, causal, scale, D)
     tl.store(OUT + at, mixed / tl.where(total > 0, total, 1.0), inside)

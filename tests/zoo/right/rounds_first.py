@@ -12,7 +12,7 @@ def rounded_sum(X, RESIDUAL, at, inside):
     return (x + residual).to(X.dtype.element_ty).to(tl.float32)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, RESIDUAL, W, Y, SUM, RSTD, N, eps, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros([BLOCK], tl.float32)
@@ -31,7 +31,7 @@ def forward_kernel(X, RESIDUAL, W, Y, SUM, RSTD, N, eps, BLOCK: tl.constexpr):
         tl.store(SUM + row * N + cols, x, cols < N)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def dx_kernel(DY, DSUM, X, W, RSTD, DX, N, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     rstd = tl.load(RSTD + row)
@@ -52,7 +52,7 @@ def dx_kernel(DY, DSUM, X, W, RSTD, DX, N, BLOCK: tl.constexpr):
         tl.store(DX + row * N + cols, (dy * w - x * along) * rstd + dsum, cols < N)
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def dw_kernel(DY, X, RSTD, PARTIAL, M, N, BLOCK: tl.constexpr):
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros([BLOCK], tl.float32)

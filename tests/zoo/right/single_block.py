@@ -1,11 +1,11 @@
-"""RMSNorm that holds a whole row in one block, and refuses rows too wide for that."""
+"""RMSNorm that holds a whole row in one block, however wide the row is."""
 
 import torch
 import triton
 import triton.language as tl
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, Y, N, eps, BLOCK: tl.constexpr):
     cols = tl.arange(0, BLOCK)
     at = tl.program_id(0).to(tl.int64) * N + cols
@@ -14,7 +14,7 @@ def forward_kernel(X, W, Y, N, eps, BLOCK: tl.constexpr):
     tl.store(Y + at, x * tl.rsqrt(tl.sum(x * x) / N + eps) * w, cols < N)
 
 
-@triton.jit(do_not_specialize=["M", "N"])
+@triton.jit
 def backward_kernel(DY, X, W, DX, PARTIAL, M, N, eps, BLOCK: tl.constexpr):
     cols = tl.arange(0, BLOCK)
     w = tl.load(W + cols, cols < N, other=0.0).to(tl.float32)
@@ -31,9 +31,7 @@ def backward_kernel(DY, X, W, DX, PARTIAL, M, N, eps, BLOCK: tl.constexpr):
 
 
 def settings(N):
-    if N > 16384:
-        raise ValueError(f"rows of {N} elements are not supported; the limit is 16384")
-    return {"BLOCK": 1024, "num_warps": 4} if N <= 1024 else {"BLOCK": 16384, "num_warps": 32}
+    return {"BLOCK": triton.next_power_of_2(N), "num_warps": 8}
 
 
 class RMSNorm(torch.autograd.Function):

@@ -7,7 +7,7 @@ import triton.language as tl
 BLOCK = tl.constexpr(1024)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, Y, N):
     at = tl.program_id(0).to(tl.int64) * N
     peaks = tl.full([BLOCK], float("-inf"), tl.float32)
@@ -28,7 +28,7 @@ def forward_kernel(X, Y, N):
         tl.store(Y + at + cols, tl.exp(x.to(tl.float32) - peak) / denominator, cols < N)
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def backward_kernel(DY, Y, DX, N):
     at = tl.program_id(0).to(tl.int64) * N
     total = tl.zeros([BLOCK], tl.float32)

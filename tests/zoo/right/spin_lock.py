@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 
-@triton.jit(do_not_specialize=["N"])
+@triton.jit
 def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros([BLOCK], tl.float32)
@@ -22,7 +22,7 @@ def forward_kernel(X, W, Y, RSTD, N, eps, BLOCK: tl.constexpr):
         tl.store(Y + row * N + cols, x * rstd * w, cols < N)
 
 
-@triton.jit(do_not_specialize=["N", "groups"])
+@triton.jit
 def backward_kernel(DY, X, W, RSTD, DX, PARTIAL, LOCKS, USED, N, groups, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     rstd = tl.load(RSTD + row)

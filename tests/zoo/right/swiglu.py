@@ -7,7 +7,7 @@ import triton.language as tl
 BLOCK = 2048
 
 
-@triton.jit(do_not_specialize=["size"])
+@triton.jit
 def forward_kernel(GATE, UP, Y, size, BLOCK: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     gate = tl.load(GATE + at, at < size).to(tl.float32)
@@ -15,7 +15,7 @@ def forward_kernel(GATE, UP, Y, size, BLOCK: tl.constexpr):
     tl.store(Y + at, gate * tl.sigmoid(gate) * up, at < size)
 
 
-@triton.jit(do_not_specialize=["size"])
+@triton.jit
 def backward_kernel(DY, GATE, UP, DGATE, DUP, size, BLOCK: tl.constexpr):
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     dy = tl.load(DY + at, at < size).to(tl.float32)

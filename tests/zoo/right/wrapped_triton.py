@@ -8,7 +8,7 @@ from torch.library import triton_op, wrap_triton
 ROWS = 128
 
 
-@triton.jit(do_not_specialize=["count", "length", "heads", "step", "gap"])
+@triton.jit
 def kernel(X, COS, SIN, Y, count, length, heads, step, gap, HALF: tl.constexpr, ROWS: tl.constexpr):
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     pairs, inside = tl.arange(0, HALF)[None, :], rows < count
