@@ -184,9 +184,9 @@ class _Guard:
         low, high = extremes(live)
         first, end, size = self._spans(low >> TAG_SHIFT)
         if first <= low and high + width <= end:
-            extent = self._extents[low >> TAG_SHIFT]
-            matters = operation != "load" or self.writers.knows(extent)
-            reached = [(extent, mask, (live - first) // size)] if matters else []
+            holder = self._extents[low >> TAG_SHIFT]
+            matters = operation != "load" or self.writers.knows(holder)
+            reached = [(holder, mask, (live - first) // size)] if matters else []
             return site, TensorHandle(mask, tl.int1), reached
         tags, allowed, reached = tagged >> TAG_SHIFT, np.zeros_like(mask), []
         for tag in np.unique(live >> TAG_SHIFT).tolist():

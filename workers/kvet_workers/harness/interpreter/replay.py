@@ -100,8 +100,8 @@ def _script(
         result = builtin(*blanks, **named, _semantic=_BlankSemantic(recorder))
         if type(result) is _Blank:
             slot = result.handle.index
-            steps = recorder.needed_for(slot)
-            return script(Recording(given, recorder.constants, steps, slot, vars(result)), watched)
+            steps, attributes = recorder.needed_for(slot), {**vars(result)}
+            return script(Recording(given, recorder.constants, steps, slot, attributes), watched)
     return None
 
 
