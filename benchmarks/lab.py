@@ -32,6 +32,7 @@ def cold_lab() -> Iterator[tuple[Client, Callable[[], None]]]:
 
         def forget() -> None:
             for entry in set(Path(folder).glob(entries)) - own:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                if entry.parent.name != "bytecode":  # which pip would have installed
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
         yield client, forget

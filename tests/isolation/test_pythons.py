@@ -2,6 +2,7 @@
 
 import sys
 import venv
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from kvet import Client
 from kvet.client import LabError
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
+from kvet_workers.harness.process import serving
 from kvet_workers.isolation import pythons
 from kvet_workers.settings import WorkerSettings
 from tests.helpers import errors, stored, told, written
@@ -114,3 +116,15 @@ def test_names_are_read_from_the_environment(monkeypatch):
     monkeypatch.setenv("KVET_PYTHONS", "/a")
     with pytest.raises(ValidationError, match="is not NAME=PATH"):
         WorkerSettings()
+
+
+def test_kept_bytecode_never_stands_for_another_job_s_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path / "bytecode"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+
+    def loaded(source):
+        serving.write_sources(tmp_path, {"kernel.py": source})
+        return SourceFileLoader("kernel", str(tmp_path / "kernel.py")).get_code("kernel").co_names
+
+    assert [loaded(f"{name} = 1") for name in "abc"] == [("a",), ("b",), ("c",)]
+    assert list(tmp_path.glob("bytecode/**/kernel.*.pyc"))

@@ -57,6 +57,14 @@ def test_what_a_candidate_keeps_from_a_rehearsal_reaches_no_check(cpu_lab, monke
     assert (rehearsed, job.verdict) == ([None], "pass"), told(job)
 
 
+def test_a_row_past_triton_s_largest_block_is_refused_and_not_blamed(lab):
+    fields = {"op": "softmax", "modes": ["eager"], "dtypes": ["fp32"]}
+
+    job = lab.check(written(ONE_BLOCK, "softmax"), shapes=[[1, 2**20 + 1]], **fields)
+
+    assert [finding.kind for finding in job.findings] == ["refused"], told(job)
+
+
 @pytest.mark.gpu
 def test_a_right_kernel_passes_without_the_block_that_takes_minutes_to_compile(gpu_lab):
     fields = {"op": "softmax", "suite": "standard", "modes": ["bounds", "eager"]}
@@ -64,5 +72,5 @@ def test_a_right_kernel_passes_without_the_block_that_takes_minutes_to_compile(g
     job = gpu_lab.check(written(ONE_BLOCK, "softmax"), **fields)
 
     assert job.verdict == "pass", told(job)
-    assert [finding.kind for finding in job.findings] == ["slow_compilation"]
+    assert [finding.kind for finding in job.findings] == ["refused", "slow_compilation"]
     assert "BLOCK=131072 num_warps=1" in job.coverage[0].unjudged

@@ -16,7 +16,14 @@ from kvet_workers.commands import RunCheck
 from kvet_workers.engine import outcomes, plan, stages
 from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.diagnosis import locating, merging, repro, shrinking
-from kvet_workers.engine.executor import REHEARSER, Executor, Interrupted, Listener, NotLoaded
+from kvet_workers.engine.executor import (
+    INTERPRETER,
+    REHEARSER,
+    Executor,
+    Interrupted,
+    Listener,
+    NotLoaded,
+)
 from kvet_workers.engine.plan import Planner, Task
 from kvet_workers.engine.runner import Runner
 from kvet_workers.protocol import Result
@@ -24,6 +31,7 @@ from kvet_workers.protocol import Result
 MOST_SHRUNK = 4
 # After this long, shrinking keeps to the cases whose binaries are there.
 SHRINKING_COMPILES_S = {"quick": 3.0, "standard": 8.0, "deep": math.inf}
+PROBE_COMPILE_LIMIT_S = 2  # for one wide binary
 
 
 def run(
@@ -93,13 +101,16 @@ def _plan(runner: Runner) -> None:
 
 
 def _diagnosed(runner: Runner, findings: list[Finding]) -> list[Finding]:
+    if runner.environment.device == "cuda":  # an interpreter for each, to start meanwhile
+        located = min(sum(map(locating.can_locate, findings)), locating.MOST_LOCATED)
+        runner.candidate.expect(*[INTERPRETER] * (located - 1))
     with runner.stage("shrink"):
         findings = _shrunk(runner, findings)
     if not any(map(locating.can_locate, findings)):
         return findings
     with runner.stage("locate"):
-        checks = runner.checks.values()
-        return locating.located(runner.request, findings, runner.example, checks, runner.candidate)
+        about = (runner.request, findings, runner.example, runner.checks.values())
+        return locating.located(*about, runner.candidate, partial(stages.in_parallel, runner))
 
 
 def _shrunk(runner: Runner, findings: list[Finding]) -> list[Finding]:
@@ -131,9 +142,9 @@ def _probed(runner: Runner, task: Task, may_compile: bool) -> Check:
     if reason := plan.too_big(task.case, runner.environment) or _unsafe(runner, task):
         return outcomes.check_of(runner.request, task, Result(skipped=reason))
     command = runner.command(task)
-    if not may_compile:
-        command.compile_limit_s = 0
-    elif runner.request.generated_suite and not task.heavy:
+    if runner.request.suite != "deep":
+        command.compile_limit_s = PROBE_COMPILE_LIMIT_S if may_compile else 0
+    if may_compile and runner.request.generated_suite and not task.heavy:
         for mode in {task.mode, "eager"}:  # `bounds` reads the plain binary to explain a fault
             runner.rehearsals.begin(replace(command, mode=mode))
     return outcomes.check_of(runner.request, task, runner.ask(task, command))

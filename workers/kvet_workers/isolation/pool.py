@@ -62,7 +62,8 @@ class Pool:
 
     def take_interpreter(self) -> JobProcess:
         """One that does not see the card. Few jobs need it, so none is kept spare."""
-        return self.launcher.start(None, None, None)
+        cache = self._cache()
+        return self.launcher.start(None, cache.folder if cache else None, None)
 
     def stock(self, tool: str | None, count: int) -> None:
         with self._lock:

@@ -1,7 +1,7 @@
 """Moves a finding from the line where its fault shows to the line that causes it."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from kvet_schemas.cases import Case
@@ -35,19 +35,23 @@ def located(
     example: Case,
     checks: Iterable[Check],
     candidate: LoadedCandidate,
+    for_each: Callable[[Callable[[int], None], list[int]], None],
 ) -> list[Finding]:
     """Whatever goes wrong in the search, the finding stays as it was."""
     cases = {check.case.id: check.case for check in checks}
     chosen = [index for index, found in enumerate(findings) if can_locate(found)][:MOST_LOCATED]
     findings, budget_s = list(findings), BUDGETS_S[request.suite or "standard"]
     last_start = time.monotonic() + budget_s
-    with suppress(Interrupted, NotLoaded):
-        for index in chosen:
+
+    def locate(index: int) -> None:
+        finding = findings[index]
+        unshrunk = [cases[name] for name in finding.cases if name in cases]
+        command = _command(request.spec, finding, unshrunk, example, budget_s)
+        with suppress(Interrupted, NotLoaded):
             if time.monotonic() < last_start:
-                finding = findings[index]
-                unshrunk = [cases[name] for name in finding.cases if name in cases]
-                command = _command(request.spec, finding, unshrunk, example, budget_s)
                 findings[index] = _moved(finding, candidate.locate(command).lead)
+
+    for_each(locate, chosen)
     return merging.absorb(findings)
 
 

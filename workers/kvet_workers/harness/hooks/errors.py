@@ -41,6 +41,7 @@ _NEEDS_CUDA = (
     "expected a cuda device",
 )
 # Helpers whose one job is to raise on their caller's behalf.
+_BLOCK_TOO_LARGE = "exceeds triton maximum tensor numel"
 _CHECKS = {"_check", "_check_with", "_check_value", "_check_type", "_assert", "_static_assert"}
 
 
@@ -90,6 +91,8 @@ def is_refusal(error: BaseException) -> bool:
     """Whether the candidate itself turned the call down, with `raise` or an assertion."""
     if any(isinstance(link, CompileTimeAssertionFailure) for link in chain(error)):
         return True
+    if any(_BLOCK_TOO_LARGE in str(link) for link in chain(error)):
+        return True  # a row in one block has this limit, and Triton states it for the candidate
     steps = _steps(error)
     checked = False
     while steps and steps[-1].tb_frame.f_code.co_name in _CHECKS:

@@ -22,12 +22,15 @@ from kvet_workers.harness.trial import Trial
 if TYPE_CHECKING:
     from kvet_workers.commands import Prepare
 
+_IMPORTED_LATE = ["torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace"]
+_IMPORTED_LATE += ["sympy.tensor.tensor"]
+
 
 def preload() -> None:
     """For the zygote, whose children inherit it all. It must not start CUDA."""
     for module in pkgutil.iter_modules(modes.__path__, f"{modes.__name__}."):
         importlib.import_module(module.name)
-    for name in ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace"):
+    for name in _IMPORTED_LATE:
         importlib.import_module(name)
     if torch.distributed.is_available():
         importlib.import_module("torch.distributed.pipelining")

@@ -8,7 +8,9 @@ import json
 import os
 import pickle
 import socket
+import sys
 import traceback
+import zlib
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,6 +27,15 @@ def main(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
     _Process(socket.socket(fileno=descriptor)).serve()
     os._exit(0)  # the candidate's threads and exit hooks must not hold the process up
+
+
+def write_sources(root: Path, files: dict[str, str]) -> None:
+    for name, source in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(source, encoding="utf-8")
+        if sys.pycache_prefix and name.endswith(".py"):
+            # Kept bytecode goes by a file's path and second, which two jobs' files may share.
+            os.utime(root / name, (0, zlib.crc32(source.encode()) >> 2))
 
 
 class _Process:
@@ -60,11 +71,11 @@ class _Process:
             return self._answers.rehearse(command)
         if isinstance(command, Locate):
             return self._answers.locate(command)
+        if sys.pycache_prefix:  # the worker's own is read-only, and a library may take seconds
+            sys.pycache_prefix = os.environ["KVET_BYTECODE"]
         root = Path("source").absolute()
         root.mkdir()
-        for name, source in command.files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(source, encoding="utf-8")
+        write_sources(root, command.files)
         os.chdir(root)
         return self._answers.load(command, root)
 
