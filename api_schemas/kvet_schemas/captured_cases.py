@@ -30,7 +30,7 @@ def described(op: OpSpec, case: Case, read: Callable[[], Capture]) -> Case:
 
 
 def _described(op: OpSpec, case: Case, read: Callable[[], Capture]) -> Case:
-    if op.function:
+    if not op.table:
         raise ValueError("it needs an op whose inputs are a table, not a function")
     capture = read()
     for name in capture.tensors:

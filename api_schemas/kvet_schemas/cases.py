@@ -2,14 +2,16 @@
 
 import math
 import zlib
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import BeforeValidator, Field
 
-from kvet_schemas import limits
+from kvet_schemas import calls, limits
 from kvet_schemas.base import Input, unknown
+from kvet_schemas.call_sizes import CALL, resized, sizes_of
+from kvet_schemas.calls import RecordedTensor
 from kvet_schemas.expressions import evaluate
-from kvet_schemas.layouts import arrange, span
+from kvet_schemas.layouts import Layout, arrange, in_order_of, span
 from kvet_schemas.names import (
     FLOAT_DTYPES,
     INTEGER_DTYPES,
@@ -97,9 +99,12 @@ def complete(op: OpSpec, case: Case) -> Case:
 
     An input function runs only in a job's process, so its case gets no more than a dtype and an id.
     """
+    if case.capture and not op.table:
+        kind = "a function" if op.function else "recorded calls"
+        raise ValueError(f"a capture needs an op whose inputs are a table, not {kind}")
+    if op.calls:
+        return _of_a_call(op, case)
     if op.function:
-        if case.capture:
-            raise ValueError("a capture needs an op whose inputs are a table, not a function")
         whole = case.model_copy(update={"dtype": case.dtype or "float32"})
         return whole.model_copy(update={"id": case.id or _label(op, whole)})
     for name in case.dims.keys() & op.derived.keys():
@@ -136,6 +141,51 @@ def complete(op: OpSpec, case: Case) -> Case:
     )
     whole.id = case.id or _label(op, whole)
     return whole
+
+
+def _of_a_call(op: OpSpec, case: Case) -> Case:
+    """A case may change a recorded call's sizes and layouts. Its id names what it changed."""
+    number = case.scalars.get(CALL, 1)
+    if type(number) is not int or not 1 <= number <= len(op.calls):
+        raise ValueError(f"`{CALL}` counts the recorded calls from 1 to {len(op.calls)}")
+    call, sizes = op.calls[number - 1], sizes_of(op.calls, number - 1)
+    recorded = calls.tensors_of(call)
+    for what, given, known in [
+        ("input", list(case.inputs), list(recorded)),
+        ("scalar", list(case.scalars), [CALL]),
+        ("dimension", list(case.dims), list(sizes)),
+    ]:
+        for name in given:
+            if name not in known:
+                raise unknown(what, name, known)
+    dims = {name: size.nearest(case.dims.get(name, size.value)) for name, size in sizes.items()}
+    words = [f"{name}={dims[name]}" for name, size in sizes.items() if dims[name] != size.value]
+    axes, inputs = resized(sizes, dims), dict[str, TensorCase | None]()
+    for name, tensor in recorded.items():
+        shape = [axes.get(f"{name}.{axis}", size) for axis, size in enumerate(tensor.shape)]
+        wish = case.inputs.get(name) or TensorCase()
+        inputs[name] = laid_out = _as_recorded(tensor, check_shape(shape), wish.layout)
+        if laid_out != _as_recorded(tensor, shape, None):
+            words.append(f"{name}:{laid_out.layout}")
+    whole = Case(dtype=calls.dtype_of(call), dims={**dims}, scalars={CALL: number}, inputs=inputs)
+    whole.shape, whole.grad = next(iter(whole.tensors.values())).shape, case.grad
+    whole.every_configuration = case.every_configuration
+    words += [f"{GRAD}:{trait}" for trait in case.grad.model_dump(exclude_defaults=True).values()]
+    words += ["configurations:all"] * case.every_configuration
+    first = ["x".join(map(str, whole.shape)) or "scalar", SHORT_DTYPE[calls.dtype_of(call)]]
+    whole.id = case.id or _as_id([*first, f"{CALL}={number}", *words])
+    return whole
+
+
+def _as_recorded(tensor: RecordedTensor, shape: list[int], layout: Layout | None) -> TensorCase:
+    strides = tensor.own_strides
+    own = strides if shape == tensor.shape else in_order_of(strides, shape), 0
+    memory = arrange(layout, shape) if layout else own
+    named = (name for name in get_args(Layout) if arrange(name, shape) == memory)
+    return TensorCase(
+        dtype=tensor.dtype, shape=shape, layout=next(named, None), strides=memory[0],
+        offset=memory[1], requires_grad=tensor.grad or None,
+    )  # fmt: skip
 
 
 def with_derived(op: OpSpec, dims: Dims) -> Dims:
@@ -256,6 +306,10 @@ def _label(op: OpSpec, case: Case) -> str:
         words.append("configurations:all")
     if case.capture:
         words.append(f"from {case.capture}")
+    return _as_id(words)
+
+
+def _as_id(words: list[str]) -> str:
     label = " ".join(" ".join(words).split()).translate(_ESCAPED)
     return label if len(label) <= 300 else f"{label[:290]}~{zlib.crc32(label.encode()):08x}"
 

@@ -17,8 +17,10 @@ from kvet_schemas.modes import GROUPS, MODES
 from kvet_schemas.names import ITEM_BYTES, ValuesName
 from kvet_schemas.ops import GRAD, LEADING, DimSpec, NonFinite, OpSpec, TensorSpec
 from kvet_schemas.requests import Candidate, Intent, JobRequest, Origin, Waiver
+from kvet_schemas.sources import NO_REFERENCE
 
 FUNCTION, EXPRESSION, NAMED_GRAD = "an input function", "an expression", "an input named grad"
+CALLS, UNREFERENCED = "recorded calls", "no reference"
 NONFINITE = "an infinite or NaN argument"
 
 _MODELS: list[type[BaseModel]] = [JobRequest, Candidate, Intent, Waiver, Origin]
@@ -47,7 +49,7 @@ _NAMES = {
 _NAMES["mode"] = _NAMES["modes"]
 
 FEATURES = frozenset(
-    [FUNCTION, EXPRESSION, NAMED_GRAD, NONFINITE]
+    [FUNCTION, EXPRESSION, NAMED_GRAD, NONFINITE, CALLS, UNREFERENCED]
     + [
         f"{m.__name__}.{name}"
         for m in _MODELS
@@ -74,6 +76,8 @@ def _traits(part: BaseModel) -> Iterator[str]:
         yield f"{type(part).__name__}.{name}"
         if name in ("args", "scalars", "sizes") and nonfinite.is_in(value):
             yield NONFINITE
+        if name == "reference" and value == NO_REFERENCE:
+            yield UNREFERENCED
         items = list(value.values()) if isinstance(value, dict) else value
         for item in items if isinstance(items, list) else [items]:
             if isinstance(item, BaseModel):
@@ -82,6 +86,8 @@ def _traits(part: BaseModel) -> Iterator[str]:
                 yield f"{name} {item}"
     if isinstance(part, OpSpec) and part.function:
         yield FUNCTION
+    if isinstance(part, OpSpec) and part.calls:
+        yield CALLS
     if isinstance(part, OpSpec) and GRAD in part.table:
         yield NAMED_GRAD
     if isinstance(part, TensorSpec) and _has_expression(part):

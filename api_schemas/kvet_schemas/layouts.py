@@ -36,6 +36,13 @@ def arrange(layout: Layout, shape: Sequence[int]) -> tuple[list[int], int]:
     return dense_strides(shape), int(layout == "offset")
 
 
+def in_order_of(strides: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """Dense strides for `shape`, with its axes in the order that `strides` give them."""
+    axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    dense = dict(zip(axes, dense_strides([shape[axis] for axis in axes]), strict=True))
+    return [dense[axis] for axis in range(len(shape))]
+
+
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """Elements from a tensor's first to its last, with any gaps between them."""
     if 0 in shape:

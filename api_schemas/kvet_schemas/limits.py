@@ -15,3 +15,4 @@ RANK = 8
 ELEMENTS = 2**40
 TIMEOUT_S = 7200
 INPUTS = 32
+RECORDED_CALLS, RECORDED_VALUES = 32, 4096  # of one op, and of one integer tensor

@@ -19,6 +19,7 @@ class Mode:
     suite: SuiteName | None  # the smallest that chooses it. None: it runs only by its own name
     reach: Reach | Literal["timed"]
     needs_gpu: bool = False
+    needs_reference: bool = False
     tool: bool = False  # a compute-sanitizer tool of the mode's name
     profiler: bool = False  # it needs Nsight Compute
     shrinks: bool = False  # it is quick enough to search for a failure's smallest case
@@ -31,7 +32,9 @@ class Mode:
 MODES: dict[str, Mode] = {
     "bounds": Mode("bounds", "sanitizer", "quick", "every", shrinks=True),
     "eager": Mode("eager", None, "quick", "every", shrinks=True),
-    "nonfinite": Mode("nonfinite", None, "standard", "typical", adds_values=True),
+    "nonfinite": Mode(
+        "nonfinite", None, "standard", "typical", needs_reference=True, adds_values=True
+    ),
     "leaks": Mode("leaks", None, "standard", "typical"),
     "memcheck": Mode(
         "sanitized",

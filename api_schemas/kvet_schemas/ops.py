@@ -17,9 +17,10 @@ from pydantic import (
 
 from kvet_schemas import limits
 from kvet_schemas.base import Input, added, unknown
+from kvet_schemas.calls import Call, Calls
 from kvet_schemas.expressions import names_in
 from kvet_schemas.names import INTEGER_DTYPES, DType, Identifier, Listed, Scalar, Size
-from kvet_schemas.sources import Entry
+from kvet_schemas.sources import NO_REFERENCE, Entry, Reference
 
 LEADING = "..."
 GRAD = "grad"  # the incoming gradient, in `layouts` and in captures
@@ -134,12 +135,15 @@ ScalarValues = Annotated[
 Table = Annotated[dict[Identifier, TensorSpec], Field(min_length=1, max_length=limits.INPUTS)]
 _TABLE: TypeAdapter[Table] = TypeAdapter(Table)
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+_CALLS: TypeAdapter[Calls] = TypeAdapter(Calls)
 
 
 class OpSpec(Input):
     name: str = Field("custom", pattern=r"^[\w.-]{1,60}$")
     description: str = Field("", max_length=500)
-    inputs: Table | Entry = Field(description="A table of tensors, or an input function.")
+    inputs: Table | Entry | Calls = Field(
+        description="A table of tensors, an input function, or a list of recorded calls."
+    )
     scalars: dict[Identifier, ScalarValues] = Field(
         {}, max_length=limits.INPUTS, description="Values to try; the first is the usual one."
     )
@@ -154,26 +158,39 @@ class OpSpec(Input):
     independent: Annotated[list[str], Listed] = Field(
         [], description="Dimensions whose slices do not affect each other's outputs."
     )
-    reference: Entry = Field(description="The op in plain PyTorch.")
+    reference: Reference = Field(description="The op in plain PyTorch, or `none`.")
     implementation: Entry | None = Field(None, description="Checked when a job has no candidate.")
 
     @field_validator("inputs", mode="wrap")
     @classmethod
     def _read_inputs(cls, inputs: Any, _: ValidatorFunctionWrapHandler) -> Any:
         # Left to itself, the union would report each mistake once for each of its members.
+        if isinstance(inputs, list):
+            return _CALLS.validate_python(inputs)
         return (_ENTRY if isinstance(inputs, str) else _TABLE).validate_python(inputs)
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        if not self.function:
+        if self.table:
             self._check_dims()
             self._check_table()
+        elif self.calls:
+            self._check_calls()
         elif self.scalars or self.dims:
             key = "scalars" if self.scalars else "dims"
             raise ValueError(
                 f"an op with an input function has no `{key}`: the function draws them"
             )
         return self
+
+    def _check_calls(self) -> None:
+        for key in ("scalars", "dims", "independent"):
+            if getattr(self, key):
+                raise ValueError(f"an op with recorded calls has no `{key}`")
+        known = list(dict.fromkeys(name for call in self.calls for name in call))
+        for name in self.mutates:
+            if name not in known:
+                raise unknown("input", name, known)
 
     def _check_dims(self) -> None:
         known = list(dict.fromkeys([*self.dim_names, *self.derived]))
@@ -207,8 +224,16 @@ class OpSpec(Input):
 
     @property
     def table(self) -> dict[str, TensorSpec]:
-        """Empty if it has an input function."""
-        return {} if isinstance(self.inputs, str) else self.inputs
+        """Empty if its inputs are of another kind."""
+        return self.inputs if isinstance(self.inputs, dict) else {}
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.inputs if isinstance(self.inputs, list) else []
+
+    @property
+    def has_reference(self) -> bool:
+        return self.reference != NO_REFERENCE
 
     @property
     def first(self) -> str:

@@ -35,7 +35,7 @@ from kvet_schemas.names import (
     SuiteName,
 )
 from kvet_schemas.ops import GRAD, LEADING, OpSpec
-from kvet_schemas.sources import Entry, Files, entry_file
+from kvet_schemas.sources import Entry, Files, Reference, entry_file
 
 DTypes = Annotated[list[FloatDType], Listed, Distinct]
 Modes = Annotated[list[ModeOrGroup], Listed, Distinct]
@@ -155,7 +155,7 @@ class Origin(Input):
 class JobRequest(Input):
     op: str | OpSpec = Field("rmsnorm", description="A built-in op's name, or a spec.")
     candidate: Candidate | None = Field(None, description="By default the lab's own op.")
-    reference: Entry | None = Field(None, description="Replaces the op's reference.")
+    reference: Reference | None = Field(None, description="Replaces the op's reference.")
     intent: Intent = Intent()
     shapes: Shapes = Field([], description="Of the op's first input; each runs in each dtype.")
     sizes: Sizes = added({}, description="Pins sizes and other choices of the op, by name.")
@@ -208,6 +208,8 @@ class JobRequest(Input):
         self.subject.require(spec.reference)
         if spec.function:
             self.subject.require(spec.function)
+        if spec.calls and (self.shapes or self.sizes):
+            raise ValueError("recorded calls take no shapes or sizes: record or write another call")
         for name in self.intent.layouts if spec.table else []:
             if name not in (*spec.table, GRAD, "*"):
                 raise unknown("input in `layouts`", name, [*spec.table, GRAD, "*"])
@@ -301,10 +303,12 @@ class JobRequest(Input):
         """The modes asked for, or else those of the suite that mean something on `device`."""
         suites = ["quick", "standard", "deep"]
         included = suites[: suites.index(self.suite or "standard") + 1]
+        has_reference = self.spec.has_reference
         return self.asked_modes or [
             name
             for name, mode in MODES.items()
             if mode.suite in included
+            and (has_reference or not mode.needs_reference)
             and (device == "cuda" or not (mode.needs_gpu or mode.reach == "timed"))
         ]
 

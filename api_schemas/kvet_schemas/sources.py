@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field
 
 from kvet_schemas import limits
 
+NO_REFERENCE = "none"
+
 
 def clean_path(typed: str) -> str:
     path = PurePosixPath(typed.strip().replace("\\", "/"))
@@ -28,6 +30,10 @@ def clean_entry(typed: str) -> str:
     if not all(part.isidentifier() for part in dotted.split(".")):
         raise ValueError(f"{typed!r} is not an entry; write FILE.py:NAME or package.module:NAME")
     return f"{clean_path(where) if is_file else where}:{name}"
+
+
+def _clean_reference(typed: str) -> str:
+    return NO_REFERENCE if typed.strip().lower() == NO_REFERENCE else clean_entry(typed)
 
 
 def _clean_files(files: dict[str, str]) -> dict[str, str]:
@@ -56,4 +62,5 @@ def entry_file(entry: str) -> str | None:
 
 
 Entry = Annotated[str, Field(max_length=500), AfterValidator(clean_entry)]
+Reference = Annotated[str, Field(max_length=500), AfterValidator(_clean_reference)]
 Files = Annotated[dict[Annotated[str, Field(max_length=400)], str], AfterValidator(_clean_files)]

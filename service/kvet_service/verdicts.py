@@ -7,6 +7,11 @@ from kvet_schemas.jobs import Accuracy, Verdict
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 
+NO_REFERENCE = (
+    "no reference was used, so results that are wrong in every layout would pass. To add one, "
+    'write the op in plain PyTorch and set `reference = "FILE.py:NAME"`, or pass --ref'
+)
+
 
 class Ended(NamedTuple):
     mode: str
@@ -21,7 +26,7 @@ class Ended(NamedTuple):
 def decide(
     request: JobRequest, checks: Sequence[Ended], ending: Ending
 ) -> tuple[Verdict, str | None]:
-    """The verdict, and for `error`, `incomplete` and bad input the reason."""
+    """The verdict, and the reason for `error`, `incomplete` and bad input, or a pass's caveat."""
     if any(check.outcome == "failed" for check in checks):
         return "fail", ending.bad_input
     if ending.bad_input:
@@ -51,7 +56,7 @@ def decide(
             return "incomplete", _with_cause(f"the case {case.id} ran in no mode", own)
     if reason := _unjudged([check for check in passed if 0 not in check.shape]):
         return "incomplete", reason
-    return "pass", None
+    return "pass", None if request.spec.has_reference else NO_REFERENCE
 
 
 def _unjudged(passed: Sequence[Ended]) -> str | None:

@@ -56,7 +56,8 @@ class Op:
     aliases: dict[str, list[str]]
     mutates: list[str]
     independent: list[str]
-    reference: str
+    reference: str | None
+    calls: list[dict[str, Any]] = field(default_factory=list)  # that were recorded
 
 
 @dataclass

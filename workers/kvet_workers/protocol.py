@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from kvet_schemas.base import Model
+from kvet_schemas.call_sizes import CALL, resized, sizes_of
 from kvet_schemas.cases import Case, TensorCase, with_derived
 from kvet_schemas.findings import Certainty, Finding, Location
 from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment, LaunchCost, LaunchProfile
@@ -167,15 +168,20 @@ def plain_op(op: OpSpec) -> commands.Op:
         aliases.setdefault(name, []).extend(others)
     return commands.Op(
         op.name, table, op.function, list(op.scalars), aliases, op.mutates, op.independent,
-        op.reference,
+        op.reference if op.has_reference else None,
+        op.model_dump(include={"inputs"})["inputs"] if op.calls else [],
     )  # fmt: skip
 
 
 def plain_case(op: OpSpec, case: Case) -> commands.Case:
+    dims = with_derived(op, case.dims)
+    if op.calls:  # with the integer arguments that follow a size
+        sizes = sizes_of(op.calls, int(str(case.scalars[CALL])) - 1)
+        dims = {**resized(sizes, {name: size.nearest(dims[name]) for name, size in sizes.items()})}
     changed: dict[str, Any] = {
         "elements": case.elements,
         "dtype": case.dtype or "float32",
-        "dims": with_derived(op, case.dims),
+        "dims": dims,
         "inputs": {name: t and commands.TensorCase(**dict(t)) for name, t in case.inputs.items()},
         "grad": commands.TensorCase(**dict(case.grad)),
     }

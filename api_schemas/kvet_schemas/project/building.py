@@ -23,7 +23,7 @@ from kvet_schemas.project.bundles import Bundle, collect, may_define, parameters
 from kvet_schemas.project.models import Kernel
 from kvet_schemas.project.reading import ProjectFile
 from kvet_schemas.requests import JobRequest
-from kvet_schemas.sources import entry_file
+from kvet_schemas.sources import NO_REFERENCE, entry_file
 from kvet_schemas.trees import SourceError, Tree, glob, normal, read_bytes
 
 _JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
@@ -189,8 +189,9 @@ def _build(
     if entry is None and (any(roles.values()) or overrides.args or overrides.env):
         entry = _own_entry(overrides.op)
     entries = {role: at for role, at in {"candidate": entry, **roles}.items() if at}
-    bundle = bundle_of(list(entries.values()))
-    sent = dict(zip(entries, bundle.entries, strict=True))
+    code = {role: at for role, at in entries.items() if at.lower() != NO_REFERENCE}
+    bundle = bundle_of(list(code.values()))
+    sent = entries | dict(zip(code, bundle.entries, strict=True))
     # With a reference of the user's, an op only gives the inputs, and no verdict rests on it.
     if entry and overrides.guessed and isinstance(overrides.op, str) and not overrides.reference:
         parameters = parameters or parameters_of(bundle.files, sent["candidate"])

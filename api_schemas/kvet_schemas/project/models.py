@@ -10,7 +10,7 @@ from kvet_schemas.cases import Case
 from kvet_schemas.names import Argument, Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.requests import Env, Intent, Modes, Shapes, Sizes
-from kvet_schemas.sources import Entry
+from kvet_schemas.sources import Entry, Reference
 
 FILE_NAME = "kvet.toml"
 FailOn = Literal["any", "new"]
@@ -21,7 +21,7 @@ class Kernel(Intent):
     op: str | None = Field(None, description="By default the op with the kernel's name.")
     args: dict[Identifier, Argument] = {}
     env: Env = {}
-    reference: Entry | None = None
+    reference: Reference | None = None
     files: list[str] = Field([], description="Patterns of files to send that no import names.")
     watch: list[str] = Field([], description="Patterns of other files that it depends on.")
     shapes: Shapes = []

@@ -11,7 +11,7 @@ from kvet_schemas.trees import SourceError
 
 def short_form(request: JobRequest, case: Case) -> dict[str, Any]:
     """For the kernel that `request` checks. Two spellings of one case have the same form."""
-    if request.spec.function:
+    if not request.spec.table:
         fields = _choices(case)
     else:
         # It must stay the same case if the kernel's `sizes` are taken out.

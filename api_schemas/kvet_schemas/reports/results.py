@@ -96,7 +96,7 @@ class Result:
             yield f"{label} {self.where(place)}"
             yield from [f"    {place.source}"] if place.source else []
         yield from [f"why this line: {finding.evidence}"] if finding.evidence else []
-        if finding.case and finding.kind not in ("bad_candidate", "not_traceable"):
+        if finding.case and depends_on_its_case(finding):
             yield f"smallest case: {finding.case.id}"
         yield from (f"what matters: {condition}" for condition in finding.conditions)
         yield from [f"hint: {finding.hint}"] if finding.hint else []
@@ -114,6 +114,10 @@ def missing_tools(job: Job) -> list[str]:
         for reason in dict.fromkeys(reasons.values())
         if job.verdict == "pass"
     ]
+
+
+def depends_on_its_case(finding: Finding) -> bool:
+    return finding.kind not in ("bad_candidate", "not_traceable") and finding.mode != "load"
 
 
 def places(finding: Finding) -> list[tuple[str, Location]]:

@@ -24,7 +24,7 @@ from kvet_workers.engine.executor import (
     Listener,
     NotLoaded,
 )
-from kvet_workers.engine.plan import Planner, Task
+from kvet_workers.engine.plan import Task
 from kvet_workers.engine.runner import Runner
 from kvet_workers.protocol import Result
 
@@ -88,7 +88,7 @@ def _plan(runner: Runner) -> None:
     try:
         loaded = candidate.load(first)
         runner.coverage.add(loaded.coverage)
-        planner = Planner(request, loaded, runner.environment, candidate.describe)
+        planner = plan.planner_for(request, loaded, runner.environment, candidate.describe)
         runner.add(planner.tasks())
         runner.planner, runner.example = planner, planner.example
     except BadChoices as error:
@@ -101,12 +101,12 @@ def _plan(runner: Runner) -> None:
 
 
 def _diagnosed(runner: Runner, findings: list[Finding]) -> list[Finding]:
-    if runner.environment.device == "cuda":  # an interpreter for each, to start meanwhile
+    if runner.locates and runner.environment.device == "cuda":  # their interpreters start meanwhile
         located = min(sum(map(locating.can_locate, findings)), locating.MOST_LOCATED)
         runner.candidate.expect(*[INTERPRETER] * (located - 1))
     with runner.stage("shrink"):
         findings = _shrunk(runner, findings)
-    if not any(map(locating.can_locate, findings)):
+    if not (runner.locates and any(map(locating.can_locate, findings))):
         return findings
     with runner.stage("locate"):
         about = (runner.request, findings, runner.example, runner.checks.values())

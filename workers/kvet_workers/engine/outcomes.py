@@ -44,6 +44,9 @@ def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
         finding.severity = "warning"
     if MODES[task.mode].adds_values and finding.kind in ("crash", "misaligned", "timeout"):
         finding.severity = "warning"
+    if task.is_unseen and finding.severity == "error":
+        finding.severity = "warning"
+        finding.conditions = ["no recorded call has these sizes, so it may not be meant for them"]
     if waiver := next((w for w in request.intent.waivers if _covers(w, finding)), None):
         finding.severity, finding.waiver = "warning", waiver.reason
     return finding

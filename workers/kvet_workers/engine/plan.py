@@ -13,6 +13,7 @@ from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import Budget, Describe
 from kvet_workers.engine.cases import named
 from kvet_workers.engine.cases.outline import outline_of
+from kvet_workers.engine.cases.recorded import RecordedSuite
 from kvet_workers.engine.cases.sources import Describer, FunctionSource, TableSource
 from kvet_workers.engine.cases.suites import Suite
 from kvet_workers.engine.cases.writer import ALIGNED, RAGGED, Planned, Writer
@@ -34,12 +35,15 @@ class Task:
     heavy: bool
     neighbours: list[Case] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_unseen: bool = False  # what it finds is only a warning
     most_configurations: int | None = None  # that tuning tries for one key
 
 
 def first_example(request: JobRequest) -> Case:
     """A case to load the candidate with. An input function has not run yet."""
     op, dtype = request.spec, request.case_dtypes[0]
+    if op.calls:
+        return RecordedSuite(request).example
     if op.function:
         return complete(op, Case(dtype=dtype))
     return Writer(request, outline_of(TableSource(op, Loaded()), dtype), BUDGETS["cpu"]).example()
@@ -55,7 +59,7 @@ class Planner:
             environment,
             ask,
         )
-        self._op, self._modes = request.spec, request.modes_on(environment.device)
+        self._op = request.spec
         self._function = FunctionSource(request, ask, environment) if self._op.function else None
         source = self._function or TableSource(self._op, loaded)
         self.outline = outline_of(source, request.case_dtypes[0])
@@ -63,7 +67,7 @@ class Planner:
         self._budget = _budget(BUDGETS[environment.device], least)
         self._writer = Writer(request, self.outline, self._budget)
         self.example = self._writer.example()
-        self._planned: set[tuple[str, str]] = set()
+        self._new_tasks = _Tasks(request, environment, self._writer.neighbours).new
 
     def tasks(self) -> list[Task]:
         """Case by case, each with its modes in the registry's order."""
@@ -103,9 +107,58 @@ class Planner:
         if not (name := self._request.generated_suite):
             return []
         suite = Suite(self._request, writer, self._loaded, self._environment, self._weigh)
-        return suite.cases(name, timed=any(MODES[mode].reach == "timed" for mode in self._modes))
+        return suite.cases(name, _is_timed(self._request, self._environment))
 
-    def _new_tasks(self, cases: list[Planned]) -> list[Task]:
+    def _weigh(self, case: Case) -> Described | None:
+        most = self._environment.memory_bytes // 64
+        told = self._ask(Describe(plain_case(self._op, case), Budget(most, most, 100_000)))
+        return told if isinstance(told, Described) else None
+
+
+class RecordedPlanner:
+    """For an op whose inputs are recorded calls."""
+
+    def __init__(self, request: JobRequest, environment: Environment) -> None:
+        self._request, self._environment = request, environment
+        self._suite = RecordedSuite(request)
+        self.example, self.outline = self._suite.example, self._suite.outline
+
+    def tasks(self) -> list[Task]:
+        request, environment = self._request, self._environment
+        cases = [Planned(case, "typical", named=True) for case in request.named_cases()]
+        if name := request.generated_suite:
+            cases += self._suite.cases(name, _is_timed(request, environment))
+        return _Tasks(request, environment, lambda _: []).new(cases)
+
+    def instead(self, is_refused: Callable[[Case], bool | None]) -> list[list[Task]]:
+        return []  # it has taken these calls before
+
+    def smaller_batches(self, task: Task) -> list[Case]:
+        return []
+
+
+def planner_for(
+    request: JobRequest, loaded: Loaded, environment: Environment, ask: Describer
+) -> Planner | RecordedPlanner:
+    if request.spec.calls:
+        return RecordedPlanner(request, environment)
+    return Planner(request, loaded, environment, ask)
+
+
+class _Tasks:
+    """Gives each case the modes that take it, once."""
+
+    def __init__(
+        self,
+        request: JobRequest,
+        environment: Environment,
+        neighbours_of: Callable[[Case], list[Case]],
+    ) -> None:
+        self._request, self._environment, self._neighbours_of = request, environment, neighbours_of
+        self._modes = request.modes_on(environment.device)
+        self._planned: set[tuple[str, str]] = set()
+
+    def new(self, cases: list[Planned]) -> list[Task]:
         tasks = []
         for planned in cases:
             case, neighbours = planned.case, None
@@ -114,16 +167,16 @@ class Planner:
                 if (mode, case.id) in self._planned or not _takes(mode, planned):
                     continue
                 self._planned.add((mode, case.id))
-                most = _most_configurations(self._request, mode, planned)
-                tasks.append(Task(mode, case, planned.named, heavy, most_configurations=most))
+                task = Task(mode, case, planned.named, heavy, is_unseen=planned.is_unseen)
+                task.most_configurations = _most_configurations(self._request, mode, planned)
                 if MODES[mode].resizes:
-                    tasks[-1].neighbours = neighbours = neighbours or self._writer.neighbours(case)
+                    task.neighbours = neighbours = neighbours or self._neighbours_of(case)
+                tasks.append(task)
         return tasks
 
-    def _weigh(self, case: Case) -> Described | None:
-        most = self._environment.memory_bytes // 64
-        told = self._ask(Describe(plain_case(self._op, case), Budget(most, most, 100_000)))
-        return told if isinstance(told, Described) else None
+
+def _is_timed(request: JobRequest, environment: Environment) -> bool:
+    return any(MODES[mode].reach == "timed" for mode in request.modes_on(environment.device))
 
 
 def is_heavy(case: Case, environment: Environment) -> bool:

@@ -17,7 +17,7 @@ from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import locating, merging
 from kvet_workers.engine.executor import INTERPRETER, Executor, Listener
 from kvet_workers.engine.gates import Gates
-from kvet_workers.engine.plan import Planner, Task
+from kvet_workers.engine.plan import Planner, RecordedPlanner, Task
 from kvet_workers.engine.rehearsals import Rehearsals
 from kvet_workers.engine.rejections import Rejections
 from kvet_workers.protocol import Result, plain_case
@@ -39,13 +39,15 @@ class Runner:
         # An untrusted job's processes share no cache.
         self.rehearses = environment.device == "cuda" and not request.untrusted
         self.rehearsals = Rehearsals(self.candidate, self.rehearses)
-        self.planner: Planner | None = None
+        self.locates = request.spec.has_reference  # which tells the edits that cure a fault
+        self.planner: Planner | RecordedPlanner | None = None
         self.tasks: list[Task] = []
         self.checks: dict[tuple[str, str], Check] = {}
         self.progress = threading.Condition()  # notified as each check ends
         self.coverage, self.rejections = Tally(), Rejections()
         self.bad_input: str | None = None
         self.time_spent: dict[str, float] = {}
+        self._lacks_reference = None if request.spec.has_reference else "it needs a reference"
         self._gates = Gates(request.fail_fast)
         self._expects_interpreter = environment.device != "cuda"  # there, any process is one
         self._so_far: list[Finding] = []  # grouped, so that one more costs little
@@ -71,6 +73,7 @@ class Runner:
         return (
             (self.bad_input and outcomes.BAD_INPUT)
             or self.executor.unusable.get(task.mode)
+            or (MODES[task.mode].needs_reference and self._lacks_reference)
             or plan.too_big(task.case, self.environment)
             or self._gates.reason(task)
         )
@@ -113,7 +116,11 @@ class Runner:
                 self.rejections.note(task.case, result)
             self.bad_input = self.bad_input or result.bad_input
             self.coverage.add(result.coverage)
-            if not self._expects_interpreter and any(map(locating.can_locate, check.findings)):
+            if (
+                self.locates
+                and not self._expects_interpreter
+                and any(map(locating.can_locate, check.findings))
+            ):
                 self._expects_interpreter = True
                 self.candidate.expect(INTERPRETER)
             if check.findings:

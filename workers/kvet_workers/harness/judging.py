@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.faults import Fault, Rejected, Skip
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
+from kvet_workers.harness.numerics import own_results
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
@@ -45,6 +46,8 @@ class Accuracy:
 
 def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
     run.oracle = run.oracle or _oracle_for(trial, run)
+    if not trial.assignment.op.reference:
+        return own_results.misses(trial, run.oracle, got)
     found = run.oracle.misses(got)
     if found and (settled := _settled(trial, run.oracle, got)):
         got = got | settled
@@ -80,6 +83,8 @@ def _oracle_for(trial: Trial, run: Run) -> Oracle:
     call = trial.expectation.reference_call(run.inputs, {**run.incoming}, [*run.trained])
     if trial.expectation.is_random:
         return RandomOracle(call)
+    if not trial.assignment.op.reference:  # its calls belong to this check
+        return Oracle(call)
     subject, asked = trial.subject, (trial.case, trial.arguments.constants)
     if subject.oracle and subject.oracle[0] == asked:
         first = subject.oracle[1]

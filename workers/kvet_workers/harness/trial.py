@@ -29,6 +29,7 @@ from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.table import TableSource
 from kvet_workers.harness.inputs.tensors import Tensors
+from kvet_workers.harness.numerics import own_results
 from kvet_workers.harness.numerics.expectation import Expectation
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
@@ -132,6 +133,8 @@ class Trial:
 
     @cached_property
     def expectation(self) -> Expectation:
+        if not self.assignment.op.reference:
+            return own_results.OwnExpectation(self)
         found = Expectation(self.subject, self.case, self.arguments, self.check.example)
         if found.no_gradient and found.undeclared():
             raise BadInput(found.undeclared())
@@ -187,6 +190,8 @@ class Trial:
         tracer: str | None = None,
     ) -> Run:
         function = function or self.function
+        if not self.assignment.op.reference:  # nothing says whether it is random
+            own_results.reseed(self.assignment.seed)
         with self.blaming(tracer, observer), self.autocast():
             returned = function(*run.given.values())
         run.outputs = self.expectation.accept(returned)

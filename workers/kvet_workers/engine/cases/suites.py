@@ -284,7 +284,8 @@ class Suite:
     def _extremes(self) -> Cases:
         yield from self._tiles(4099)
         yield self._plan("every", self._sized([65537], self._narrow), kept=[self._outline.outer])
-        for inner in (4096, ALIGNED):
+        # Only a reference tells how the op's work grows.
+        for inner in (4096, ALIGNED) if self._op.has_reference else ():
             wish = Case(dtype=self._writer.half, dims=self._sized([64], inner))
             if found := huge.past_int32(self._outline, wish, self._weigh):
                 case, grown = found

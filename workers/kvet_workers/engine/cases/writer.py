@@ -31,6 +31,7 @@ class Planned:
     named: bool = False
     heavy: bool = False
     only: str | None = None  # the one mode that it is worth its cost in
+    is_unseen: bool = False  # no recorded call has its sizes, so the op may not take them
     tunes_widely: bool = False  # others run one configuration of an autotuned kernel
 
 

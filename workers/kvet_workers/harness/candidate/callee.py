@@ -40,7 +40,7 @@ class Callee:
                 raise Misfit(f"the op has no input for its parameter `{built.unmatched[0]}`")
             taken = {*built.held.values(), *built.constructor.sources} if built else set()
             target = built.module.forward if built else self._target
-            function, parameters = signatures.parameters_of(target, by_schema=bool(op.function))
+            function, parameters = signatures.parameters_of(target, by_schema=not op.table)
             required = {p.name for p in parameters if p.default is p.empty}
             extras = [*args, *taken, *(name for name in (*case.dims, SHAPE) if name in required)]
             offered = [name for name in arguments.tree if name not in taken]

@@ -1,9 +1,9 @@
 """Which Triton kernels a candidate's files define, and which of them a check ran."""
 
-import ast
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from kvet_schemas.kernel_definitions import definitions_in
 from kvet_workers.harness import places
 from kvet_workers.harness.compiler.binaries import Binary
 from kvet_workers.harness.hooks.autotuning import Tuning
@@ -14,22 +14,9 @@ from kvet_workers.harness.places import Place
 def defined(files: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     """Read from the source, so that a kernel counts even if its file is never imported."""
     for file, text in files.items():
-        if not file.endswith(".py") or "jit" not in text:
-            continue
-        try:
-            tree = ast.parse(text)
-        except (SyntaxError, RecursionError):
-            continue
-        lines = text.split("\n")
-        for node in ast.walk(tree):
-            if isinstance(node, ast.FunctionDef) and any(map(_is_jit, node.decorator_list)):
-                place = Place(file, node.lineno, lines[node.lineno - 1].strip()[:300])
-                yield {"name": node.name, "location": vars(place)}
-
-
-def _is_jit(decorator: ast.expr) -> bool:
-    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
-    return name in ("jit", "triton.jit", "gluon.jit")
+        for name, line in definitions_in(text if file.endswith(".py") else ""):
+            place = Place(file, line, text.split("\n")[line - 1].strip()[:300])
+            yield {"name": name, "location": vars(place)}
 
 
 class Launches:

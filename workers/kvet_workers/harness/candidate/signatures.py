@@ -102,7 +102,7 @@ def bind(
             sources[parameter.name] = left.pop(0)
     bound = [(parameter, sources.get(parameter.name)) for parameter in named]
     kinds = {parameter.kind for parameter in parameters}
-    if op.function and Parameter.VAR_KEYWORD in kinds:
+    if not op.table and Parameter.VAR_KEYWORD in kinds:
         keywords = [name for name in left if name.isidentifier() and not iskeyword(name)]
         bound += [(Parameter(name, Parameter.KEYWORD_ONLY), name) for name in keywords]
     elif Parameter.VAR_POSITIONAL in kinds:

@@ -20,6 +20,7 @@ from kvet_workers.harness.hooks import errors, redefinitions
 from kvet_workers.harness.inputs import function
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.function import FunctionSource, at
+from kvet_workers.harness.inputs.recorded import RecordedSource
 from kvet_workers.harness.inputs.table import TableSource
 
 if TYPE_CHECKING:
@@ -62,14 +63,18 @@ class Subject:
                 self.require_fit(self._table_example, self.assignment.example, "meta")
 
     @cached_property
-    def source(self) -> TableSource | FunctionSource:
+    def source(self) -> TableSource | FunctionSource | RecordedSource:
+        if self.assignment.op.calls:
+            return RecordedSource(self.assignment)
         if not (entry := self.assignment.op.function):
             return TableSource(self.assignment)
         return FunctionSource(self.assignment, self._op_s_own(function.ROLE, entry), self.watched)
 
     @cached_property
     def reference(self) -> Callee:
-        entry = self.assignment.op.reference
+        """With none, the candidate stands for it: a module then brings its own parameters."""
+        if not (entry := self.assignment.op.reference):
+            return self.candidate
         return Callee(self._op_s_own(REFERENCE, entry), entry, self.assignment)
 
     @cached_property

@@ -62,7 +62,7 @@ def _timers(trial: Trial) -> list[_Timer]:
         timers = _called(trial, "candidate", trial.function, first, "events")
     else:
         timers = _replayed(trial, "candidate", trial.function, first)
-    if not trial.heavy and not trial.assignment.is_baseline:
+    if trial.assignment.op.reference and not (trial.heavy or trial.assignment.is_baseline):
         call = trial.subject.reference_for(trial.arguments, trial.case)
         reference = trial.expectation.function(call)
         watcher = Observer()

@@ -9,7 +9,7 @@ from kvet_workers.harness import judging
 from kvet_workers.harness.faults import BadInput, Fault, Rejected
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.inputs import tensors
-from kvet_workers.harness.modes import determinism, invariance
+from kvet_workers.harness.modes import determinism, differences, invariance
 from kvet_workers.harness.modes.causes import explain, writer_of
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
@@ -35,7 +35,10 @@ def _check_calls(trial: Trial) -> None:
     changed += _check_backward_writes(trial, first, observer)
     if misses := trial.misses(first):
         raise explain(trial, first, misses, observer)
-    judging.measure(trial, first)
+    if trial.assignment.op.reference:
+        judging.measure(trial, first)
+    elif not trial.heavy:
+        differences.check(trial, first)
     if trial.assignment.batch_invariant and not trial.check.heavy:
         invariance.check(trial, first, observer)
     if not trial.heavy:

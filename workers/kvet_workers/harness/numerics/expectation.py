@@ -82,16 +82,19 @@ class Expectation:
                 raise self._wrong(f"{key} has dtype {got.dtype}, not {like.dtype}", key)
         return dict(enumerate(returned))
 
+    @property
+    def coarsest(self) -> torch.dtype:
+        dtypes = {torch.float32, *self._floats, *(wanted.like.dtype for wanted in self._wanted)}
+        return max((d for d in dtypes if not is_discrete(d)), key=lambda d: torch.finfo(d).eps)
+
     def reference_call(
         self, inputs: tensors.Tensors, incoming: dict[int, Tensor], trained: list[str]
     ) -> ReferenceCall:
         if self._by_proxy:
             raise Skip("the reference cannot be judged in chunks, and the case is too big for it")
         likes = [wanted.like for wanted in self._wanted]
-        dtypes = {torch.float32, *self._floats, *(t.dtype for t in likes)}
-        coarsest = max((d for d in dtypes if not is_discrete(d)), key=lambda d: torch.finfo(d).eps)
         reference = self.function(self._subject.reference_for(self._arguments, self._case))
-        call = ReferenceCall(reference, inputs, self.keys, incoming, trained, coarsest)
+        call = ReferenceCall(reference, inputs, self.keys, incoming, trained, self.coarsest)
         call.tf32 = self._subject.assignment.tf32
         call.blaming = lambda: self._subject.asking_reference(self._case)
         if self._case.elements > oracle.CHUNK_ELEMENTS:

@@ -70,7 +70,7 @@ def _described(subject: Subject, command: Describe, draw: Draw | None) -> dict[s
         if command.first:
             _require_sound(subject, command.case, case, arguments)
         told = _drawn(subject, draw, case, arguments) if draw else {}
-    if budget.peak:
+    if budget.peak and subject.assignment.op.reference:
         call = subject.reference_for(arguments, case)
         # Whether it takes the case is for each check to say.
         as_the_oracle_does = sdpa_kernel(SDPBackend.MATH)
@@ -95,8 +95,9 @@ def _require_sound(subject: Subject, wish: Case, case: Case, arguments: Argument
             known = ", ".join(arguments.tree)
             raise BadInput(f"`mutates` names `{name}`, but the input function returns {known}")
     subject.require_fit(arguments, case)
-    with suppress(Rejected):  # the sizes here may be too small for it
-        Expectation(subject, case, arguments, case)
+    if subject.assignment.op.reference:
+        with suppress(Rejected):  # the sizes here may be too small for it
+            Expectation(subject, case, arguments, case)
 
 
 def _require_writable(subject: Subject, arguments: Arguments) -> None:
