@@ -1,6 +1,5 @@
 """Writes a job's failing cases into kvet.toml, and leaves the rest of that file as it is."""
 
-import codecs
 import shlex
 import tomllib
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 import tomlkit
 
-from kvet import project
+from kvet import project, toml_files
 from kvet.sources import DISK
 from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Job
@@ -70,15 +69,15 @@ def _require_same_call(job: Job, listed: JobRequest, path: Path) -> None:
 
 
 def _append(path: Path, name: str, cases: list[dict[str, Any]]) -> None:
-    saved, text = path.read_bytes(), read_text(DISK, path).removesuffix("\n") + "\n"
+    text = read_text(DISK, path).removesuffix("\n") + "\n"
     wanted = tomllib.loads(text)
     wanted["kernels"][name].setdefault("pinned", []).extend(cases)
     # TOML has many ways to write a table, so the edit is read back before it is saved.
     for edit in (_within_the_kernel, _at_the_end):
         with suppress(tomllib.TOMLDecodeError):
             if tomllib.loads(edited := edit(text, name, cases)) == wanted:
-                return _save(path, edited, saved)
-    written = ", ".join(_inline(case).as_string() for case in cases)
+                return toml_files.save(path, edited)
+    written = ", ".join(toml_files.inline(case).as_string() for case in cases)
     raise SourceError(f"{path} is left as it is. Add to the kernel {name}: pinned = [{written}]")
 
 
@@ -94,29 +93,11 @@ def _within_the_kernel(text: str, name: str, cases: list[dict[str, Any]]) -> str
         body.extend(trailing)
     for case in cases:
         is_array = isinstance(kernel["pinned"], tomlkit.items.Array)
-        kernel["pinned"].append(_inline(case) if is_array else case)
+        kernel["pinned"].append(toml_files.inline(case) if is_array else case)
     return tomlkit.dumps(document)
 
 
 def _at_the_end(text: str, name: str, cases: list[dict[str, Any]]) -> str:
     header = f"\n[[kernels.{tomlkit.key(name).as_string()}.pinned]]\n"
-    values = ({key: _inline(value) for key, value in case.items()} for case in cases)
+    values = ({key: toml_files.inline(value) for key, value in case.items()} for case in cases)
     return text + "".join(header + tomlkit.dumps(case) for case in values)
-
-
-def _save(path: Path, text: str, saved: bytes) -> None:
-    wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if wide else "utf-8-sig" if saved.startswith(codecs.BOM_UTF8) else "utf-8"
-    newline = "\r\n" if b"\r" in saved else "\n"
-    try:
-        path.write_text(text, encoding, newline=newline)
-    except OSError as error:
-        raise SourceError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _inline(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    table = tomlkit.inline_table()
-    table.update({key: _inline(item) for key, item in value.items()})
-    return table

@@ -40,6 +40,24 @@ class Selection(NamedTuple):
     targets: list[CheckOptions]
     mistakes: Sequence[str] = ()  # they keep something that was asked for from running
     warnings: Sequence[str] = ()  # mistakes in other parts of the project's file
+    folders: Sequence[Path] = ()  # whose kernels should all have run
+
+
+def with_folder(
+    options: CheckOptions, targets: list[str]
+) -> tuple[CheckOptions, list[str], list[Path]]:
+    """A folder stands for all kernels of its kvet.toml. A kernel of the same name goes first."""
+    folders = [Path(target) for target in targets if Path(target).is_dir()]
+    if not folders or str(folders[0]) in nearest(None, options.config)[0].entries:
+        return options, targets, []
+    if len(targets) > 1:
+        raise SourceError(f"{folders[0]} is a folder, which is checked alone")
+    config = options.config or folders[0] / FILE_NAME
+    if not config.is_file():
+        raise SourceError(
+            f"there is no {config}. `pytest --kvet-record` or `kvet run --record` writes one"
+        )
+    return replace(options, config=config), [], folders
 
 
 def select(options: CheckOptions, targets: Sequence[str]) -> Selection:

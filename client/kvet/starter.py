@@ -89,13 +89,21 @@ def starter(
     return described + kernel
 
 
+def _defined(body: list[ast.stmt], name: str) -> ast.stmt | None:
+    return next((node for node in body if getattr(node, "name", None) == name), None)
+
+
 def _parameters(path: Path, function: str) -> tuple[list[str], dict[str, float]]:
     """Those without a default are taken for tensors, and those with a number for scalars."""
     body = bundles.parse(read_text(DISK, path)).body if path.is_file() else []
-    found = next((n for n in body if isinstance(n, ast.FunctionDef) and n.name == function), None)
-    if found is None:
+    found, leading = _defined(body, function.removesuffix(".apply")), 0
+    if isinstance(found, ast.ClassDef):
+        # A module's `self` comes first, and so does a Function's `ctx` unless it is set up apart.
+        leading = not _defined(found.body, "setup_context")
+        found = _defined(found.body, "forward")
+    if not isinstance(found, ast.FunctionDef):
         return [], {}
-    names = [arg.arg for arg in found.args.args]
+    names = [arg.arg for arg in found.args.args][leading:]
     required = len(names) - len(found.args.defaults)
     scalars = {
         name: default.value

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from kvet.cli import exits
-from kvet.cli.options import AsJson, Format, Key
+from kvet.cli.options import AsJson, Format, Key, Verbose
 
 Op = Annotated[
     str | None,
@@ -37,8 +37,9 @@ def check(
     targets: Annotated[
         list[str] | None,
         Argument(
-            metavar="FILE.py:NAME|KERNEL",
-            help="Functions, autograd.Functions or module classes, or kernels of kvet.toml. "
+            metavar="FILE.py:NAME|KERNEL|FOLDER",
+            help="Functions, autograd.Functions or module classes, kernels of kvet.toml, or a "
+            "folder that has one. "
             "By default all of that file's kernels, or else kernelvet's own RMSNorm.",
         ),
     ] = None,
@@ -83,6 +84,7 @@ def check(
         Format, Option("--format", case_sensitive=False, help="github annotates a workflow's run.")
     ] = Format.TEXT,
     as_json: AsJson = False,
+    verbose: Verbose = False,
 ) -> None:
     """Check a kernel, on the lab of KVET_URL or `kvet login`, or else on this machine.
 
@@ -107,9 +109,10 @@ def check(
             None, op, reference, arg or [], config, dict(fields), python,
             inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
         )  # fmt: skip
+        options, targets, folders = project.with_folder(options, targets or [])
         failures = Failures()
         last_failed &= not watch  # which begins with the last failures in any case
-        again = failures.again(options, targets or []) if last_failed else []
+        again = failures.again(options, targets) if last_failed else []
         if last_failed and not again:
             print("Nothing failed last time, so everything runs.", file=sys.stderr)
         if len(pythons := {each.python for each in again or [options]}) > 1:
@@ -118,10 +121,13 @@ def check(
         for each in (options, *again):
             each.fields["python"] = environment
         with client:
-            checking = running.Checking(client, Format.JSON if as_json else form, key, failures)
+            checking = running.Checking(
+                client, Format.JSON if as_json else form, key, failures, verbose
+            )
             if watch:
-                watching.watch(checking, lambda: project.select(options, targets or []))
-            chosen = project.Selection(again) if again else project.select(options, targets or [])
+                watching.watch(checking, lambda: project.select(options, targets))
+            chosen = project.Selection(again) if again else project.select(options, targets)
+            chosen = chosen._replace(folders=[] if again else folders)
             results = checking.rerun(again) if again else checking.run(chosen.targets)
         raise typer.Exit(checking.show(results, chosen))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from kvet.cli import exits
-from kvet.cli.options import AsJson, Key
+from kvet.cli.options import AsJson, Key, Verbose
 
 if TYPE_CHECKING:
     from kvet.client import Client
@@ -52,7 +52,7 @@ def jobs(
         Console().print(rows if page.jobs else none)
 
 
-def show(job_id: JobId = None, as_json: AsJson = False) -> None:
+def show(job_id: JobId = None, as_json: AsJson = False, verbose: Verbose = False) -> None:
     """Show a job's report."""
     with exits.reporting():
         from kvet import Client
@@ -60,7 +60,7 @@ def show(job_id: JobId = None, as_json: AsJson = False) -> None:
 
         with Client() as client:
             job = client.job(job_id or _latest(client))
-        running.show(job, as_json)
+        running.show(job, as_json, verbose)
         if job.place and not as_json:
             print(f"It is at place {job.place} in the queue.")
 

@@ -1,6 +1,6 @@
 import typer
 
-from kvet.cli import check, doctor, jobs, lab, login, tokens
+from kvet.cli import check, doctor, jobs, lab, login, run, tokens
 
 app = typer.Typer(
     help="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
@@ -10,6 +10,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command(context_settings=run.SETTINGS)(run.run)
 for command in (
     check.check,
     check.compare,

@@ -9,6 +9,7 @@ Key = Annotated[
     str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Fold nothing away.")]
 
 
 class Format(StrEnum):

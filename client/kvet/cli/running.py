@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from kvet import origins, project
+from kvet import origins, project, uncovered
 from kvet.cli import exits
 from kvet.cli.options import Format
 from kvet.client import Client
@@ -28,8 +28,15 @@ MOST_NAMES = 8
 class Checking:
     """`kvet check` at work on one lab."""
 
-    def __init__(self, client: Client, form: Format, key: str | None, failures: Failures) -> None:
-        self.failures = failures
+    def __init__(
+        self,
+        client: Client,
+        form: Format,
+        key: str | None,
+        failures: Failures,
+        verbose: bool = False,
+    ) -> None:
+        self.failures, self._verbose = failures, verbose
         self._client, self._form, self._key = client, form, key
         self._unfinished: list[str] = []
 
@@ -82,12 +89,18 @@ class Checking:
                 self._client.cancel(job_id)
 
     def show(self, results: Sequence[Result], selection: Selection) -> int:
-        code = _print(results, self._form, selection.mistakes)
+        code = _print(results, self._form, selection.mistakes, self._verbose)
+        for folder in selection.folders:
+            self._show_uncovered(uncovered.in_folder(folder, [result.job for result in results]))
         for warning in selection.warnings:
             _progress().print(terminal.plain(f"warning: {warning}", "yellow"))
         for mistake in selection.mistakes:
             _progress().print(terminal.plain(f"not checked: {mistake}", "red"))
         return code
+
+    def _show_uncovered(self, kernels: list[str]) -> None:
+        for line in kernels if self._verbose or not kernels else [terminal.some_names(kernels)]:
+            _progress().print(terminal.plain("nothing covers: ", "yellow") + terminal.plain(line))
 
 
 def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
@@ -107,11 +120,13 @@ def see_through(client: Client, job_id: str, as_json: bool) -> int:
     return show(_ended(client, job_id), as_json)
 
 
-def show(job: Job, as_json: bool) -> int:
-    return _print([Result(job)], Format.JSON if as_json else Format.TEXT)
+def show(job: Job, as_json: bool, verbose: bool = False) -> int:
+    return _print([Result(job)], Format.JSON if as_json else Format.TEXT, verbose=verbose)
 
 
-def _print(results: Sequence[Result], form: Format, mistakes: Sequence[str] = ()) -> int:
+def _print(
+    results: Sequence[Result], form: Format, mistakes: Sequence[str] = (), verbose: bool = False
+) -> int:
     """Returns the exit code for them all."""
     if form not in (Format.MARKDOWN, Format.GITHUB):
         console = Console(stderr=form != Format.TEXT, highlight=False, soft_wrap=True)
@@ -128,7 +143,9 @@ def _print(results: Sequence[Result], form: Format, mistakes: Sequence[str] = ()
             jobs = ",\n".join(result.job.model_dump_json(indent=2) for result in results)
             print(jobs if len(results) == 1 and not mistakes else f"[\n{jobs}\n]")
         case Format.TEXT:
-            terminal.print_jobs([result.job for result in results], Console(highlight=False))
+            terminal.print_jobs(
+                [result.job for result in results], Console(highlight=False), verbose
+            )
     codes = {_exit_code(result.job) for result in results}
     codes |= {exits.BAD_INPUT} if mistakes else set()
     return exits.FAIL if exits.FAIL in codes else max(codes)

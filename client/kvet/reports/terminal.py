@@ -14,11 +14,11 @@ from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
 from kvet_schemas.reports import accuracy, costs, profiles
-from kvet_schemas.reports.results import is_gap, missing_tools, places
+from kvet_schemas.reports.results import depends_on_its_case, is_gap, missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
 MOST_REMARKS = 8
-MOST_UNUSED = 10
+MOST_FINDINGS, MOST_NAMES = 3, 5  # unless it is verbose
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -31,17 +31,22 @@ def table(*headers: str) -> Table:
     return Table(*headers, box=None, pad_edge=False, header_style="dim")
 
 
-def print_jobs(jobs: Sequence[Job], console: Console) -> None:
-    """Several jobs end with one table."""
+def some_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more, which -v lists" * (len(names) > MOST_NAMES)
+    return ", ".join(names[:MOST_NAMES]) + more
+
+
+def print_jobs(jobs: Sequence[Job], console: Console, verbose: bool = False) -> None:
+    """Several jobs end with one table. Above it, each gets only its findings and its verdict."""
     if len(jobs) == 1:
-        return print_job(jobs[0], console)
+        return print_job(jobs[0], console, verbose)
     summary = table("kernel", "verdict", "passed", "failed", "skipped", "first error")
     for job in jobs:
         name = job.origin.kernel or job.entry
-        if job.status != "cancelled":
+        if job.status != "cancelled" and (verbose or job.findings or job.verdict != "pass"):
             console.print()
             console.rule(plain(name, "bold"), align="left", style="dim")
-            print_job(job, console)
+            print_job(job, console, verbose, is_one_of_several=True)
         counts = Counter(check.outcome for check in job.checks)
         first = next((f for f in job.findings if f.severity == "error"), None)
         where = (
@@ -49,7 +54,7 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
         )
         summary.add_row(
             plain(name),
-            state(job),
+            state(job) + plain(_caveat(job), "yellow"),
             *(str(counts[outcome] or "-") for outcome in ("passed", "failed", "skipped")),
             plain(f"{first.kind}{where}" if first else "bad input" if job.bad_input else "-"),
         )
@@ -60,19 +65,46 @@ def print_jobs(jobs: Sequence[Job], console: Console) -> None:
     return None
 
 
-def print_job(job: Job, console: Console) -> None:
+def print_job(
+    job: Job, console: Console, verbose: bool = False, is_one_of_several: bool = False
+) -> None:
+    if job.verdict == "pass" and job.reason:
+        console.print(plain(f"Passed, but {job.reason}", "yellow"), soft_wrap=True)
     if job.verdict == "fail" or not job.bad_input:  # else they would bury the one thing to mend
-        _print_results(job, console)
+        _print_findings(job.findings, console, verbose)
+        if verbose or not is_one_of_several:
+            _print_results(job, console, verbose)
     console.print()
     for line in _verdict(job):
         console.print(line, soft_wrap=True)
 
 
-def _print_results(job: Job, console: Console) -> None:
-    for finding in job.findings:
+def _caveat(job: Job) -> str:
+    if job.verdict != "pass":
+        return ""
+    notes = [note for check in job.checks for note in check.notes]
+    caveats = {
+        "no reference": not job.request.spec.has_reference,
+        "forward only": any(note.startswith("forward only") for note in notes),
+        "no sanitizer": missing_tools(job),
+    }
+    return "".join(f", {caveat}" for caveat, holds in caveats.items() if holds)
+
+
+def _print_findings(findings: list[Finding], console: Console, verbose: bool) -> None:
+    whole = findings if verbose else findings[:MOST_FINDINGS]
+    for finding in whole:
+        console.print("", *finding_lines(finding), sep="\n", soft_wrap=True)
+    if folded := findings[len(whole) :]:
         console.print()
-        for line in _finding(finding):
-            console.print(line, soft_wrap=True)
+        for finding in folded:
+            place = finding.location
+            at = plain(f" at {place.file}:{place.line}" if place else "")
+            console.print(next(finding_lines(finding)) + at, soft_wrap=True)
+        console.print(plain("-v gives these in full.", "dim"))
+
+
+def _print_results(job: Job, console: Console, verbose: bool) -> None:
     for part in (_outcomes(job.checks), _errors(job), _timings(job.checks), _launches(job.checks)):
         if part.row_count:
             console.print()
@@ -88,7 +120,7 @@ def _print_results(job: Job, console: Console) -> None:
             console.print(line, soft_wrap=True)
     if job.coverage:
         console.print()
-        for line in _coverage(job.coverage):
+        for line in (_coverage if verbose else _brief_coverage)(job.coverage):
             console.print(line, soft_wrap=True)
     if remarks := _remarks(job.checks):
         console.print()
@@ -96,12 +128,14 @@ def _print_results(job: Job, console: Console) -> None:
             console.print(plain(remark, "dim"), soft_wrap=True)
 
 
-def job_as_text(job: Job) -> str:
-    return _as_text(lambda console: print_job(job, console))
+def job_as_text(job: Job, verbose: bool = False) -> str:
+    return _as_text(lambda console: print_job(job, console, verbose))
 
 
 def finding_as_text(finding: Finding) -> str:
-    return _as_text(lambda console: console.print(*_finding(finding), sep="\n", soft_wrap=True))
+    return _as_text(
+        lambda console: console.print(*finding_lines(finding), sep="\n", soft_wrap=True)
+    )
 
 
 def _as_text(printing: Callable[[Console], None]) -> str:
@@ -114,7 +148,7 @@ def state(job: JobSummary) -> Text:
     return Text(job.verdict or job.status, STYLES.get(job.verdict or "", ""))
 
 
-def _finding(finding: Finding) -> Iterator[Text]:
+def finding_lines(finding: Finding) -> Iterator[Text]:
     label, colour = ("waived", "blue") if finding.waiver else (finding.severity, "yellow")
     style = f"bold {'red' if finding.severity == 'error' else colour}"
     yield plain(f"{label}: {finding.kind}", style) + plain(f" (found by {finding.mode})", "dim")
@@ -125,7 +159,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
     if finding.access:
         scalars = (f"{name}={value}" for name, value in finding.access.scalars.items())
         rows.append(("arguments", " ".join(scalars)))
-    if finding.case and finding.kind not in ("bad_candidate", "not_traceable"):
+    if finding.case and depends_on_its_case(finding):
         seen = f" (seen on {len(finding.cases)} cases)" if len(finding.cases) > 1 else ""
         rows.append(("smallest case", f"{finding.case.id}{seen}"))
     rows += [("what matters", condition) for condition in finding.conditions]
@@ -213,30 +247,32 @@ def _hottest_lines(check: Check) -> Iterator[Text]:
             yield from _place(f"{label} at", line.location)
 
 
-def _coverage(kernels: list[Coverage]) -> Iterator[Text]:
+def _brief_coverage(kernels: list[Coverage]) -> Iterator[Text]:
+    ran = [kernel for kernel in kernels if kernel.use == "launched"]
     # A library's package brings dozens. Those beside a kernel that ran matter most.
-    used = {kernel.location.file for kernel in kernels if kernel.use != "never"}
-    unused = [kernel for kernel in kernels if kernel.use == "never"]
-    unlisted = sorted(unused, key=lambda kernel: kernel.location.file not in used)[MOST_UNUSED:]
+    used = {kernel.location.file for kernel in ran}
+    unused = sorted(kernels, key=lambda kernel: kernel.location.file not in used)
+    if ran:
+        yield plain("ran: ", "dim") + plain(some_names([kernel.name for kernel in ran]))
+    if names := [kernel.name for kernel in unused if kernel.use == "never"]:
+        yield plain("never ran: ", "yellow") + plain(some_names(names))
+    if count := sum(len(kernel.unjudged) for kernel in kernels):
+        left = f"{count} autotune configuration{'s' * (count > 1)}"
+        yield plain(f"not judged: {left}, which -v lists and the `deep` suite judges", "dim")
+
+
+def _coverage(kernels: list[Coverage]) -> Iterator[Text]:
     for kernel in kernels:
         named = f"{kernel.name} ({kernel.location.file}:{kernel.location.line})"
-        if kernel.use == "never" and kernel not in unlisted:
+        if kernel.use == "never":
             yield plain("never ran: ", "yellow") + plain(named)
         elif kernel.use == "launched":
             yield plain("ran: ", "dim") + plain(named)
-            yield from _configurations("judged with", kernel.judged)
-            yield from _configurations("not judged with", kernel.unjudged)
-    if unlisted:
-        yield plain("never ran: ", "yellow") + plain(f"{len(unlisted)} more, which --json lists")
-    if any(kernel.unjudged for kernel in kernels):
-        yield plain("The `deep` suite judges every configuration.", "dim")
-
-
-def _configurations(label: str, labels: list[str]) -> Iterator[Text]:
-    for configuration in labels[:MOST_REMARKS]:
-        yield plain(f"  {label} ", "dim") + plain(configuration)
-    if len(labels) > MOST_REMARKS:
-        yield plain(f"  and {len(labels) - MOST_REMARKS} more; see --json", "dim")
+            for label, own in (
+                ("judged with", kernel.judged),
+                ("not judged with", kernel.unjudged),
+            ):
+                yield from (plain(f"  {label} ", "dim") + plain(each) for each in own)
 
 
 def _other_versions(found: Environment) -> Iterator[Text]:
@@ -282,7 +318,7 @@ def _verdict(job: Job) -> Iterator[Text]:
         where = f" on {found.card}" if found.device == "cuda" else on_cpu
         where += f" (torch {found.torch}, Triton {found.triton})"
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
-    if job.explanation:
+    if job.explanation and job.verdict != "pass":
         yield plain(job.explanation)
     yield from (plain(line, "yellow") for line in missing_tools(job))
     if found:

@@ -19,10 +19,10 @@ def find() -> Path | None:
     return Path(found).resolve() if found else None
 
 
-def command(program: Path, tool: str) -> list[str]:
+def command(program: Path, tool: str, processes: str = "application-only") -> list[str]:
     words = [str(program), "--tool", tool, "--print-limit", str(PRINT_LIMIT)]
-    # Compilers that the process starts need no watching.
-    words += ["--target-processes", "application-only", "--show-backtrace", "device"]
+    # The compilers that a job's process starts need no watching.
+    words += ["--target-processes", processes, "--show-backtrace", "device"]
     if tool == "memcheck":
         # Libraries probe with calls that may fail. Padding keeps neighbours from hiding overruns.
         words += ["--report-api-errors", "no", "--padding", "4096"]

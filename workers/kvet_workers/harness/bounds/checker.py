@@ -31,7 +31,7 @@ class Checker:
     @contextmanager
     def checking(self, note: Callable[[Launch], None] = lambda _: None) -> Iterator[None]:
         try:
-            with intercepting(self._launch, note):
+            with intercepting(self.launch, note):
                 yield
         finally:
             if self._fault:  # even if the candidate caught it
@@ -48,7 +48,7 @@ class Checker:
         gaps = dict.fromkeys([*self._unguarded, *unfollowed, *hidden])
         return [f"not checked: {what}" for what in gaps]
 
-    def _launch(self, launch: Launch) -> Any:
+    def launch(self, launch: Launch) -> Any:
         extents = extents_of(launch.arguments, launch.constants)
         guard = guard_interpreter if launch.interpreted else guard_gpu
         try:

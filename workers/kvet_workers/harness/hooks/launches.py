@@ -119,7 +119,7 @@ def intercepting(
         def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
             if warmup:
                 return original(kernel, *args, grid=grid, warmup=True, **kwargs)
-            frame = places.calling_frame()
+            frame = launching_frame()
             caller = (frame.f_code.co_filename, frame.f_lineno) if frame else None
             note(launch := Launch(kernel, args, kwargs, grid, caller, original))
             return handle(launch)
@@ -130,6 +130,19 @@ def intercepting(
         for kind in (JITFunction, InterpretedFunction):
             stack.enter_context(patched(kind, run=replacement(kind.run)))
         yield
+
+
+def launching_frame() -> types.FrameType | None:
+    """The user's line, and not one in their own subclass of Triton's autotuner."""
+    frame = places.calling_frame()
+    while frame and _is_in_a_kernel_s_method(frame):
+        frame = frame.f_back and places.calling_frame(frame.f_back)
+    return frame
+
+
+def _is_in_a_kernel_s_method(frame: types.FrameType) -> bool:
+    has_self = "self" in (*frame.f_code.co_varnames[:1], *frame.f_code.co_freevars)
+    return has_self and isinstance(frame.f_locals.get("self"), KernelInterface)
 
 
 def hash_triton() -> None:

@@ -24,8 +24,8 @@ View = Callable[[Any, Any], Any]
 def module_viewed(module: ModuleType, **views: View) -> Iterator[None]:
     """Names that this release of torch lacks stay missing."""
     real = vars(module)
-    attributes = {n: _OfModule(n, real[n], view) for n, view in views.items() if n in real}
     plain = type(module)
+    attributes = {n: _OfModule(n, real[n], _over(plain, n, views[n])) for n in views if n in real}
     module.__class__ = type(plain.__name__, (plain,), attributes)
     try:
         yield
@@ -34,13 +34,21 @@ def module_viewed(module: ModuleType, **views: View) -> Iterator[None]:
 
 
 def instances_viewed(cls: type, **views: View) -> Any:
-    attributes = {name: _OfInstance(getattr(cls, name), view) for name, view in views.items()}
+    attributes = {n: _OfInstance(getattr(cls, n), _over(cls, n, view)) for n, view in views.items()}
     return patched(cls, **attributes)
 
 
 def class_viewed(cls: type, **views: View) -> Any:
     """For static methods."""
     return patched(cls, **{name: _OfClass(getattr(cls, name), v) for name, v in views.items()})
+
+
+def _over(cls: type, name: str, view: View) -> View:
+    """A later view is given the answer of an earlier one."""
+    earlier = vars(cls).get(name)
+    if not isinstance(earlier, _OfInstance | _OfModule):
+        return view
+    return lambda owner, real: view(owner, earlier._view(owner, real))
 
 
 def fixed(value: Any) -> View:

@@ -1,0 +1,1 @@
+"""Checks a program or a test suite as it runs, and records its calls."""
