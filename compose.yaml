@@ -141,6 +141,12 @@ services:
     environment:
       <<: *worker-environment
       KVET_DEVICE: cuda
+    volumes:
+      - token:/var/lib/kvet-token:ro
+      - cache:/var/cache/kvet
+      # NVIDIA's toolkit covers part of /proc, and a sandbox then gets its own only if a whole one
+      # is mounted too. The image makes the folder above it, which only root may enter.
+      - /proc:/var/lib/kvet-proc/whole
     deploy:
       resources:
         reservations:

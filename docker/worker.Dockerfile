@@ -18,7 +18,8 @@ COPY . /source
 RUN uv pip install /source
 
 RUN useradd --create-home --uid 10001 kvet \
-    && install -d -o kvet -g kvet -m 700 /var/cache/kvet /var/lib/kvet-token
+    && install -d -o kvet -g kvet -m 700 /var/cache/kvet /var/lib/kvet-token \
+    && install -d -m 700 /var/lib/kvet-proc /var/lib/kvet-proc/whole
 ENV KVET_CACHE_DIR=/var/cache/kvet
 USER 10001
 CMD ["kvet", "worker"]

@@ -70,6 +70,17 @@ def test_workers_are_confined_and_hold_only_the_broker_s_secret(config):
         assert "\nUSER 10001\n" in (ROOT / build["dockerfile"]).read_text()
 
 
+def test_the_gpu_worker_has_a_whole_procfs_that_it_cannot_enter(config):
+    services = services_in(config(SECRETS))
+
+    usual, volumes = services["worker"]["volumes"], services["gpu-worker"]["volumes"]
+    [whole] = [volume for volume in volumes if volume not in usual]
+    assert len(volumes) == len(usual) + 1
+    assert whole["source"] == "/proc" and not whole.get("read_only")
+    locked = f"install -d -m 700 {Path(whole['target']).parent} "
+    assert locked in (ROOT / "docker/worker.Dockerfile").read_text()
+
+
 def test_the_service_s_image_needs_nothing_that_it_leaves_out():
     recipe = (ROOT / "docker/service.Dockerfile").read_text()
     left_out = re.search(r"requirements\.py (.+) >", recipe)[1].split()
@@ -94,9 +105,7 @@ class Host:
         self.swaps |= {"@postgres:": "@127.0.0.1:", "@redis:": "@127.0.0.1:"}
         self.swaps |= {"//service:": "//127.0.0.1:", "0.0.0.0": "127.0.0.1"}
         self.swaps["/tmp/kvet-health"] = str(folder / "health")
-        for volume in (
-            volume for found in services.values() for volume in found.get("volumes", [])
-        ):
+        for volume in services["worker"]["volumes"]:
             (folder / volume["source"]).mkdir(exist_ok=True)
             self.swaps[volume["target"]] = str(folder / volume["source"])
         self.folder = folder

@@ -191,7 +191,7 @@ def isolation() -> Diagnosis:
     default = "required" if os.environ.get("KVET_BROKER_URL") else "preferred"
     required = (os.environ.get("KVET_SANDBOX") or default) == "required"
     remedy = (
-        "Allow user namespaces: docs/operations.md says how, on Ubuntu and in a container."
+        "docs/operations.md says what it needs, on Ubuntu and in a container."
         if shutil.which("bwrap")
         else "Install bubblewrap, as with `apt install bubblewrap`."
     )

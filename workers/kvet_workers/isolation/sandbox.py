@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from kvet_workers.isolation import namespaces, pythons
+from kvet_workers.isolation import namespaces, procfs, pythons
 from kvet_workers.isolation.pythons import Python
 from kvet_workers.profiler.tool import INSTALLATIONS
 
@@ -47,9 +47,10 @@ class Sandbox:
             raise SandboxError("bubblewrap is not installed")
         info, info_end = os.pipe()
         command = [
+            *procfs.beside_a_whole_one(),
             program, "--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session",
             "--clearenv", "--as-pid-1", "--info-fd", str(info_end),
-            "--proc", "/proc", "--dev", "/dev",
+            *procfs.mounts(), "--dev", "/dev",
             "--size", str(scratch_bytes), "--tmpfs", "/dev/shm",
             "--size", str(scratch_bytes), "--tmpfs", "/tmp", "--dir", SCRATCH,
             *mounts, "--remount-ro", "/dev", "--remount-ro", "/",
@@ -91,6 +92,8 @@ def why_unavailable() -> str | None:
     try:
         box = Sandbox(read_only(*_SYSTEM), 2**20)
     except SandboxError as error:
+        if "mount proc" in str(error) and (covers := procfs.covers()):
+            return f"{error}. A mount on {covers[0]} covers part of /proc: {procfs.REMEDY}"
         return str(error)
     try:
         joining = [sys.executable, "-I", "-S", namespaces.__file__, str(box.pid)]
