@@ -1,7 +1,5 @@
-"""The host's GPUs, as NVML sees them. Nothing here starts CUDA."""
+"""What a slot runs on, a GPU or a MIG device, as NVML sees it. CUDA is not started here."""
 
-import logging
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -9,8 +7,7 @@ from importlib.metadata import version
 import pynvml
 
 from kvet_schemas.workers import Load
-
-log = logging.getLogger(__name__)
+from kvet_workers.isolation import gpus
 
 _NOT_TOLD = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION)
 _THROTTLES = {
@@ -27,12 +24,13 @@ class Card:
     uuid: str
     minor: int | None
     driver: str
+    gpu: str | None = None  # the UUID of the whole GPU, which a MIG device is a part of
 
     def load(self) -> Load | None:
         """None where the driver does not tell. Raises NVMLError if the card does not answer."""
         try:
             handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
-            busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+            busy = pynvml.nvmlDeviceGetUtilizationRates(self._whole()).gpu / 100
             return Load(busy=min(busy, 1), memory_bytes=pynvml.nvmlDeviceGetMemoryInfo(handle).used)
         except pynvml.NVMLError as error:
             if error.value in _NOT_TOLD:
@@ -44,7 +42,7 @@ class Card:
         notes = []
         with suppress(pynvml.NVMLError):
             handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
-            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._whole())
             notes += [
                 f"the card was throttled by {why}"
                 for bit, why in _THROTTLES.items()
@@ -56,6 +54,9 @@ class Card:
                 notes.append(f"other processes on the card: {others}")
         return notes
 
+    def _whole(self) -> object:
+        return pynvml.nvmlDeviceGetHandleByUUID(self.gpu or self.uuid)
+
 
 def visible_cards() -> list[Card]:
     """Those that this Python's torch can use."""
@@ -66,30 +67,7 @@ def allowed_cards() -> list[Card]:
     """Those that CUDA_VISIBLE_DEVICES allows."""
     try:
         pynvml.nvmlInit()
-        count = pynvml.nvmlDeviceGetCount()
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        return [Card(part, gpu.minor, driver, gpu.uuid) for gpu, part in gpus.allowed()]
     except pynvml.NVMLError:
         return []
-    cards = {}
-    for index in range(count):
-        try:
-            cards[index] = _card(index)
-        except pynvml.NVMLError as error:
-            log.warning("GPU %d does not answer, and is left out: %s", index, error)
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return list(cards.values())
-    names = [name.strip() for name in chosen.split(",") if name.strip()]
-    return [
-        card
-        for name in names
-        for index, card in cards.items()
-        if name == str(index) or card.uuid.startswith(name)
-    ]
-
-
-def _card(index: int) -> Card:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    try:
-        minor = pynvml.nvmlDeviceGetMinorNumber(handle)
-    except pynvml.NVMLError:
-        minor = None
-    return Card(pynvml.nvmlDeviceGetUUID(handle), minor, pynvml.nvmlSystemGetDriverVersion())
