@@ -182,6 +182,33 @@ def test_a_commit_that_cannot_be_read_fails_with_the_cause(scene):
     assert "403" in scene.comment and "not accessible" in scene.comment
 
 
+@pytest.mark.parametrize(("route", "status"), [("compare", 500), ("tree", None)])
+def test_a_change_that_github_can_never_show_fails_with_the_cause(scene, route, status):
+    scene.github.faults = [Fault(route, status, message="too long") for _ in range(100)]
+    scene.push({"k.py": FAULTY})
+    scene.settle(1800)
+    assert scene.conclusions == [None]
+
+    for _ in range(2):
+        scene.settle(4500)
+
+    assert scene.conclusions == ["failure"]
+    assert f"/{route}" in scene.comment
+
+
+def test_a_report_that_github_always_fails_on_does_not_hold_up_the_next(scene, monkeypatch):
+    monkeypatch.setattr("kvet_service.github.bot.MOST_ATTEMPTS", 2)
+    monkeypatch.setattr("kvet_service.github.bot.FAILED_ATTEMPTS", 2)
+    scene.push({"part.py": "a = 1"})
+    scene.settle()
+    scene.github.faults = [Fault("update_check", 500) for _ in range(100)]
+    scene.push({"part.py": "a = 2"})
+
+    scene.settle(300)
+
+    assert len(scene.github.checks) == 2
+
+
 def test_the_conclusion_arrives_even_if_github_refuses_its_report(scene):
     scene.push({"k.py": FAULTY})
     scene.settle()
@@ -200,7 +227,9 @@ class Died(BaseException):
     pass
 
 
-def test_a_service_that_dies_after_each_write_still_reports_once(scene, monkeypatch):
+@pytest.fixture
+def settle(scene, monkeypatch):
+    """Lets the bot come to rest, in a service that dies after each write."""
     remember, dies = Outbox.remember, itertools.cycle([True, False])
 
     def die_unless_repeated(*arguments):
@@ -218,6 +247,10 @@ def test_a_service_that_dies_after_each_write_still_reports_once(scene, monkeypa
                 scene.clock.now += LEAD_S
 
     monkeypatch.setattr(Outbox, "remember", die_unless_repeated)
+    return settle
+
+
+def test_a_service_that_dies_after_each_write_still_reports_once(scene, settle):
     scene.push({"k.py": MANY})
     scene.restart()  # before the delivery was acted on
     for _ in range(2):
@@ -227,6 +260,17 @@ def test_a_service_that_dies_after_each_write_still_reports_once(scene, monkeypa
 
     assert len(scene.labs) > 8
     assert_reported_once(scene)
+
+
+def test_a_death_after_a_check_run_s_last_update_holds_up_no_later_push(scene, settle):
+    scene.push({"part.py": "a = 1"})
+    settle()
+    scene.finish(scene.claim())
+    settle()
+    scene.push({"part.py": ""})
+    settle()
+
+    assert scene.conclusions == ["success", "success"]
 
 
 @on_both_databases

@@ -33,6 +33,10 @@ class Unavailable(Exception):
         self.until = until
 
 
+class Failed(Unavailable):
+    """GitHub took the request and failed on it. On a huge change, it does so every time."""
+
+
 class Refused(Exception):
     def __init__(self, cause: str, status: int) -> None:
         super().__init__(cause)
@@ -98,6 +102,8 @@ class Api:
         try:
             headers = {"Authorization": f"Bearer {token}"}
             reply = self._http.request(method, url, json=body, headers=headers)
+        except (httpx.ReadTimeout, httpx.ReadError, httpx.RemoteProtocolError) as error:
+            raise Failed(f"{what}: {error!r}") from None
         except httpx.HTTPError as error:
             raise Unavailable(f"{what}: {error!r}") from None
         if (until := _limited_until(reply, self._clock())) is not None:
@@ -105,8 +111,10 @@ class Api:
         if reply.is_success:
             return reply
         cause = f"{what}: GitHub answered {reply.status_code} {' '.join(reply.text[:300].split())}"
-        if until is not None or reply.is_server_error:
-            raise Unavailable(cause, until or 0)
+        if reply.is_server_error:
+            raise Failed(cause, until or 0)
+        if until is not None:
+            raise Unavailable(cause, until)
         raise Refused(cause, reply.status_code)
 
 

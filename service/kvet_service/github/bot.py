@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kvet_service.github import events, sending
-from kvet_service.github.api import Api, Refused, Unavailable
+from kvet_service.github.api import Api, Failed, Refused, Unavailable
 from kvet_service.github.intake import Intake
 from kvet_service.github.progress import Progress
 from kvet_service.github.reporting import Reporter
@@ -32,6 +32,8 @@ BETWEEN_WRITES_S = 1.0  # as GitHub asks
 LONGEST_PAUSE_S = 300
 # An admin has about a day to mend the cause of a refusal. A review can tell it, so it ends sooner.
 MOST_ATTEMPTS, REVIEW_ATTEMPTS = 300, 6
+# About an hour, after which GitHub's errors are more likely this request's than an outage.
+FAILED_ATTEMPTS = 20
 
 
 class Bot:
@@ -118,7 +120,7 @@ class Bot:
                 self._reviews.postpone(review.id, retry_at)
                 return True
             self._jobs.cancel(review)
-            cause = str(error) if isinstance(error, Refused) else "See the lab's log."
+            cause = str(error) if isinstance(error, Refused | Failed) else "See the lab's log."
             change = self._reporter.given_up(review, cause)
         if change:
             self._reviews.apply(change)
@@ -138,11 +140,13 @@ class Bot:
         return True
 
     def _retry_at(self, what: str, error: Exception, attempts: int, most: int) -> float | None:
-        """None to give up, which an outage or a rate limit never comes to."""
+        """None to give up, which a rate limit or a GitHub out of reach never comes to."""
         if isinstance(error, LeadLost) or is_outage(error):
             raise error
         passing = isinstance(error, Unavailable | QueueFull)
         unforeseen = None if passing or isinstance(error, Refused) else error
+        if isinstance(error, Failed):
+            passing, most = False, max(most, FAILED_ATTEMPTS)
         if not passing and attempts >= most:
             log.error("gave up %s: %s", what, error, exc_info=unforeseen)
             return None

@@ -68,13 +68,14 @@ class _Output(Model):
     annotations_count: int
 
 
-class _CheckRun(_Numbered):
+class KnownCheckRun(_Numbered):
     external_id: str | None = None
+    status: str
     output: _Output
 
 
 class _CheckRuns(Model):
-    check_runs: list[_CheckRun]
+    check_runs: list[KnownCheckRun]
 
 
 class _Comment(_Numbered):
@@ -119,8 +120,8 @@ class Repository:
         runs = (run for page in pages for run in page.check_runs)
         return next((run.id for run in runs if run.external_id == external_id), None)
 
-    def annotations_on(self, check_run: int) -> int:
-        return self._call("GET", f"/check-runs/{check_run}", _CheckRun).output.annotations_count
+    def check_run(self, check_run: int) -> KnownCheckRun:
+        return self._call("GET", f"/check-runs/{check_run}", KnownCheckRun)
 
     def create_check_run(self, body: dict[str, Any]) -> int:
         return self._call("POST", "/check-runs", _Numbered, body).id

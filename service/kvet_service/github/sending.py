@@ -1,7 +1,7 @@
 """Sends a write so that it takes effect once, even if an earlier try got no answer."""
 
 from kvet_service.github.api import Refused, Unavailable
-from kvet_service.github.repository import Repository
+from kvet_service.github.repository import KnownCheckRun, Repository
 from kvet_service.github.writes import CHECK_NAME, CheckWrite, CommentWrite, Output
 from kvet_service.store.outbox import Outbox, Waiting
 
@@ -29,11 +29,15 @@ def _check(write: CheckWrite, tried: bool, repository: Repository, outbox: Outbo
     if check_run is None:
         names = {"name": CHECK_NAME, "head_sha": write.commit, "external_id": write.review}
         check_run = repository.create_check_run(names | body)
-    else:
-        may_repeat = tried and write.check_run.output.annotations
-        if not may_repeat or repository.annotations_on(check_run) <= write.annotations_before:
-            repository.update_check_run(check_run, body)
+    elif not (tried and _has_landed(write, repository.check_run(check_run))):
+        repository.update_check_run(check_run, body)
     outbox.remember(key, check_run)
+
+
+def _has_landed(write: CheckWrite, known: KnownCheckRun) -> bool:
+    """Only where a repeat would do harm: annotations add up, and an ending is the last word."""
+    annotated = known.output.annotations_count > write.annotations_before
+    return known.status == "completed" or (annotated and bool(write.check_run.output.annotations))
 
 
 def _comment(write: CommentWrite, repository: Repository, outbox: Outbox) -> None:
