@@ -1,5 +1,6 @@
 """Whatever a candidate does to its process costs only the case that it did it on."""
 
+import os
 import socket
 from contextlib import suppress
 
@@ -99,6 +100,26 @@ def test_no_job_sees_what_an_earlier_one_left_in_its_process(cpu_lab):
     """
 
     assert [cpu_lab.check(written(source), **ONE).verdict for _ in range(2)] == ["pass", "pass"]
+
+
+def test_jobs_leave_their_worker_no_descriptors(cpu_lab):
+    def held():
+        """But for the database's, whose pool may grow."""
+        names = []
+        for number in os.listdir("/proc/self/fd"):
+            with suppress(FileNotFoundError):
+                names.append(os.readlink(f"/proc/self/fd/{number}"))
+        return sum("kvet.db" not in name for name in names)
+
+    def run(*sources):
+        return [cpu_lab.check(written(source), **ONE).verdict for source in sources]
+
+    passes, crashes = "rms_norm = right", "import os; os._exit(1)"
+    run(passes)
+    before = held()
+
+    assert run(*[passes, crashes] * 4) == ["pass", "fail"] * 4
+    wait_for(lambda: held() < before + 4, 10)  # connections come and go
 
 
 @sandboxed

@@ -111,6 +111,7 @@ class Launcher:
             ours, theirs = zip(*(socket.socketpair() for _ in range(2)), strict=True)
             ours[0].sendall(preparation("cuda" if card else "cpu", bool(tool), not known_good))
             output, their_output = os.pipe()
+            cleanup.callback(os.close, output)
             try:
                 self._request(start, [theirs[0].fileno(), their_output, theirs[1].fileno()])
             finally:
