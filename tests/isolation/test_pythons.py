@@ -12,6 +12,8 @@ from kvet import Client
 from kvet.client import LabError
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
+from kvet_workers.daemon.slot import CannotStart
+from kvet_workers.daemon.worker import Worker
 from kvet_workers.isolation import pythons
 from kvet_workers.settings import WorkerSettings
 from tests.helpers import errors, stored, told, written
@@ -105,6 +107,18 @@ def test_a_torch_that_is_too_old_is_refused(tmp_path):
 
     with pytest.raises(pythons.BadPython, match=r"torch 2\.4\.1\+cu121; jobs need 2\.11"):
         pythons.at(str(tmp_path))
+
+
+def test_a_worker_warns_of_a_torch_newer_than_any_that_was_tested(monkeypatch, caplog):
+    versions = {"torch": "2.100.0.dev1+cpu", "triton": "3.6.0"}
+    newer = pythons.own().model_copy(update={"versions": versions, "cuda": False})
+    monkeypatch.setattr(pythons, "own", lambda: newer)
+
+    with pytest.raises(CannotStart):  # it ends before it would import torch
+        Worker(WorkerSettings(device="cuda", token=TOKEN))
+
+    [warning] = caplog.messages
+    assert "torch 2.100.0.dev1+cpu is newer than" in warning
 
 
 def test_names_are_read_from_the_environment(monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -30,7 +29,6 @@ _TORCH = (
     "print(json.dumps([torch.__version__, torch.version.cuda, torch.cuda.device_count() "
     "if torch.cuda.is_available() else 0]))"
 )
-NEWEST_TESTED = {"torch": (2, 13), "Triton": (3, 7)}
 _INSTALL = "Run `pip install .` in kernelvet's folder."
 
 
@@ -86,24 +84,23 @@ def torch(has_gpu: bool) -> Diagnosis:
     if has_gpu and not cards:
         remedy = f"Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows CUDA {cuda} or later."
         return Diagnosis("torch", "problem", f"{version} sees no GPU", remedy)
-    return _tested("torch", version)
+    return _tested("torch", version, {"torch": version})
 
 
 def triton() -> Diagnosis:
     try:
         script = "import triton; print(triton.__version__)"
-        return _tested("Triton", _output(sys.executable, "-P", "-c", script))
+        version = _output(sys.executable, "-P", "-c", script)
+        return _tested("Triton", version, {"triton": version})
     except _Failed as error:
         return Diagnosis("Triton", "problem", str(error), _INSTALL)
 
 
-def _tested(library: str, version: str) -> Diagnosis:
-    newest = NEWEST_TESTED[library]
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
-        return Diagnosis(library, "ok", version)
-    name = ".".join(map(str, newest))
-    found = f"{version} is newer than {name}, the last that kernelvet is tested with"
-    return Diagnosis(library, "limit", found, f"If jobs end in `error`, install {library} {name}.")
+def _tested(subject: str, found: str, versions: dict[str, str]) -> Diagnosis:
+    if not (warnings := pythons.untested(versions)):
+        return Diagnosis(subject, "ok", found)
+    remedy = "If jobs end in `error`, install that version."
+    return Diagnosis(subject, "limit", "; ".join(warnings), remedy)
 
 
 def other_pythons() -> Iterator[Diagnosis]:
@@ -115,8 +112,9 @@ def other_pythons() -> Iterator[Diagnosis]:
         return
     for path in filter(None, (settings.python, *settings.pythons.values())):
         try:
-            versions = ", ".join(map(" ".join, pythons.at(path).versions.items()))
-            yield Diagnosis("Python", "ok", f"{path}: {versions}")
+            versions = pythons.at(path).versions
+            found = _tested("Python", ", ".join(map(" ".join, versions.items())), versions)
+            yield Diagnosis("Python", found.state, f"{path}: {found.found}", found.remedy)
         except pythons.BadPython as error:
             remedy = "Mend it, or take it out of KVET_PYTHON or KVET_PYTHONS."
             yield Diagnosis("Python", "problem", str(error), remedy)

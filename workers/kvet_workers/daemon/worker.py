@@ -31,6 +31,9 @@ class Worker:
         self._settings = settings
         self._stopping = threading.Event()
         offered = _pythons(settings)
+        for python in offered.values():
+            for warning in pythons.untested(python.versions):
+                log.warning("In %s, %s.", python.executable, warning)
         cards = _cards(settings, offered)
         self.device = "cuda" if cards[0] else "cpu"
         self.sandboxed = _sandboxed(settings)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from kvet_schemas.base import Model
 
 PACKAGES = ("kvet_kernels", "kvet_schemas", "kvet_workers")
 OLDEST = {"Python": (3, 10), "torch": (2, 11), "triton": (3, 6), "numpy": ()}
+NEWEST_TESTED = {"torch": (2, 13), "triton": (3, 7)}
 _ANSWER_S = 30
 # Any Python 3 can run this. It imports none of the packages, as that takes seconds.
 _INQUIRY = """
@@ -86,13 +88,22 @@ def at(path: str) -> Python:
         remedy = f"{found} -m pip install {' '.join(missing)}"
         raise BadPython(f"{path} has no {', '.join(missing)}. To install: {remedy}")
     for name, oldest in OLDEST.items():
-        numbers = tuple(map(int, re.findall(r"\d+", python.versions[name])[:2]))
-        if numbers and numbers < oldest:
+        if () < _release(python.versions[name]) < oldest:
             needed = ".".join(map(str, oldest))
             raise BadPython(
                 f"{path} has {name} {python.versions[name]}; jobs need {needed} or later"
             )
     return python
+
+
+def untested(versions: Mapping[str, str]) -> list[str]:
+    """A sentence for each library that is newer than any that the harness was tested with."""
+    return [
+        f"{name} {versions[name]} is newer than {major}.{minor}, the last that kernelvet is "
+        "tested with"
+        for name, (major, minor) in NEWEST_TESTED.items()
+        if _release(versions.get(name, "")) > (major, minor)
+    ]
 
 
 def packages() -> list[Path]:
@@ -124,6 +135,10 @@ def _inquire(program: str, env: dict[str, str]) -> Python:
     except ValidationError:
         cause = done.stderr.strip().rpartition("\n")[2][:300] or "it does not run Python code"
     raise BadPython(f"{program} is no Python that jobs can run in: {cause}")
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _digest(text: str) -> str:
