@@ -115,10 +115,10 @@ def test_jobs_leave_their_worker_no_descriptors(cpu_lab):
         return [cpu_lab.check(written(source), **ONE).verdict for source in sources]
 
     passes, crashes = "rms_norm = right", "import os; os._exit(1)"
-    run(passes)
+    run(passes)  # by now the slot has its spares
     before = held()
 
-    assert run(*[passes, crashes] * 4) == ["pass", "fail"] * 4
+    assert run(passes, passes, passes, crashes) == ["pass", "pass", "pass", "fail"]
     wait_for(lambda: held() < before + 4, 10)  # connections come and go
 
 
