@@ -1,5 +1,6 @@
 """The reports are compute-sanitizer 2025.3's own, from an H200, on the kernels in `cuda/`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,15 @@ def report(name):
     return (HERE / "reports" / f"{name}.txt").read_text()
 
 
+def older(name):
+    """Rewritten as versions up to CUDA 12.2 put a place."""
+    place = r"(?<=\bat )(.+?)\+(0x\w+) in (\S+)"
+    text = re.sub(place, r"\2 in /tmp/job/source/\3:\1", report(name))
+    assert text != report(name)
+    return text
+
+
+@pytest.mark.parametrize("report", [report, older])
 @pytest.mark.parametrize(
     ("tool", "kind", "source"),
     [
@@ -26,7 +36,7 @@ def report(name):
         ("synccheck", "bad_barrier", "__syncwarp(0xff);"),
     ],
 )
-def test_every_thread_s_error_becomes_one_finding_at_its_line(tool, kind, source):
+def test_every_thread_s_error_becomes_one_finding_at_its_line(report, tool, kind, source):
     [finding] = sanitizer_report.findings(report(tool), tool, CUDA, {})
 
     assert (finding.kind, finding.severity) == (kind, "error")
@@ -34,7 +44,8 @@ def test_every_thread_s_error_becomes_one_finding_at_its_line(tool, kind, source
     assert sanitizer_report.tool_failure(report(tool)) is None
 
 
-def test_a_triton_kernel_gets_its_launch():
+@pytest.mark.parametrize("report", [report, older])
+def test_a_triton_kernel_gets_its_launch(report):
     files = {"a/norms.py": "", "b/norms.py": (ROOT / "examples/norms.py").read_text()}
     definition, site = (Location(file="b/norms.py", line=line) for line in (29, 73))
     launches = {
@@ -45,7 +56,8 @@ def test_a_triton_kernel_gets_its_launch():
 
     assert (finding.location.file, finding.location.line) == ("b/norms.py", 37)
     assert finding.launch == site
-    assert finding.message.startswith("Invalid __global__ read of size 4 bytes at backward_kernel")
+    start = r"Invalid __global__ read of size 4 bytes at (0x620 in norms.py:37:)?backward_kernel"
+    assert re.match(start, finding.message)
 
 
 def test_a_clean_report_among_other_output_has_no_findings():
@@ -60,7 +72,27 @@ def test_a_clean_report_among_other_output_has_no_findings():
     assert sanitizer_report.findings(found, "memcheck", {}, {}) == []
 
 
-def test_an_unknown_error_in_a_kernel_still_fails():
+@pytest.mark.parametrize(
+    "frames",
+    [
+        ("at helper+0x10 in library.h:9", "Device Frame: kernel+0x70 in faults.cu:17"),
+        ("at helper+0x10 in library.h:9", "Device Frame:kernel+0x70 in /src/faults.cu:17"),
+        ("at helper in faults.cu:17", "Device Frame: kernel+0x70 in faults.cu:3"),
+        ("at 0x10 in /library.h:9:a::helper", "Device Frame:/src/faults.cu:17:kernel [0x70]"),
+    ],
+)
+def test_an_error_in_a_called_function_gets_the_innermost_submitted_line(frames):
+    text = "\n=========     ".join(["========= Invalid __global__ read of size 4 bytes", *frames])
+    site = Location(file="k.py", line=5)
+    launches = {"kernel": Launching(name="kernel", definition=None, site=site)}
+
+    [finding] = sanitizer_report.findings(text, "memcheck", CUDA, launches)
+
+    assert (finding.location.line, finding.launch) == (17, site)
+
+
+@pytest.mark.parametrize("report", [report, older])
+def test_an_unknown_error_in_a_kernel_still_fails(report):
     text = report("memcheck").replace("Invalid __global__ write", "Novel trouble")
 
     [finding] = sanitizer_report.findings(text, "memcheck", CUDA, {})

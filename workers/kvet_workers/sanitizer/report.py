@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from kvet_schemas.findings import Finding, Kind, Location, Severity
 from kvet_workers.protocol import Launching
+from kvet_workers.sanitizer.frames import Frame, frame_in
 
 PREFIX = "========="
 BANNER = f"{PREFIX} COMPUTE-SANITIZER"
@@ -25,9 +26,6 @@ _FRAMING = re.compile(
 _TOOL_FAILURE = re.compile(
     r"Internal Sanitizer Error|Device not supported|Unable to|not supported|Failed to initialize",
     re.IGNORECASE,
-)
-_FRAME = re.compile(
-    r"(?:\bat|Device Frame:) (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?"
 )
 
 
@@ -57,18 +55,19 @@ def findings(
         if _FRAMING.match(record[0]) or _TOOL_FAILURE.search(record[0]):
             continue
         text = "\n".join(record)
-        frames = list(_FRAME.finditer(text))
+        frames = list(filter(None, map(frame_in, record)))
         # What the parser does not know still fails the check, if it points into a kernel.
         kind = next((kind for pattern, kind in _KINDS if re.search(pattern, text)), None)
         if not kind and not frames:
             continue
-        kernel = frames[0]["kernel"] if frames else ""
+        functions = [frame.function for frame in frames]  # innermost first
+        kernel = next(filter(launches.__contains__, functions), functions[0] if frames else "")
         launch = launches.get(kernel)
         definition = launch.definition if launch else None
         location = next(
             filter(None, (_located(frame, files, definition) for frame in frames)), None
         )
-        severity: Severity = "warning" if record[0].startswith("Warning") else "error"
+        severity: Severity = "warning" if record[0].startswith(("Warning", "WARN")) else "error"
         finding = Finding(
             kind=kind or "crash",
             severity=severity,
@@ -99,18 +98,17 @@ def _records(report: str) -> list[list[str]]:
 
 def _message(record: list[str]) -> str:
     told = [line for line in record[:6] if not re.match(r"Saved host|(Host|Device) Frame", line)]
-    text = " ".join(told).removeprefix("Error: ").removeprefix("Warning: ")
-    text = re.sub(r"\+0x[0-9a-f]+", "", text)
+    text = re.sub(r"^(Error|Warning|ERROR|WARN): |\+0x[0-9a-f]+", "", " ".join(told))
     return re.sub(r" in /\S*/", " in ", text)[:1000]
 
 
 def _located(
-    frame: re.Match[str], files: Mapping[str, str], definition: Location | None
+    frame: Frame, files: Mapping[str, str], definition: Location | None
 ) -> Location | None:
     """The report gives only a file's last name, and from a cached binary perhaps an old one."""
-    if not frame["file"]:
+    if not frame.file:
         return None
-    name, line = PurePosixPath(frame["file"]).name, int(frame["line"])
+    name, line = PurePosixPath(frame.file).name, frame.line
     named = [file for file in files if PurePosixPath(file).name == name]
     if definition and PurePosixPath(definition.file).name == name:
         named = [definition.file]
