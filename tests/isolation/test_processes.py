@@ -1,8 +1,8 @@
 """Whatever a candidate does to its process costs only the case that it did it on."""
 
-import os
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -106,9 +106,9 @@ def test_jobs_leave_their_worker_no_descriptors(cpu_lab):
     def held():
         """But for the database's, whose pool may grow."""
         names = []
-        for number in os.listdir("/proc/self/fd"):
+        for link in Path("/proc/self/fd").iterdir():
             with suppress(FileNotFoundError):
-                names.append(os.readlink(f"/proc/self/fd/{number}"))
+                names.append(link.readlink().name)
         return sum("kvet.db" not in name for name in names)
 
     def run(*sources):
