@@ -10,6 +10,7 @@ from typing import Any
 
 METADATA_KEY = "kernelvet"
 MOST_HEADER_BYTES = 2**20
+_MOST_SIZES = 64
 _DTYPES = {
     "F32": ("float32", 4), "F16": ("float16", 2), "BF16": ("bfloat16", 2), "I64": ("int64", 8),
     "I32": ("int32", 4), "I16": ("int16", 2), "I8": ("int8", 1), "U8": ("uint8", 1),
@@ -60,7 +61,18 @@ def _stored(name: str, entry: Any, layout: Any, body: memoryview) -> Stored:
     if entry["dtype"] not in _DTYPES:
         raise ValueError(f"{name!r} is {entry['dtype']}; a case takes {', '.join(_DTYPES)}")
     dtype, item_bytes = _DTYPES[entry["dtype"]]
-    data, shape = body[slice(*entry["data_offsets"][:2])], [int(n) for n in entry["shape"]]
-    if len(data) != math.prod(shape) * item_bytes:
+    offsets, shape = _sizes(entry["data_offsets"]), _sizes(entry["shape"])
+    if len(offsets) != 2 or offsets[1] - offsets[0] != math.prod(shape) * item_bytes:
+        raise ValueError(f"its safetensors header is damaged, at {name!r}")
+    if offsets[1] > len(body):
         raise ValueError(f"it is cut short, within {name!r}")
+    data = body[offsets[0] : offsets[1]]
     return Stored(dtype, shape, layout.get("strides"), layout.get("offset"), data)
+
+
+def _sizes(given: Any) -> list[int]:
+    """Bounded, as the product of many huge numbers takes minutes."""
+    is_short = isinstance(given, list) and len(given) <= _MOST_SIZES
+    if not is_short or not all(type(size) is int and 0 <= size < 2**63 for size in given):
+        raise ValueError("its safetensors header is damaged")
+    return list(given)

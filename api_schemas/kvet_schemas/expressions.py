@@ -12,6 +12,7 @@ _OPERATORS = {
     ast.FloorDiv: operator.floordiv,
     ast.Div: operator.floordiv,
 }
+_MOST_BITS = 256  # a few sizes, each a power of the next, would take hours to multiply
 
 
 def names_in(expression: str) -> list[str]:
@@ -23,7 +24,10 @@ def names_in(expression: str) -> list[str]:
 def evaluate(expression: str, sizes: Mapping[str, object]) -> int:
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
-            return int(_OPERATORS[type(node.op)](value(node.left), value(node.right)))
+            result = int(_OPERATORS[type(node.op)](value(node.left), value(node.right)))
+            if result.bit_length() > _MOST_BITS:
+                raise ValueError(f"{expression!r} comes to a number too large for a size")
+            return result
         number = sizes[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
         assert isinstance(number, int)
         return number
@@ -46,6 +50,9 @@ def _parsed(expression: str) -> ast.expr:
         tree = None
     if tree is None or not _is_arithmetic(tree):
         raise ValueError(f"{expression!r} is not a size: use names, whole numbers and + - * //")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):  # as typed: Python rewrites some letters, such as `µ`
+            node.id = ast.get_source_segment(expression.strip(), node) or node.id
     return tree
 
 

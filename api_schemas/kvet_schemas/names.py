@@ -78,7 +78,8 @@ def _read_shape(typed: object) -> object:
     if not isinstance(typed, str):
         return typed
     bare = typed.strip().removeprefix("torch.Size").strip("()[] ").removesuffix(",")
-    sizes = re.split(r"\s*[x\N{MULTIPLICATION SIGN}*,]\s*|\s+", bare.lower())
+    # What is left past the last split is no size, so a huge text is refused at once.
+    sizes = re.split(r"\s*[x\N{MULTIPLICATION SIGN}*,]\s*|\s+", bare.lower(), maxsplit=100)
     if not all(re.fullmatch(r"-?[0-9][0-9_]{0,30}", size) for size in sizes):
         raise ValueError(f"{typed[:80]!r} is not a shape; write sizes as in 8x2048x256")
     return [int(size.replace("_", "")) for size in sizes]

@@ -178,7 +178,8 @@ class OpSpec(Input):
     def _check_dims(self) -> None:
         known = list(dict.fromkeys([*self.dim_names, *self.derived]))
         bounds = [spec.high for spec in self.table.values() if isinstance(spec.high, str)]
-        for dim in [*self.dims, *self.independent, *(n for b in bounds for n in names_in(b))]:
+        named = [name for text in (*bounds, *self.derived.values()) for name in names_in(text)]
+        for dim in [*self.dims, *self.independent, *named]:
             if dim not in known:
                 raise unknown("dimension", dim, known)
 
