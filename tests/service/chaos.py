@@ -1,4 +1,4 @@
-"""Jobs go into a lab whose parts are killed and frozen at random.
+"""Jobs go into a lab whose parts are killed and frozen at random, and whose disks fill up.
 
 python -m tests.service.chaos [JOBS] [SEED]
 
@@ -16,6 +16,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import httpx
 import psutil
@@ -25,6 +26,7 @@ import redis
 from tests.helpers import ROOT, written
 from tests.processes import KVET, connected, free_port, wait_for
 from tests.service.acting import SMALL
+from tests.service.disks import NAMES, VARIABLE, filled, run_with_disks
 from tests.service.postgres import postgres
 
 # It fails its first case with a mark that it also prints, and that differs with each attempt.
@@ -37,9 +39,23 @@ def rms_norm(x, weight, eps):
     assert len(x) != 1, MARK
     return right(x, weight, eps)
 """
+# It writes to its cache as a compiler would, or a full disk would go unnoticed.
+SHARED = """
+import os, tempfile
+
+os.makedirs(cache := os.environ["TRITON_CACHE_DIR"], exist_ok=True)
+with tempfile.TemporaryFile(dir=cache) as binary:
+    binary.write(bytes(4096))
+
+def inputs(draw):
+    rows, width = draw.size("rows"), draw.size("width")
+    x, weight = draw.tensor("x", (rows, width)), draw.tensor("weight", (width,))
+    return {"x": x, "weight": weight, "eps": 1e-6}
+"""
 REQUESTS = [
-    SMALL | {"shapes": ["1x4", "2x4"], "candidate": candidate}
-    for candidate in (written("", "right"), written(MARKING))
+    SMALL | {"op": op, "shapes": ["1x4", "2x4"], "candidate": candidate}
+    for op in ("rmsnorm", {"inputs": "kernel.py:inputs", "reference": "kernel.py:right"})
+    for candidate in (written(SHARED, "right"), written(SHARED + MARKING))
 ]
 # Short, so that a freeze outlasts a lease. No job may be given up, however unlucky it is.
 LEASE_S, ATTEMPTS = 1.5, 1000
@@ -103,13 +119,14 @@ def flushed(broker_url):
 
 
 class Lab:
-    def __init__(self, stack, workers):
+    def __init__(self, stack, workers, disks):
         def part(command, **env):
             stack.callback((started := Part(command, **env)).stop)
             return started
 
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        self.database = stack.enter_context(postgres())
+        self.disks = {name: disks / name for name in NAMES} if disks else {}
+        self.database = stack.enter_context(postgres(self.disks.get("database")))
         port, ports, token = free_port(), [free_port(), free_port()], secrets.token_hex()
         self.broker_url = f"redis://127.0.0.1:{port}/0"
         self.broker = part(
@@ -123,6 +140,7 @@ class Lab:
         ]
         env = {"KVET_TOKEN": token, "KVET_BROKER_URL": self.broker_url, "KVET_DEVICE": "cpu"}
         env |= {"KVET_SANDBOX": "preferred", "KVET_PROCESSES": "1", "KVET_SPARES": "1"}
+        env |= {"KVET_CACHE_DIR": str(self.disks["cache"])} if disks else {}
         urls = [f"http://127.0.0.1:{ports[n % 2]}" for n in range(workers)]
         self.workers = [
             part([*KVET, "worker"], KVET_URL=url, KVET_WORKER_NAME=f"w{n}", **env)
@@ -139,21 +157,22 @@ class Lab:
             "PostgreSQL": self.database,
         }
         faults = [("Redis flushed", partial(flushed, self.broker_url))]
+        faults += [(f"{name} disk full", partial(filled, at)) for name, at in self.disks.items()]
         for name, part in parts.items():
             faults += [(f"{name} {how.__name__}", partial(how, part)) for how in (killed, frozen)]
         return chance.sample(faults, len(faults))
 
     def revive(self):
-        for part in self.services:
+        for part in [self.database, *self.services]:
             part.revive()
 
     def submit(self, number):
         """Tries the services in turn, with one key, until one acknowledges the job."""
-        key = {"Idempotency-Key": str(number)}
+        key, request = {"Idempotency-Key": str(number)}, REQUESTS[number % len(REQUESTS)]
         for attempt in range(300):
             http = self.clients[(number + attempt) % 2]
             with suppress(httpx.TransportError):
-                answer = http.post("/v1/jobs", json=REQUESTS[number % 2], headers=key, timeout=1)
+                answer = http.post("/v1/jobs", json=request, headers=key, timeout=1)
                 if answer.status_code != 503:
                     return answer.raise_for_status().json()["id"]
             time.sleep(0.1)
@@ -177,11 +196,11 @@ class Lab:
             return ids
 
 
-def run(jobs, seed, workers=4, longest_fault_s=3.0):
+def run(jobs, seed, workers=4, longest_fault_s=3.0, disks=None):
     """Faults go on while jobs run. Returns what happened, once every job is found whole."""
     chance, happened, endings = random.Random(seed), Counter(), {}
     with ExitStack() as stack:
-        lab = Lab(stack, workers)
+        lab = Lab(stack, workers, disks)
         wait_for(lambda: len(lab.clients[0].get("/v1/workers").json()) == workers)
 
         def submit(number):
@@ -212,7 +231,10 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0):
         for number, job_id in enumerate(acknowledged):
             job = lab.clients[0].get(f"/v1/jobs/{job_id}").json()
             assert len(endings[job_id]) == 1, job
-            _require_whole(job, marking=number % 2)
+            if disks and job["verdict"] == "error" and "disk is full" in job["reason"]:
+                happened["jobs that ended in an error for a full disk"] += 1
+            else:
+                _require_whole(job, marking=number % 2)
         with psycopg.connect(lab.database_url) as connection:
             again = connection.execute("SELECT count(*) FROM jobs WHERE fence > 1")
             [happened["jobs that ran again"]] = again.fetchone()
@@ -232,7 +254,9 @@ def _listens(broker_url):
 
 
 if __name__ == "__main__":
+    if VARIABLE not in os.environ:
+        sys.exit(run_with_disks([sys.executable, "-m", __spec__.name, *sys.argv[1:]]))
     count, seed = map(int, sys.argv[1:] + ["1000", "0"][len(sys.argv) - 1 :])
     start = time.monotonic()
-    print(dict(run(count, seed)))
-    print(f"Each of {count} jobs ended once and whole, in {time.monotonic() - start:.0f} s.")
+    print(dict(run(count, seed, disks=Path(os.environ[VARIABLE]))))
+    print(f"Each of {count} jobs ended once, and rightly, in {time.monotonic() - start:.0f} s.")

@@ -46,6 +46,11 @@ class Postgres:
         options = f"-p {self._port} -h 127.0.0.1 -k '' -c fsync=off"
         self._run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
 
+    def revive(self):
+        """It ends by itself when it cannot write its log."""
+        if self._run("pg_ctl", "status", check=False).returncode:
+            self.start()
+
     def stop(self, check=True):
         """As in a crash: the next start has to recover."""
         self._run("pg_ctl", "stop", "-m", "immediate", check=check)
@@ -63,12 +68,13 @@ class Postgres:
             command, cwd=self._folder, capture_output=True, text=True, **self._user
         )
         assert not (check and done.returncode), done.stdout + done.stderr
+        return done
 
 
 @contextmanager
-def postgres():
+def postgres(disk=None):
     # Not under pytest's folder, which another user cannot enter.
-    with tempfile.TemporaryDirectory(prefix="kvet-postgres-") as folder:
+    with tempfile.TemporaryDirectory(prefix="kvet-postgres-", dir=disk) as folder:
         server = Postgres(Path(folder))
         try:
             server.start()

@@ -29,8 +29,10 @@ def test_schemathesis_finds_no_server_error(settings, tmp_path):
             while wait([run], 0.3).not_done:
                 for job in client.jobs(status="queued").jobs + client.jobs(status="running").jobs:
                     client.cancel(job.id)
+            ops = [client.job(job.id).request.spec for job in client.jobs(limit=500).jobs]
 
     done = run.result()
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert "generated" in done.stdout
+    assert any(op.function for op in ops)

@@ -22,7 +22,25 @@ LONGEST_WAIT_S = 600
 KEEP_ALIVE_S = 2
 # Libraries swallow a bare comment. With a field, it lets a waiting client look after its worker.
 _KEEP_ALIVE = ":\nretry: 500\n\n"
-_EXAMPLE = {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]}
+_DOUBLING = """\
+def inputs(draw):
+    return {"x": draw.tensor("x", (draw.size("rows"), draw.choice("width", [64, 128])))}
+
+def reference(x):
+    return 2 * x
+
+def double(x):
+    return x + x
+"""
+_EXAMPLES = [
+    {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]},
+    {
+        "op": {"inputs": "k.py:inputs", "reference": "k.py:reference"},
+        "candidate": {"entry": "k.py:double", "files": {"k.py": _DOUBLING}},
+        "cases": [{"dims": {"rows": 3}, "scalars": {"width": 128}}],
+        "modes": ["eager"],
+    },
+]
 
 Key = Annotated[
     str | None,
@@ -40,7 +58,7 @@ def submit(
     lab: TheLab,
     caller: AsSubmitter,
     response: Response,
-    request: Annotated[JobRequest | None, SkipValidation, Body(examples=[_EXAMPLE])] = None,
+    request: Annotated[JobRequest | None, SkipValidation, Body(examples=_EXAMPLES)] = None,
     key: Key = None,
 ) -> Job:
     """The job is stored before this answers."""
