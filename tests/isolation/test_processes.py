@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -99,6 +100,26 @@ def test_no_job_sees_what_an_earlier_one_left_in_its_process(cpu_lab):
     """
 
     assert [cpu_lab.check(written(source), **ONE).verdict for _ in range(2)] == ["pass", "pass"]
+
+
+def test_jobs_leave_their_worker_no_descriptors(cpu_lab):
+    def held():
+        """But for the database's, whose pool may grow."""
+        names = []
+        for link in Path("/proc/self/fd").iterdir():
+            with suppress(FileNotFoundError):
+                names.append(link.readlink().name)
+        return sum("kvet.db" not in name for name in names)
+
+    def run(*sources):
+        return [cpu_lab.check(written(source), **ONE).verdict for source in sources]
+
+    passes, crashes = "rms_norm = right", "import os; os._exit(1)"
+    run(passes)  # by now the slot has its spares
+    before = held()
+
+    assert run(passes, passes, passes, crashes) == ["pass", "pass", "pass", "fail"]
+    wait_for(lambda: held() < before + 4, 10)  # connections come and go
 
 
 @sandboxed
