@@ -22,8 +22,9 @@ def test_a_pass_says_what_it_left_out(lab):
         ("squares", "called", [], []),
         ("forgotten_kernel", "never", [], []),
     ]
-    assert "never ran: forgotten_kernel (tests/testing/tuned.py:47)" in job_as_text(job)
-    assert f"not judged with {NARROW}" in job_as_text(job)
+    assert "never ran: forgotten_kernel (tests/testing/tuned.py:47)" in job_as_text(job, True)
+    assert f"not judged with {NARROW}" in job_as_text(job, True)
+    assert "not judged: 1 autotune configuration, which -v lists" in job_as_text(job)
 
     unused = job.coverage[-1]
     elsewhere = unused.location.model_copy(update={"file": "a.py"})
@@ -31,7 +32,7 @@ def test_a_pass_says_what_it_left_out(lab):
         unused.model_copy(update={"name": f"k{n}", "location": elsewhere}) for n in range(12)
     ]
     lines = [line for line in job_as_text(job).splitlines() if line.startswith("never ran")]
-    assert [line.split()[2] for line in lines[-3:]] == ["k8", "forgotten_kernel", "3"]
+    assert lines == ["never ran: forgotten_kernel, k0, k1, k2, k3 and 8 more, which -v lists"]
 
 
 def test_deep_fails_a_configuration_that_tuning_does_not_pick(lab):

@@ -45,6 +45,7 @@ class Checking:
         assembled = [project.assemble_for(options) for options in targets]
         placed = list(map(origins.place, assembled))
         ids, results, url = [], [], self._client.url
+        _name_files([request for request, _ in placed])
         try:
             for options, (request, _) in zip(targets, placed, strict=True):
                 key = (
@@ -65,7 +66,7 @@ class Checking:
 
     def _submit(self, request: JobRequest, key: str) -> str:
         try:
-            self._unfinished.append(_submit(self._client, request, key))
+            self._unfinished.append(self._client.submit(request, idempotency_key=key).id)
         except KeyboardInterrupt:
             if self._client.url:  # the lab may have it already, and the key finds its id
                 with suppress(LabError):
@@ -113,7 +114,8 @@ def client_for(python: str | None, warm: bool) -> tuple[Client, str | None]:
 
 def run(request: JobRequest, as_json: bool) -> int:
     with Client() as client:
-        return see_through(client, _submit(client, request, None), as_json)
+        _name_files([request])
+        return see_through(client, client.submit(request).id, as_json)
 
 
 def see_through(client: Client, job_id: str, as_json: bool) -> int:
@@ -156,11 +158,10 @@ def _exit_code(job: Job) -> int:
     return exits.CODES.get(job.verdict or "", undecided)
 
 
-def _submit(client: Client, request: JobRequest, key: str | None) -> str:
-    if files := [*request.subject.files, *request.captures]:
+def _name_files(requests: Sequence[JobRequest]) -> None:
+    if files := list(dict.fromkeys(n for r in requests for n in (*r.subject.files, *r.captures))):
         more = f" and {len(files) - MOST_NAMES} more" if len(files) > MOST_NAMES else ""
         _progress().print(terminal.plain(f"Sending {', '.join(files[:MOST_NAMES])}{more}"))
-    return client.submit(request, idempotency_key=key).id
 
 
 def _ended(client: Client, job_id: str) -> Job:

@@ -37,32 +37,38 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def print_jobs(jobs: Sequence[Job], console: Console, verbose: bool = False) -> None:
-    """Several jobs end with one table. Above it, each gets only its findings and its verdict."""
+    """Several jobs end with one table. Above it stands only what did not pass."""
     if len(jobs) == 1:
         return print_job(jobs[0], console, verbose)
-    summary = table("kernel", "verdict", "passed", "failed", "skipped", "first error")
+    summary = table("kernel", "verdict", "passed", "failed", "skipped", "first finding")
     for job in jobs:
         name = job.origin.kernel or job.entry
-        if job.status != "cancelled" and (verbose or job.findings or job.verdict != "pass"):
+        if job.status != "cancelled" and (verbose or job.verdict != "pass"):
             console.print()
             console.rule(plain(name, "bold"), align="left", style="dim")
             print_job(job, console, verbose, is_one_of_several=True)
         counts = Counter(check.outcome for check in job.checks)
-        first = next((f for f in job.findings if f.severity == "error"), None)
-        where = (
-            f" at {first.location.file}:{first.location.line}" if first and first.location else ""
-        )
         summary.add_row(
             plain(name),
             state(job) + plain(_caveat(job), "yellow"),
             *(str(counts[outcome] or "-") for outcome in ("passed", "failed", "skipped")),
-            plain(f"{first.kind}{where}" if first else "bad input" if job.bad_input else "-"),
+            plain(_first_finding(job)),
         )
     for column in summary.columns:
         column.overflow = "fold"
+    console.width = console.width if console.is_terminal else 200  # a log has no edge
     console.print()
     console.print(summary)
+    if reason := next((job.reason for job in jobs if job.verdict == "pass" and job.reason), None):
+        console.print(plain(f"Where it says so, {reason}", "yellow"), soft_wrap=True)
     return None
+
+
+def _first_finding(job: Job) -> str:
+    if not (first := min(job.findings, key=lambda f: f.severity != "error", default=None)):
+        return "bad input" if job.bad_input else "-"
+    where = f" at {first.location.file}:{first.location.line}" if first.location else ""
+    return f"{'warning: ' * (first.severity != 'error')}{first.kind}{where}"
 
 
 def print_job(

@@ -34,6 +34,12 @@ def test_only_sizes_that_varied_are_varied_with_their_divisors_and_what_follows_
     assert plain_case(request(*calls).spec, unseen[1]).dims["count"] == 24
 
 
+def test_an_axis_that_may_be_broadcast_stays():
+    calls = [{"x": floats(5, 4), "scale": floats(rows, 4)} for rows in (1, 5)]
+
+    assert not any(each.is_unseen for each in planned(*calls))
+
+
 def test_a_size_that_an_integer_tensor_may_refer_to_stays():
     def call(rows, words):
         labels = {"shape": [rows], "dtype": "int64", "values": [words - 1] * rows}

@@ -99,7 +99,8 @@ class RecordedSuite:
     def _other_sizes(self, place: int, case: Case) -> Iterator[Planned]:
         for name, size in sizes_of(self._op.calls, place).items():
             others = {size.step, size.value + size.step, 2 * size.value + size.step} - size.seen
-            for other in sorted(others) if len(size.seen) > 1 else []:
+            # An axis that was 1 may be a broadcast one, which takes only that and another's size.
+            for other in sorted(others) if len(size.seen) > 1 and 1 not in size.seen else []:
                 drawn = self._source.draw(choices.resized(case, name, other))
                 if isinstance(drawn, Drawn):
                     yield Planned(drawn.case, "every", is_unseen=True)

@@ -20,7 +20,8 @@ def require(trial: Trial, loses_backward: bool = False) -> None:
     observer = Observer()
     run = trial.run(observer=observer)
     if fault := limit(run, observer, loses_backward and trial.differentiates):
-        if observer.reads_on_host:
+        # Nobody has said of a recorded call that it should ever be traced.
+        if observer.reads_on_host and not trial.assignment.op.calls:
             _look_for_branches(trial)
         raise fault
     skip_triton_ops_on_cpu(trial, observer)

@@ -1,5 +1,6 @@
 """Finds the op around a launch: the outermost `autograd.Function` or custom op, or its launcher."""
 
+import atexit
 import dis
 import inspect
 import sys
@@ -66,6 +67,7 @@ class OpCalls:
             if self._records:  # a launcher may rebind its parameters before it launches
                 threading.setprofile(self._profile)
                 sys.setprofile(self._profile)
+                atexit.register(sys.setprofile, None)  # modules are emptied after that
             yield
 
     @contextmanager
