@@ -1,11 +1,14 @@
 """`kvet run` on unchanged programs."""
 
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from kvet.project import CheckOptions, request_for
-from tests.helpers import errors, told
+from tests.helpers import ROOT
 
 RUN = ("-m", "kvet", "run")
 
@@ -50,17 +53,19 @@ for kernel, x in ((add, one), (ratio, one * 0)):
 """
 
 
-def test_a_training_script_s_fault_is_named_and_its_saved_call_shrinks(python, lab):
-    done = python(*RUN, "train.py")
-    job = lab.wait(lab.submit(request_for(CheckOptions(config=Path("kvet-fault.toml")))).id)
+def test_the_tutorial_s_commands_do_what_it_says(python):
+    blocks = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"PATH": path}
 
-    assert (done.returncode, done.stdout) == (1, ""), done.stderr
-    for words in ("at norms.py:37", "which is `x.stride(0)`", "train.py:24: loss.backward()"):
-        assert words in done.stderr
-    assert "Traceback" not in done.stderr
-    assert [(f.kind, f.case.shape) for f in errors(job)] == [("out_of_bounds", [1, 2, 2])], told(
-        job
-    )
+    for language, text in blocks:
+        if language == "sh":
+            done = subprocess.run(["sh", "-ec", text], capture_output=True, text=True, env=env)
+            printed = done.stdout + done.stderr
+            assert done.returncode == ("# exits with 1" in text), printed
+            assert "Traceback" not in printed
+        for line in text.splitlines() if not language else []:
+            assert line.partition(", in Triton's interpreter")[0] in printed
 
 
 def test_threads_processes_and_compiled_code_are_covered_though_they_catch_it(python):
