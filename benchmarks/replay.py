@@ -5,25 +5,30 @@ import os
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 
 SHAPES = [
-    (16384, 256), (262144, 128), (16384, 1024), (2048, 4096),
-    (16384, 4096), (8192, 5120), (8192, 8192), (4096, 16384),
+    (16384, 256), (262144, 128), (16384, 1024), (2048, 4096), (16384, 4096), (8192, 8192),
+    (4096, 16384), (2048, 32768), (512, 32768), (1024, 65536), (512, 131072),
+    # Multiples of 16 that are no power of two, and then odd widths.
+    (8192, 5120), (4096, 14336), (3072, 20480),
+    (65536, 1001), (16384, 4099), (2048, 32767),
 ]  # fmt: skip
 ROTATED_BYTES = 2**29
 
 
-def tensor_sets(rows: int, width: int) -> list[tuple[torch.Tensor, ...]]:
-    """x, weight and dy, in bfloat16."""
-    count = min(max(ROTATED_BYTES // (2 * rows * width), 2), 64)
-    shapes = ((rows, width), (width,), (rows, width))
-    return [
-        tuple(torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes)
-        for _ in range(count)
-    ]
+def tensor_sets(rows: int, width: int, inputs: int = 1, most: int = 64) -> list[tuple[Any, ...]]:
+    """In bfloat16: a list of `inputs` matrices, the weight, and a list of as many gradients."""
+    count = min(max(ROTATED_BYTES // (2 * inputs * rows * width), 2), most)
+    draw = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
+
+    def matrices() -> list[torch.Tensor]:
+        return [draw(rows, width) for _ in range(inputs)]
+
+    return [(matrices(), draw(width), matrices()) for _ in range(count)]
 
 
 class Replay:
@@ -31,8 +36,10 @@ class Replay:
 
     def __init__(self, work: Callable[..., Any], sets: Sequence[Sequence[Any]]) -> None:
         self._graph, self._calls = torch.cuda.CUDAGraph(), len(sets)
-        with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream()):
-            self.results = [work(*tensors) for tensors in sets]
+        # `torch.cuda.graph` would first give all cached memory back, which takes far longer.
+        self._graph.capture_begin()
+        self.results = [work(*tensors) for tensors in sets]
+        self._graph.capture_end()
 
     def microseconds(self) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -50,7 +57,7 @@ def medians(replays: dict[Any, Replay], rounds: int) -> dict[Any, float]:
     return dict(zip(replays, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
-def compile_ahead(work: Callable[[Any], None], items: Sequence[Any]) -> None:
+def compile_ahead(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Fills the compile caches on every core. Call it before this process starts CUDA."""
     with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("fork")) as pool:
-        list(pool.map(work, items))
+        return list(pool.map(work, items))

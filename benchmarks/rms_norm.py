@@ -1,6 +1,6 @@
-"""Our RMSNorm in bfloat16, beside PyTorch's, torch.compile's and Liger-Kernel's.
+"""Our two RMSNorm ops in bfloat16, beside PyTorch's, torch.compile's, Liger-Kernel's and quack's.
 
-pip install liger-kernel && python benchmarks/rms_norm.py [MxN ...]
+pip install liger-kernel quack-kernels && python benchmarks/rms_norm.py [MxN ...] [add:MxN ...]
 """
 
 import os
@@ -8,11 +8,15 @@ import statistics
 import sys
 import time
 from functools import partial
+from typing import NamedTuple
 
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that this process can fork
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
+import quack
 import torch
+from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
+from liger_kernel.ops.rms_norm import LigerRMSNormFunction
 from replay import SHAPES, Replay, compile_ahead, medians, tensor_sets
 
 import kvet_kernels
@@ -20,106 +24,168 @@ from kvet_kernels import references
 
 EPS = 1e-6
 ROUNDS = 15
+NAMES = ["kvet", "F.rms_norm", "torch.compile", "Liger", "quack"]
+ADD_SHAPES = [(16384, 1024), (16384, 4096), (8192, 5120), (4096, 16384), (2048, 32768)]
 
 
-def contenders() -> dict:
-    from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+class Case(NamedTuple):
+    rows: int
+    width: int
+    adds: bool = False
 
-    torch.compiler.reset()
+    def __str__(self) -> str:
+        return f"{'add, ' * self.adds}{self.rows} x {self.width}"
+
+
+def pytorchs(x, weight):
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, EPS)
+
+
+def contender(name: str, adds: bool):
+    if name == "torch.compile":
+        torch.compiler.reset()
+        return torch.compile(reference(adds), dynamic=False)
+    if adds:
+        return {
+            "kvet": kvet_kernels.add_rms_norm,
+            "F.rms_norm": lambda x, r, w: (pytorchs(total := x + r, w), total),
+            "Liger": lambda *xrw: LigerFusedAddRMSNormFunction.apply(*xrw, EPS, 0.0, "llama", False),
+            "quack": lambda x, r, w: quack.rmsnorm(x, w, residual=r, eps=EPS, prenorm=True),
+        }[name]
     return {
         "kvet": kvet_kernels.rms_norm,
-        "F.rms_norm": lambda x, w: torch.nn.functional.rms_norm(x, w.shape, w, EPS),
-        "torch.compile": torch.compile(references.rms_norm, dynamic=False),
+        "F.rms_norm": pytorchs,
         "Liger": lambda x, w: LigerRMSNormFunction.apply(x, w, EPS, 0.0, "llama", False),
-    }
+        "quack": lambda x, w: quack.rmsnorm(x, w, eps=EPS),
+    }[name]
 
 
-def step(function, x, weight, dy):
-    return torch.autograd.grad(function(x, weight), (x, weight), dy)
+def reference(adds: bool):
+    return references.add_rms_norm if adds else references.rms_norm
 
 
-def trainable(shape: tuple[int, int]) -> list:
-    return [(x.requires_grad_(), w.requires_grad_(), dy) for x, w, dy in tensor_sets(*shape)]
+def trainable(case: Case, most: int = 64) -> list[tuple[list, list]]:
+    """Sets of inputs, each with the gradients of the outputs."""
+    sets = tensor_sets(case.rows, case.width, 1 + case.adds, most)
+    return [([t.requires_grad_() for t in (*xs, w)], dys) for xs, w, dys in sets]
 
 
-def warm(shape: tuple[int, int]) -> None:
-    for function in contenders().values():
-        step(function, *trainable(shape)[0])
+def step(function, inputs, gradients):
+    return torch.autograd.grad(function(*inputs), inputs, gradients)
+
+
+def is_right(job: tuple[Case, str]) -> bool:
+    """Whether a contender takes the case and gets it right. This also compiles it."""
+    case, name = job
+    inputs, gradients = trainable(case, 1)[0]
+    try:
+        results = step(contender(name, case.adds), inputs, gradients)
+    except Exception as error:
+        print(f"{name} raises on {case}: {str(error).strip().splitlines()[0][:100]}", flush=True)
+        return False
+    exact = step(reference(case.adds), [t.float() for t in inputs], gradients)
+    if wrong := not all((a - b).norm() < 2**-7 * b.norm() for a, b in zip(results, exact, strict=True)):
+        print(f"{name} has a wrong gradient on {case}", flush=True)
+    return not wrong
 
 
 def replays_of(function, sets) -> tuple[Replay, Replay]:
-    forward = Replay(lambda x, weight, _: function(x, weight), sets)
+    forward = Replay(lambda inputs, _: function(*inputs), sets)
     graphs = [(y, *tensors) for y, tensors in zip(forward.results, sets, strict=True)]
-    return forward, Replay(lambda y, x, w, dy: torch.autograd.grad(y, (x, w), dy), graphs)
+    return forward, Replay(torch.autograd.grad, graphs)
 
 
-def peak_mebibytes(function, tensors) -> float:
+@torch.no_grad()
+def limits(sets) -> tuple[Replay, Replay]:
+    """Forward must write a tensor for each that it reads. Backward writes one, and reads x and
+    each output's gradient."""
+    return (
+        Replay(lambda inputs, _: [-x for x in inputs[:-1]], sets),
+        Replay(lambda xs, dys: torch.addcmul(xs[0], *dys) if dys[1:] else xs[0] + dys[0], sets),
+    )
+
+
+def peak_mebibytes(function, inputs, gradients) -> float:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    y = function(*tensors[:2])  # held, as a model would
-    torch.autograd.grad(y, tensors[:2], tensors[2])
+    outputs = function(*inputs)  # held, as a model would
+    torch.autograd.grad(outputs, inputs, gradients)
     return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
-def require_right(function, tensors) -> None:
-    exact = step(references.rms_norm, *(t.detach().double().requires_grad_() for t in tensors))
-    for got, wanted in zip(step(function, *tensors), exact, strict=True):
-        assert (got - wanted).norm() < 2**-7 * wanted.norm(), "a gradient is wrong"
-
-
-def measure(shape: tuple[int, int]) -> tuple[dict, dict]:
-    sets, functions, replays = trainable(shape), contenders(), {}
-    for function in functions.values():
-        require_right(function, sets[0])
-    peaks = {name: peak_mebibytes(function, sets[0]) for name, function in functions.items()}
-    for name, function in functions.items():
+def measure(case: Case, names: list[str]) -> tuple[dict, dict]:
+    torch.cuda.empty_cache()  # of the last case's graphs
+    sets, replays, peaks = trainable(case), {}, {}
+    replays["limit", "forward"], replays["limit", "backward"] = limits(sets)
+    for name in names:
+        function = contender(name, case.adds)
+        step(function, *sets[0])
+        peaks[name] = peak_mebibytes(function, *sets[0])
         replays[name, "forward"], replays[name, "backward"] = replays_of(function, sets)
-    # Forward must read one tensor and write one, and backward must read two and write one.
-    replays["limit", "forward"] = Replay(lambda x, *_: -x.detach(), sets)
-    replays["limit", "backward"] = Replay(lambda x, _, dy: x.detach() + dy, sets)
     return medians(replays, ROUNDS), peaks
 
 
 def host_microseconds(works: dict) -> dict:
     """They take turns, as a host's speed drifts by more than they differ."""
     times = {name: [] for name in works}
-    for _ in range(40):
+    for _ in range(20):
         for name, work in works.items():
             start = time.perf_counter()
-            for _ in range(50):
+            for _ in range(30):
                 work()
-            times[name].append((time.perf_counter() - start) * 1e6 / 50)
+            times[name].append((time.perf_counter() - start) * 1e6 / 30)
             torch.cuda.synchronize()
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
+def print_host_costs(case: Case) -> None:
+    inputs, gradients = trainable(case, 1)[0]
+    functions = {name: contender(name, case.adds) for name in NAMES}.items()
+    calls = {name: partial(function, *inputs) for name, function in functions}
+    forward = host_microseconds(calls)
+    both = host_microseconds({name: partial(step, f, inputs, gradients) for name, f in functions})
+    with torch.no_grad():
+        inferring = host_microseconds(calls)
+    print(f"the host's us at {case}: forward / under no_grad / forward and backward")
+    for name in NAMES:
+        print(f"  {name}: {forward[name]:.1f} / {inferring[name]:.1f} / {both[name]:.0f}")
+
+
+def parse(word: str) -> Case:
+    rows, width = word.removeprefix("add:").split("x")
+    return Case(int(rows), int(width), word.startswith("add:"))
+
+
 def main() -> None:
-    shapes = [tuple(map(int, shape.split("x"))) for shape in sys.argv[1:]] or SHAPES
-    compile_ahead(warm, [*shapes, (1, 4096)])
+    cases = [*map(parse, sys.argv[1:])] or [
+        *(Case(*shape) for shape in SHAPES),
+        *(Case(*shape, adds=True) for shape in ADD_SHAPES),
+    ]
+    small = Case(1, 4096)
+    jobs = [(case, name) for name in NAMES[::-1] for case in [*cases, small]]
+    right = dict(zip(jobs, compile_ahead(is_right, jobs), strict=True))
+    assert all(right[case, "kvet"] for case in cases)
     torch.cuda.set_stream(torch.cuda.Stream())
-    names = list(contenders())
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; forward / backward in us")
-    print(f"| M x N | limit | {' | '.join(names)} | speed-up | of limit | peak MiB of each |")
-    speedups, ceilings = [], []
-    for shape in shapes:
-        times, peaks = measure(shape)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    print_host_costs(small)
+    print("forward / backward in us")
+    print(f"| M x N | limit | {' | '.join(NAMES)} | speed-up | of limit | peak MiB of each |")
+    speedups = {}
+    for case in cases:
+        names = [name for name in NAMES if right[case, name]]
+        times, peaks = measure(case, names)
         total = {n: times[n, "forward"] + times[n, "backward"] for n in ["limit", *names]}
-        best_peer = min(total[name] for name in names[1:])
-        speedups.append(best_peer / total["kvet"])
-        ceilings.append(best_peer / total["limit"])
-        cells = [f"{times[n, 'forward']:.1f} / {times[n, 'backward']:.1f}" for n in total]
-        cells += [f"{speedups[-1]:.2f}x", f"{total['limit'] / total['kvet']:.0%}"]
-        cells.append(" / ".join(f"{peaks[name]:.1f}" for name in names))
-        print(f"| {shape[0]} x {shape[1]} | {' | '.join(cells)} |", flush=True)
-    print(f"geometric mean of the speed-ups: {statistics.geometric_mean(speedups):.3f}x")
-    print(f"a kernel at the limit would give {statistics.geometric_mean(ceilings):.3f}x")
-    print("the host's cost at 1 x 4096, forward / forward and backward, in us")
-    x, weight, dy = trainable((1, 4096))[0]
-    functions = contenders().items()
-    forward = host_microseconds({name: partial(f, x, weight) for name, f in functions})
-    both = host_microseconds({name: partial(step, f, x, weight, dy) for name, f in functions})
-    for name in names:
-        print(f"  {name}: {forward[name]:.0f} / {both[name]:.0f}")
+        speedups[case] = min(total[name] for name in names[1:]) / total["kvet"]
+        cells = [
+            f"{times[n, 'forward']:.1f} / {times[n, 'backward']:.1f}" if n in total else "fails"
+            for n in ["limit", *NAMES]
+        ]
+        cells += [f"{speedups[case]:.2f}x", f"{total['limit'] / total['kvet']:.1%}"]
+        cells.append(" / ".join(f"{peaks[n]:.1f}" if n in peaks else "-" for n in NAMES))
+        print(f"| {case} | {' | '.join(cells)} |", flush=True)
+    for adds, op in enumerate(["rms_norm", "add_rms_norm"]):
+        if own := [speedup for case, speedup in speedups.items() if case.adds == adds]:
+            print(f"geometric mean of {op}'s speed-ups: {statistics.geometric_mean(own):.3f}x")
 
 
 if __name__ == "__main__":

@@ -1,184 +1,196 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
-"""RMSNorm's Triton kernels.
+"""RMSNorm's Triton kernels, but for those of `split_kernels`.
 
-With r = 1 / sqrt(mean(x^2) + eps) and n = x r:
+With r = 1 / sqrt(mean(x^2) + eps):
 
-    y = n w        dx = (dy w - n mean(dy w n)) r        dw = sum over rows of dy n
+    y = x r w        dx = (dy w - x r^2 mean(dy w x)) r        dw = sum over rows of dy x r
 
 With a residual R, their x is X + R. Forward then stores it as TOTAL, and backward adds TOTAL's own
 gradient to dx. Without one those arguments are None, and their code is not compiled.
 
-Inputs have any strides and outputs are dense. Offsets are int64, sums are float32, and nothing
-is atomic, so a call gives the same bits every time. Arguments other than constants have no
+Inputs have any strides and outputs are dense. Offsets are int64, and sums are float32 and go in a
+fixed order, so a call gives the same bits every time. Arguments other than constants have no
 annotations, because Triton would read them as types.
 """
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from kvet_kernels.pieces import (
+    cut,
+    first_rows,
+    load,
+    load_between,
+    load_edges,
+    load_weight,
+    row_sums,
+    store,
+)
+from kvet_kernels.registers import widen_again
 
 
 @triton.jit
-def _load_narrow(base, rows, cols, row_stride, col_stride, mask):
-    offsets = rows[:, None] * row_stride + cols.to(tl.int64)[None, :] * col_stride
-    return tl.load(base + offsets, mask=mask, other=0.0)
+def _load_input(x_at, r_at, TOTAL, rows, live, pieces, EVICTION: tl.constexpr):
+    """A sum is rounded as TOTAL holds it, since that is all that backward sees."""
+    x = load(x_at, rows, live, pieces, EVICTION)
+    if TOTAL is not None:
+        residual, total = load(r_at, rows, live, pieces, EVICTION), ()
+        for i in tl.static_range(len(pieces)):
+            wide = x[i].to(tl.float32) + residual[i].to(tl.float32)
+            total += (wide.to(TOTAL.dtype.element_ty),)
+        x = total
+    return x
 
 
 @triton.jit
-def _load_tile(base, rows, cols, row_stride, col_stride, mask):
-    return _load_narrow(base, rows, cols, row_stride, col_stride, mask).to(tl.float32)
+def _squares(x, PIECES: tl.constexpr):
+    return row_sums([block.to(tl.float32) * block.to(tl.float32) for block in x], PIECES)
 
 
-@triton.jit
-def _widen_again(narrow, zero):
-    """`narrow` as float32, in a way that the compiler cannot tell from an earlier widening."""
-    if narrow.dtype.primitive_bitwidth == 16:
-        narrow = (narrow.to(tl.int16, bitcast=True) | zero).to(narrow.dtype, bitcast=True)
-    return narrow.to(tl.float32)
-
-
-@triton.jit
-def _load_weight(W, cols, w_stride, N):
-    w = tl.load(W + cols.to(tl.int64) * w_stride, mask=cols < N, other=0.0)
-    return w.to(tl.float32)[None, :]
-
-
-@triton.jit
-def _add_residual(x, R, TOTAL, rows, cols, row_stride, col_stride, mask):
-    """Rounded as TOTAL holds it, since that is all that backward sees."""
-    total = x + _load_tile(R, rows, cols, row_stride, col_stride, mask)
-    return total.to(TOTAL.dtype.element_ty).to(tl.float32)
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["M", "phases"])
 def forward_kernel(
     X, R, W, Y, TOTAL, RSTD, x_row_stride, x_col_stride, r_row_stride, r_col_stride, w_stride,
-    M, N, eps, ROWS: tl.constexpr, COLS: tl.constexpr,
+    N, eps, phases, M, ROWS: tl.constexpr, COLS: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
     """A program holds ROWS whole rows."""
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    cols = tl.arange(0, COLS)
-    mask = (rows < M)[:, None] & (cols < N)[None, :]
-    x = _load_tile(X, rows, cols, x_row_stride, x_col_stride, mask)
-    if R is not None:
-        x = _add_residual(x, R, TOTAL, rows, cols, r_row_stride, r_col_stride, mask)
-        tl.store(TOTAL + rows[:, None] * N + cols[None, :], x, mask=mask)
-    w = _load_weight(W, cols, w_stride, N)
-    rstd = tl.rsqrt(tl.sum(x * x, axis=1) / N + eps)
+    program = tl.program_id(0).to(tl.int64)
+    rows, pieces = first_rows(program, phases, ROWS), cut(program, phases, N, 0, None, COLS, PIECES)
+    x_at, r_at = (X, x_row_stride, x_col_stride), (R, r_row_stride, r_col_stride)
+    x = _load_input(x_at, r_at, TOTAL, rows, rows < M, pieces, None)
+    rstd = tl.rsqrt(_squares(x, PIECES) / N + eps)
     tl.store(RSTD + rows, rstd, mask=rows < M)
-    tl.store(Y + rows[:, None] * N + cols[None, :], x * rstd[:, None] * w, mask=mask)
+    coming = load_weight(W, w_stride, pieces[0])
+    for i in tl.static_range(len(pieces)):
+        w = coming
+        if i + 1 < len(pieces):  # the compiler moves no load ahead of a store
+            coming = load_weight(W, w_stride, pieces[i + 1])
+        if TOTAL is not None:
+            store(TOTAL, N, rows, rows < M, pieces[i], x[i])
+        y = widen_again(x[i], M < 0) * rstd[:, None] * w.to(tl.float32)
+        store(Y, N, rows, rows < M, pieces[i], y)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["phases", "blocks"])
 def wide_forward_kernel(
     X, R, W, Y, TOTAL, RSTD, x_row_stride, x_col_stride, r_row_stride, r_col_stride, w_stride,
-    N, eps, blocks, COLS: tl.constexpr,
+    N, eps, phases, blocks, COLS: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
-    """A program passes twice over one row that is too wide for its registers."""
-    row = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
-    lanes = tl.arange(0, COLS).to(tl.int64)
-    squares = tl.zeros((1, COLS), tl.float32)
+    """A program passes twice over one row that is too wide for its registers. The second pass goes
+    backwards, so that it begins with what is likeliest to be in the cache."""
+    program = tl.program_id(0).to(tl.int64)
+    row, live = program + tl.arange(0, 1), tl.full((1,), True, tl.int1)
+    x_at, r_at = (X, x_row_stride, x_col_stride), (R, r_row_stride, r_col_stride)
+    span = tl.full((), COLS * PIECES, tl.int64)
+    squares = tl.zeros((1,), tl.float32)
     for block in range(blocks):
-        cols = lanes + block * tl.full((), COLS, tl.int64)
-        mask = (cols < N)[None, :]
-        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
-        if R is not None:
-            x = _add_residual(x, R, TOTAL, row, cols, r_row_stride, r_col_stride, mask)
-        squares += x * x
-    rstd = tl.rsqrt(tl.sum(squares, axis=1) / N + eps)
+        pieces = cut(program, phases, N, block * span, None, COLS, PIECES)
+        squares += _squares(_load_input(x_at, r_at, TOTAL, row, live, pieces, "evict_last"), PIECES)
+    rstd = tl.rsqrt(squares / N + eps)
     tl.store(RSTD + row, rstd)
     for block in range(blocks):
-        cols = lanes + block * tl.full((), COLS, tl.int64)
-        mask = (cols < N)[None, :]
-        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
-        if R is not None:
-            x = _add_residual(x, R, TOTAL, row, cols, r_row_stride, r_col_stride, mask)
-            tl.store(TOTAL + row[:, None] * N + cols[None, :], x, mask=mask)
-        y = x * rstd[:, None] * _load_weight(W, cols, w_stride, N)
-        tl.store(Y + row[:, None] * N + cols[None, :], y, mask=mask)
+        pieces = cut(program, phases, N, (blocks - 1 - block) * span, None, COLS, PIECES)
+        x = _load_input(x_at, r_at, TOTAL, row, live, pieces, "evict_first")
+        w = [load_weight(W, w_stride, piece) for piece in pieces]
+        for i in tl.static_range(len(pieces)):
+            if TOTAL is not None:
+                store(TOTAL, N, row, live, pieces[i], x[i])
+            y = x[i].to(tl.float32) * rstd[:, None] * w[i].to(tl.float32)
+            store(Y, N, row, live, pieces[i], y)
 
 
 @triton.jit
-def wide_dot_kernel(
-    DY, X, W, DOT, dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, N, blocks,
-    COLS: tl.constexpr,
-):  # fmt: skip
-    """sum(dy w x) for one row that `backward_kernel` sees only in pieces."""
-    row = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
-    lanes = tl.arange(0, COLS).to(tl.int64)
-    products = tl.zeros((1, COLS), tl.float32)
-    for block in range(blocks):
-        cols = lanes + block * tl.full((), COLS, tl.int64)
-        mask = (cols < N)[None, :]
-        x = _load_tile(X, row, cols, x_row_stride, x_col_stride, mask)
-        dy = _load_tile(DY, row, cols, dy_row_stride, dy_col_stride, mask)
-        products += dy * _load_weight(W, cols, w_stride, N) * x
-    tl.store(DOT + row, tl.sum(products, axis=1))
+def dots_of(x, dy, w, PIECES: tl.constexpr):
+    products = ()
+    for i in tl.static_range(len(x)):
+        products += (dy[i].to(tl.float32) * x[i].to(tl.float32) * w[i].to(tl.float32),)
+    return row_sums(products, PIECES)
 
 
 @triton.jit
-def _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot, dtotal):
-    """Gives these rows' terms of dw."""
-    normed = x.to(tl.float32) * rstd
-    dx = (dy.to(tl.float32) * w - normed * (dot * rstd / N)) * rstd
-    if dtotal is not None:
-        dx += dtotal.to(tl.float32)
-    tl.store(DX + rows[:, None] * N + cols[None, :], dx, mask=mask)
-    return dy.to(tl.float32) * normed
+def add_to_dw(dw, x, dy, rstd):
+    sums = ()
+    for i in tl.static_range(len(x)):
+        sums += (dw[i] + dy[i].to(tl.float32) * x[i].to(tl.float32) * rstd[:, None],)
+    return sums
 
 
-@triton.jit(do_not_specialize=["programs", "tiles"])
-def backward_kernel(
-    DY, DTOTAL, X, W, RSTD, DOT, DX, PARTIAL_DW, dtotal_row_stride, dtotal_col_stride,
-    dy_row_stride, dy_col_stride, x_row_stride, x_col_stride, w_stride, M, N, programs, tiles,
-    ROWS: tl.constexpr, COLS: tl.constexpr, TAIL: tl.constexpr, STAGES: tl.constexpr,
-):  # fmt: skip
-    """`programs` programs share a block of COLS columns, and TAIL more. Each takes `tiles` tiles
-    of ROWS rows in turn, and keeps its part of dw in registers."""
-    program, cols = tl.program_id(0).to(tl.int64), tl.arange(0, COLS)
-    if DOT is not None:  # a row has several blocks
-        program, cols = program % programs, program // programs * COLS + cols
-    w, dw = _load_weight(W, cols, w_stride, N), tl.zeros((ROWS, COLS), tl.float32)
-    if TAIL:
-        tail = COLS + tl.arange(0, TAIL)
-        tail_w, tail_dw = _load_weight(W, tail, w_stride, N), tl.zeros((ROWS, TAIL), tl.float32)
-    for tile in tl.range(0, tiles, num_stages=STAGES):
-        rows = (program + tile * programs.to(tl.int64)) * ROWS + tl.arange(0, ROWS)
-        mask = (rows < M)[:, None] & (cols < N)[None, :]
-        x = _load_narrow(X, rows, cols, x_row_stride, x_col_stride, mask)
-        dy = _load_narrow(DY, rows, cols, dy_row_stride, dy_col_stride, mask)
-        rstd = tl.load(RSTD + rows[:, None], mask=(rows < M)[:, None], other=0.0)
-        if DOT is None:
-            dot = tl.sum(dy.to(tl.float32) * x.to(tl.float32) * w, axis=1)[:, None]
+@triton.jit
+def store_dx(DX, N, rows, live, pieces, x, dy, dtotal, w, rstd, dot):
+    """`dtotal` is a tuple of its tile, or empty. Each `fma` is written out, so that every kernel
+    that calls this rounds alike."""
+    slope = (-dot * rstd / N * rstd)[:, None]
+    for i in tl.static_range(len(pieces)):
+        dx = tl.fma(x[i].to(tl.float32), slope, dy[i].to(tl.float32) * w[i].to(tl.float32))
+        if len(dtotal) == 0:
+            dx *= rstd[:, None]
         else:
-            dot = tl.load(DOT + rows[:, None], mask=(rows < M)[:, None], other=0.0)
-        if TAIL:
-            tail_mask = (rows < M)[:, None] & (tail < N)[None, :]
-            tail_x = _load_tile(X, rows, tail, x_row_stride, x_col_stride, tail_mask)
-            tail_dy = _load_tile(DY, rows, tail, dy_row_stride, dy_col_stride, tail_mask)
-            dot += tl.sum(tail_dy * tail_x * tail_w, axis=1)[:, None]
-        if COLS > 8192:
-            # Held as float32 while the row is summed, x and dy would not fit in the registers.
-            zero = (programs < 0).to(tl.int16)
-            x, dy = _widen_again(x, zero), _widen_again(dy, zero)
-        dtotal = None
-        if DTOTAL is not None:
-            tl.static_assert(not TAIL)
-            dtotal = _load_narrow(DTOTAL, rows, cols, dtotal_row_stride, dtotal_col_stride, mask)
-        dw += _store_dx(DX, rows, cols, N, mask, x, dy, w, rstd, dot, dtotal)
-        if TAIL:
-            tail_dw += _store_dx(
-                DX, rows, tail, N, tail_mask, tail_x, tail_dy, tail_w, rstd, dot, None
-            )
+            dx = tl.fma(dx, rstd[:, None], dtotal[0][i].to(tl.float32))
+        store(DX, N, rows, live, pieces[i], dx)
+
+
+@triton.jit
+def store_dw(PARTIAL_DW, N, program, pieces, dw):
+    row = program + tl.arange(0, 1)
+    for i in tl.static_range(len(pieces)):
+        store(PARTIAL_DW, N, row, row >= 0, pieces[i], tl.sum(dw[i], axis=0, keep_dims=True))
+
+
+@triton.jit(do_not_specialize=["M", "phases", "programs", "tiles"])
+def backward_kernel(
+    DY, DTOTAL, X, W, RSTD, DX, PARTIAL_DW, dy_row_stride, dy_col_stride, dtotal_row_stride,
+    dtotal_col_stride, x_row_stride, x_col_stride, w_stride, M, N, phases, programs, tiles,
+    ROWS: tl.constexpr, COLS: tl.constexpr, PIECES: tl.constexpr, STAGES: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):  # fmt: skip
+    """A program takes `tiles` tiles of ROWS whole rows in turn, and keeps its part of dw in
+    registers."""
+    program = tl.program_id(0).to(tl.int64)
+    first = first_rows(program, phases, ROWS)
+    pieces = cut(program, phases, N, 0, None, COLS, PIECES)
+    inputs = (X, x_row_stride, x_col_stride), (DY, dy_row_stride, dy_col_stride)
+    if DTOTAL is not None:
+        inputs += ((DTOTAL, dtotal_row_stride, dtotal_col_stride),)
+    weight = [load_weight(W, w_stride, piece) for piece in pieces]
+    dw = [tl.zeros((ROWS, each.shape[1]), tl.float32) for each in weight]
+    edges = load_edges(inputs, first, first < M, pieces, PIECES)
+    for step in tl.range(0, tiles, num_stages=STAGES):
+        rows = first + step * programs.to(tl.int64) * ROWS
+        tile = load_between(edges, inputs, rows, rows < M, pieces, PIECES)
+        coming = rows + programs * ROWS
+        edges = load_edges(inputs, coming, coming < M, pieces, PIECES)
+        rstd = tl.load(RSTD + rows, mask=rows < M, other=0.0)
+        x, dy, w = tile[0], tile[1], weight
+        if COLS * PIECES > 8192:  # as float32, these would not all fit in the registers
+            w = [widen_again(block, M + step < 0) for block in weight]
+        dot = dots_of(x, dy, w, PIECES)
+        dw = add_to_dw(dw, x, dy, rstd)
+        if COLS * PIECES > 8192:
+            x = [widen_again(block, M < 0) for block in x]
+            dy = [widen_again(block, M < 0) for block in dy]
+            w = [widen_again(block, programs + step < 0) for block in weight]
+        store_dx(DX, N, rows, rows < M, pieces, x, dy, tile[2:], w, rstd, dot)
     if PARTIAL_DW is not None:
-        tl.store(PARTIAL_DW + program * N + cols, tl.sum(dw, axis=0), mask=cols < N)
-        if TAIL:
-            tl.store(PARTIAL_DW + program * N + tail, tl.sum(tail_dw, axis=0), mask=tail < N)
+        if OVERLAP:
+            gdc_launch_dependents()
+        store_dw(PARTIAL_DW, N, program, pieces, dw)
 
 
-@triton.jit(do_not_specialize=["M"])
-def column_sum_kernel(PARTIAL, TOTAL, M, N, ROWS: tl.constexpr, COLS: tl.constexpr):
+@triton.jit
+def sum_columns(PARTIAL, TOTAL, M, N, ROWS: tl.constexpr, COLS: tl.constexpr):
     """Adds up to ROWS partial sums in one step, so that all their loads are in flight at once."""
     rows = tl.arange(0, ROWS).to(tl.int64)
     cols = tl.program_id(0).to(tl.int64) * COLS + tl.arange(0, COLS)
-    partial = _load_tile(PARTIAL, rows, cols, N, 1, (rows < M)[:, None] & (cols < N)[None, :])
+    mask = (rows < M)[:, None] & (cols < N)[None, :]
+    partial = tl.load(PARTIAL + rows[:, None] * N + cols[None, :], mask=mask, other=0.0)
     tl.store(TOTAL + cols, tl.sum(partial, axis=0), mask=cols < N)
+
+
+@triton.jit(do_not_specialize=["M"])
+def column_sum_kernel(
+    PARTIAL, TOTAL, M, N, ROWS: tl.constexpr, COLS: tl.constexpr, OVERLAP: tl.constexpr
+):
+    """With OVERLAP, this starts before the last kernel has ended, and waits for it here."""
+    if OVERLAP:
+        gdc_wait()
+    sum_columns(PARTIAL, TOTAL, M, N, ROWS, COLS)

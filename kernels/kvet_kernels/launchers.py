@@ -1,19 +1,18 @@
 """Runs RMSNorm's kernels on tensors of any rank and layout."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+import math
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 from torch import Tensor
 
-from kvet_kernels import kernels, tiling
+from kvet_kernels import kernels, plans
+from kvet_kernels.launch import Launch
 
 INTERPRETED = not isinstance(kernels.forward_kernel, triton.JITFunction)
-_AS_IT_IS = nullcontext()
-_ABSENT = None, (None, None)
+_ABSENT = None, (None, None, None)
 
 
 def forward(
@@ -25,22 +24,11 @@ def forward(
     residual: Tensor | None = None,
     total: Tensor | None = None,
 ) -> None:
-    n = x.shape[-1]
-    m = x.numel() // n
-    rows, x_strides = _as_rows(x, n)
-    r_rows, r_strides = _ABSENT if residual is None else _as_rows(residual, n)
-    tile = tiling.forward(n)
-    inputs = (rows, r_rows, weight, y, total, rstd, *x_strides, *r_strides, weight.stride(0))
-    with _on_device_of(x):
-        if n <= tile.cols:
-            kernels.forward_kernel[(_ceil_div(m, tile.rows),)](
-                *inputs, m, n, eps, tile.rows, tile.cols, num_warps=tile.warps
-            )
-        else:
-            blocks = _loop_count(_ceil_div(n, tile.cols))
-            kernels.wide_forward_kernel[(m,)](
-                *inputs, n, eps, blocks, tile.cols, num_warps=tile.warps
-            )
+    m, n = rstd.numel(), weight.numel()
+    x, x_form = _matrix(x, n)
+    residual, r_form = _ABSENT if residual is None else _matrix(residual, n)
+    launch = plans.forward(x.device, m, n, eps, x_form, r_form, (weight.dtype, 0, *weight.stride()))
+    _run(launch, x, residual, weight, y, total, rstd)
 
 
 def backward(
@@ -52,72 +40,44 @@ def backward(
     dw: Tensor | None,
     dtotal: Tensor | None = None,
 ) -> None:
-    n = x.shape[-1]
-    m = x.numel() // n
-    # Rows and strides come from the same view: x's own stride(0) may be a whole batch's.
-    x_rows, x_strides = _as_rows(x, n)
-    dy_rows, dy_strides = _as_rows(dy, n)
-    strides = (*dy_strides, *x_strides, weight.stride(0))
-    dtotal_rows, dtotal_strides = _ABSENT if dtotal is None else _as_rows(dtotal, n)
-    multiprocessors, *capacities = _resources(x.device)
-    read_bytes = x.element_size() + dy.element_size() + (0 if dtotal is None else dtotal.itemsize)
-    tile = tiling.backward(n, read_bytes, *capacities)
-    blocks = _ceil_div(n, tile.cols + tile.tail)
-    most_programs = max(multiprocessors * tile.programs_per_multiprocessor // blocks, 1)
-    tiles = _ceil_div(m, tile.rows * most_programs)
-    programs = _ceil_div(m, tile.rows * tiles)
+    m, n = rstd.numel(), weight.numel()
+    x, x_form = _matrix(x, n)
+    dy, dy_form = _matrix(dy, n)
+    dtotal, dtotal_form = _ABSENT if dtotal is None else _matrix(dtotal, n)
+    forms = dy_form, dtotal_form, x_form
+    plan = plans.backward(x.device, m, n, forms, (weight.dtype, 0, *weight.stride()), dw is not None)
     # A lone program's part of dw is all of it.
-    partial = dw if dw is None or programs == 1 else rstd.new_empty(size=(programs, n))
-    with _on_device_of(x):
-        dot = None
-        if blocks > 1:
-            dot = rstd.new_empty(m)
-            kernels.wide_dot_kernel[(m,)](
-                dy_rows, x_rows, weight, dot, *strides, n, _loop_count(blocks), tile.cols,
-                num_warps=tile.warps,
-            )  # fmt: skip
-        kernels.backward_kernel[(programs * blocks,)](
-            dy_rows, dtotal_rows, x_rows, weight, rstd.contiguous(), dot, dx, partial,
-            *dtotal_strides, *strides, m, n, programs, _loop_count(tiles),
-            tile.rows, tile.cols, tile.tail, tile.stages, num_warps=tile.warps,
-        )  # fmt: skip
-        if partial is not dw:
-            total = tiling.column_sum(most_programs)
-            kernels.column_sum_kernel[(_ceil_div(n, total.cols),)](
-                partial, dw, programs, n, total.rows, total.cols, num_warps=total.warps
-            )
+    partial = dw if dw is None or plan.last is None else rstd.new_empty(size=(plan.programs, n))
+    tensors = dy, dtotal, x, weight, rstd.contiguous(), dx, partial
+    if plan.blocks > 1 and plan.last:
+        parts = rstd.new_full((m, plan.blocks), math.nan)
+        undone = rstd.new_empty(size=(plan.first.programs,), dtype=torch.int64)
+        _run(plan.first, *tensors, parts, undone)
+        _run(plan.last, *tensors, parts, undone, dw)
+    else:
+        _run(plan.first, *tensors)
+        if plan.last:
+            _run(plan.last, partial, dw)
+
+
+def _run(launch: Launch, *tensors: Any) -> None:
+    if not launch.repeat(tensors):
+        # Triton launches on the current device, whichever holds the tensors.
+        with torch.cuda.device(tensors[0].device) if tensors[0].is_cuda else nullcontext():
+            binary = launch.kernel[(launch.programs,)](*tensors, *launch.scalars, **launch.options)
+            launch.remember(binary, tensors)
+
+
+def _matrix(tensor: Tensor, width: int) -> tuple[Tensor, plans.Form]:
+    rows, strides = _as_rows(tensor, width)
+    return rows, (rows.dtype, strides[0], strides[1])
 
 
 def _as_rows(tensor: Tensor, width: int) -> tuple[Tensor, tuple[int, ...]]:
-    """Copies only where the leading dimensions have no common stride."""
+    """Copies only where the leading dimensions have no common stride.
+
+    Rows and strides come from the same view: the tensor's own stride(0) may be a whole batch's."""
     if tensor.is_contiguous():
         return tensor, (width, 1)
     rows = tensor.reshape(-1, width)
     return rows, rows.stride()
-
-
-def _ceil_div(total: int, part: int) -> int:
-    return -(-total // part)
-
-
-def _loop_count(count: int) -> Any:
-    # With NumPy 2.4, Triton 3.6's interpreter cannot loop up to a plain argument.
-    return tl.constexpr(count) if INTERPRETED else count
-
-
-def _on_device_of(x: Tensor) -> AbstractContextManager[Any]:
-    """Triton launches on the current device, whichever holds the tensors."""
-    if x.is_cuda and x.get_device() != torch.cuda.current_device():
-        return torch.cuda.device(x.device)
-    return _AS_IT_IS
-
-
-@cache
-def _resources(device: torch.device) -> tuple[int, int, int]:
-    """The multiprocessor count, and the bytes that each may hold and should have in flight."""
-    if device.type != "cuda":
-        return 2, 2**16, 2**16
-    card: Any = torch.cuda.get_device_properties(device)  # PyTorch's stubs lack the opt-in size.
-    bytes_per_s = 2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8
-    in_flight = round(bytes_per_s * tiling.IN_FLIGHT_S / card.multi_processor_count)
-    return card.multi_processor_count, card.shared_memory_per_block_optin, in_flight

@@ -1,7 +1,7 @@
 """RMSNorm's registration with `torch.library`.
 
 Both ops take any strides and return dense tensors, so no compiler can hand them a layout that
-they do not expect.
+they do not expect. A call that nobody watches skips the dispatcher, and runs the same functions.
 """
 
 from types import ModuleType
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from kvet_kernels import launchers, plain
+from kvet_kernels import eager, launchers, plain
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -33,8 +33,14 @@ backward_op = torch.ops.kvet.fused_rmsnorm_backward.default
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """x / sqrt(mean(x^2) + eps) * weight over the last dimension, in x's dtype."""
-    refuse_tangents(x, weight)
-    y: Tensor = forward_op(x, weight, eps)[0]
+    y: Tensor
+    if not eager.is_plain(x, weight):
+        refuse_tangents(x, weight)
+        y = forward_op(x, weight, eps)[0]
+    elif torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad):
+        y = _with_autograd(x, weight, float(eps))
+    else:
+        y = _forward(x, weight, float(eps))[0]
     return y
 
 
@@ -100,23 +106,43 @@ def _backward(
     return dx, dw
 
 
+def run_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor, needs_dw: bool) -> Any:
+    # With gradients on, the op's own formula must be there to refuse a second derivative.
+    is_plain = not torch.is_grad_enabled() and eager.is_plain(dy, x, weight)
+    return (_backward if is_plain else backward_op)(dy, x, weight, rstd, int(needs_dw))
+
+
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(inputs[0], inputs[1], output[1])
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, Tensor | None, None]:
+def _gradients(ctx: Any, dy: Tensor | None, *_: None) -> tuple[Tensor | None, Tensor | None, None]:
     if dy is None:
         return None, None, None
     needs_dx, needs_dw = ctx.needs_input_grad[:2]
-    dx, dw = backward_op(dy, *ctx.saved_tensors, int(needs_dw))
+    x, weight, rstd = ctx.saved_tensors
+    dx, dw = run_backward(dy, x, weight, rstd, needs_dw)
     return dx if needs_dx else None, dw if needs_dw else None, None
 
 
 def second_derivative(ctx: Any, *grads: Tensor) -> None:
     raise NotImplementedError("kvet_kernels.rms_norm has no second derivative")
 
+
+class FusedRMSNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        y, rstd = _forward(x, weight, eps)
+        ctx.save_for_backward(x, weight, rstd)
+        ctx.set_materialize_grads(False)
+        return y
+
+    backward = staticmethod(_gradients)
+
+
+_with_autograd = eager.bare_apply(FusedRMSNorm)
 
 library.impl("fused_rmsnorm_forward", _forward, "CompositeExplicitAutograd")
 library.impl("fused_rmsnorm_backward", _backward, "CompositeExplicitAutograd")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kvet_kernels import ops
+from kvet_kernels import eager, ops
 
 ops.library.define(
     "fused_add_rmsnorm_forward(Tensor x, Tensor residual, Tensor weight, float eps)"
@@ -25,8 +25,15 @@ def add_rms_norm(
     x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6
 ) -> tuple[Tensor, Tensor]:
     """`rms_norm(x + residual, weight, eps)` in x's dtype, and `x + residual`."""
-    ops.refuse_tangents(x, residual, weight)
-    y, total, _ = forward_op(x, residual, weight, eps)
+    if not eager.is_plain(x, residual, weight):
+        ops.refuse_tangents(x, residual, weight)
+        y, total, _ = forward_op(x, residual, weight, eps)
+    elif torch.is_grad_enabled() and (
+        x.requires_grad or residual.requires_grad or weight.requires_grad
+    ):
+        y, total = _with_autograd(x, residual, weight, float(eps))
+    else:
+        y, total, _ = _forward(x, residual, weight, float(eps))
     return y, total
 
 
@@ -79,18 +86,36 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, 
 
 
 def _gradients(
-    ctx: Any, dy: Tensor | None, dtotal: Tensor | None, _: None
+    ctx: Any, dy: Tensor | None, dtotal: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
     """x and the residual share one gradient, which autograd casts to the dtype of each."""
     needs_dw = ctx.needs_input_grad[2]
     if dy is None:
         return dtotal, dtotal, None, None
+    total, weight, rstd = ctx.saved_tensors
     if dtotal is None:  # as in a model's last block
-        dx, dw = ops.backward_op(dy, *ctx.saved_tensors, int(needs_dw))
+        dx, dw = ops.run_backward(dy, total, weight, rstd, needs_dw)
     else:
-        dx, dw = backward_op(dtotal, dy, *ctx.saved_tensors, int(needs_dw))
+        is_plain = not torch.is_grad_enabled() and eager.is_plain(dtotal, dy, total, weight)
+        run = _backward if is_plain else backward_op
+        dx, dw = run(dtotal, dy, total, weight, rstd, int(needs_dw))
     return dx, dx, dw if needs_dw else None, None
 
+
+class FusedAddRMSNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, residual: Tensor, weight: Tensor, eps: float
+    ) -> tuple[Tensor, Tensor]:
+        y, total, rstd = _forward(x, residual, weight, eps)
+        ctx.save_for_backward(total, weight, rstd)
+        ctx.set_materialize_grads(False)
+        return y, total
+
+    backward = staticmethod(_gradients)
+
+
+_with_autograd = eager.bare_apply(FusedAddRMSNorm)
 
 ops.library.impl("fused_add_rmsnorm_forward", _forward, "CompositeExplicitAutograd")
 ops.library.impl("fused_add_rmsnorm_backward", _backward, "CompositeExplicitAutograd")

@@ -1,54 +1,61 @@
 """Launch settings, chosen by rule from the width and the card. `benchmarks/tune.py` tests it."""
 
-from functools import cache
 from typing import NamedTuple
 
-# Wider rows do not fit one program's registers, and are taken in blocks.
-WIDEST_ROW = 16384
-WIDE_BLOCK = 4096
 # A multiprocessor must have asked memory for this much time's worth of bytes. More is slower again.
 IN_FLIGHT_S = 1.8e-6
+WARP_COLS = 256  # a piece gives each of a warp's threads one vector of 8
+
+
+class Card(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int  # that one program may hold
+    bytes_in_flight: int  # that each multiprocessor should have asked for
+    overlaps: bool  # whether a kernel can start before the last has ended
 
 
 class Tiling(NamedTuple):
     rows: int
     cols: int
+    pieces: int
     warps: int
     stages: int = 1
     programs_per_multiprocessor: int = 1
-    tail: int = 0  # more columns, in a block of their own
+    registers: int | None = None  # a thread's most
+
+    @property
+    def width(self) -> int:
+        return self.cols * self.pieces
 
 
 def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-@cache
-def forward(width: int) -> Tiling:
-    if width > WIDEST_ROW:
-        return Tiling(1, WIDE_BLOCK, 8)
-    cols = power_of_two(width)
-    # In a long row, fewer warps with more each spend less time waiting for the row's sum.
-    return Tiling(max(2048 // cols, 1), cols, 4 if cols <= 2048 else cols // 2048)
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
 
 
-@cache
-def backward(width: int, read_bytes: int, shared_bytes: int, bytes_in_flight: int) -> Tiling:
-    """`read_bytes` is the size of an element of x, one of dy, and one of any gradient to add."""
-    cols, tail = WIDE_BLOCK if width > WIDEST_ROW else power_of_two(width), 0
-    # Where a tile is one row, padding it by over half costs more than memory can hide. Only aligned
-    # 16-bit rows leave the registers for a second block.
-    if cols >= 8192 and width <= cols * 5 // 8 and width % 16 == 0 and read_bytes == 4:
-        cols, tail = cols // 2, cols // 8
-    programs = 2 if cols <= 128 else 1
-    rows = 1 if tail else max((4096 if cols <= 1024 else 8192) // cols, 1)
-    # Each stage but the one in registers holds a tile of each of those in shared memory.
-    wanted = round(bytes_in_flight / (programs * rows * min(width, cols + tail) * read_bytes))
-    room = (shared_bytes - 8192) // (programs * rows * (cols + tail) * read_bytes)
-    stages = 1 + min(max(wanted, 2), room)
-    return Tiling(rows, cols, rows * cols // 1024, stages, programs, tail)
+def forward(width: int, read_bytes: int) -> Tiling:
+    if width * read_bytes > 2**17:
+        return Tiling(1, 8192, 4, 32)
+    if width <= 1024:
+        cols = min(power_of_two(width), WARP_COLS)
+        return Tiling(1024 // cols, cols, ceil_div(width, cols), 4)
+    warps = max(power_of_two(width) // 2048, 4)
+    return Tiling(1, warps * WARP_COLS, ceil_div(width, warps * WARP_COLS), warps, registers=64)
 
 
-@cache
-def column_sum(most_rows: int) -> Tiling:
-    return Tiling(power_of_two(most_rows), 16, 4)
+def backward(width: int, read_bytes: int, card: Card) -> Tiling:
+    if width > 16384:
+        rows, cols, pieces, warps = 1, 2048, 4 if read_bytes <= 6 else 2, 8
+    else:
+        whole = power_of_two(width)
+        rows = max((4096 if whole <= 1024 else 8192) // whole, 1)
+        warps = rows * whole // 1024
+        cols = min(whole, max(whole // 4, 128))
+        pieces = ceil_div(width, cols)
+    programs = 2 if width <= 128 else 1
+    wanted = round(card.bytes_in_flight / (programs * rows * min(width, cols * pieces) * read_bytes))
+    room = (card.shared_bytes - 8192) // (programs * rows * cols * pieces * read_bytes)
+    return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs)

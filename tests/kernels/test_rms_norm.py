@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import bfloat16, float16, float32
 
-from kvet_kernels import RMSNorm, launchers, rms_norm, tiling
+from kvet_kernels import RMSNorm, launchers, rms_norm
 from kvet_kernels.ops import backward_op, forward_op
 from tests.kernels.oracle import (
     INTERPRETED,
@@ -26,7 +26,7 @@ from tests.kernels.oracle import (
 DTYPES = [float32, float16, bfloat16]
 # Several programs, the last with a partial tile.
 SHAPE = (3, 23, 256)
-WIDE = tiling.WIDEST_ROW + 1
+WIDE = 16385
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
