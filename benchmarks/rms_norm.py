@@ -13,10 +13,8 @@ from typing import NamedTuple
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that this process can fork
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
-import quack
 import torch
-from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
-from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+import torch._inductor.config
 from replay import SHAPES, Replay, compile_ahead, medians, tensor_sets
 
 import kvet_kernels
@@ -41,23 +39,33 @@ def pytorchs(x, weight):
     return torch.nn.functional.rms_norm(x, weight.shape, weight, EPS)
 
 
+def pytorchs_with_sum(x, residual, weight):
+    total = x + residual
+    return pytorchs(total, weight), total
+
+
 def contender(name: str, adds: bool):
+    """The libraries are imported late, since one that starts CUDA would keep us from forking."""
+    if name == "kvet":
+        return kvet_kernels.add_rms_norm if adds else kvet_kernels.rms_norm
+    if name == "F.rms_norm":
+        return pytorchs_with_sum if adds else pytorchs
     if name == "torch.compile":
+        # Or it would keep what it chose while other processes were using the card.
+        torch._inductor.config.autotune_local_cache = False
         torch.compiler.reset()
         return torch.compile(reference(adds), dynamic=False)
+    if name == "Liger":
+        from liger_kernel.ops.fused_add_rms_norm import LigerFusedAddRMSNormFunction
+        from liger_kernel.ops.rms_norm import LigerRMSNormFunction
+
+        function = LigerFusedAddRMSNormFunction if adds else LigerRMSNormFunction
+        return lambda *inputs: function.apply(*inputs, EPS, 0.0, "llama", False)
+    from quack import rmsnorm
+
     if adds:
-        return {
-            "kvet": kvet_kernels.add_rms_norm,
-            "F.rms_norm": lambda x, r, w: (pytorchs(total := x + r, w), total),
-            "Liger": lambda *xrw: LigerFusedAddRMSNormFunction.apply(*xrw, EPS, 0.0, "llama", False),
-            "quack": lambda x, r, w: quack.rmsnorm(x, w, residual=r, eps=EPS, prenorm=True),
-        }[name]
-    return {
-        "kvet": kvet_kernels.rms_norm,
-        "F.rms_norm": pytorchs,
-        "Liger": lambda x, w: LigerRMSNormFunction.apply(x, w, EPS, 0.0, "llama", False),
-        "quack": lambda x, w: quack.rmsnorm(x, w, eps=EPS),
-    }[name]
+        return lambda x, r, w: rmsnorm(x, w, residual=r, eps=EPS, prenorm=True)
+    return lambda x, w: rmsnorm(x, w, eps=EPS)
 
 
 def reference(adds: bool):
@@ -77,6 +85,7 @@ def step(function, inputs, gradients):
 def is_right(job: tuple[Case, str]) -> bool:
     """Whether a contender takes the case and gets it right. This also compiles it."""
     case, name = job
+    torch.cuda.empty_cache()  # other processes need the memory
     inputs, gradients = trainable(case, 1)[0]
     try:
         results = step(contender(name, case.adds), inputs, gradients)
@@ -84,9 +93,10 @@ def is_right(job: tuple[Case, str]) -> bool:
         print(f"{name} raises on {case}: {str(error).strip().splitlines()[0][:100]}", flush=True)
         return False
     exact = step(reference(case.adds), [t.float() for t in inputs], gradients)
-    if wrong := not all((a - b).norm() < 2**-7 * b.norm() for a, b in zip(results, exact, strict=True)):
+    right = all((a - b).norm() < 2**-7 * b.norm() for a, b in zip(results, exact, strict=True))
+    if not right:
         print(f"{name} has a wrong gradient on {case}", flush=True)
-    return not wrong
+    return right
 
 
 def replays_of(function, sets) -> tuple[Replay, Replay]:

@@ -4,7 +4,9 @@ python benchmarks/tune.py [MxN ...]
 """
 
 import itertools
+import math
 import sys
+from collections.abc import Iterator
 from functools import partial
 from unittest.mock import patch
 
@@ -12,30 +14,38 @@ import torch
 from replay import SHAPES, Replay, compile_ahead, medians, tensor_sets
 from triton.runtime.errors import OutOfResources
 
-from kvet_kernels import ops, tiling
-from kvet_kernels.tiling import Tiling
+from kvet_kernels import ops, plans, tiling
+from kvet_kernels.tiling import WARP_COLS, Tiling, ceil_div, power_of_two
 
 SHOWN = 6
+MOST_HELD = 20480  # elements that a multiprocessor's registers hold in backward, beside dw
 
 
-def settings(phase: str, width: int) -> list[Tiling | None]:
+def blocks(width: int, warps: int, most: int) -> Iterator[tuple[int, int, int]]:
+    """Rows, columns and pieces that give a thread from 16 to `most` elements."""
+    for cols in {min(power_of_two(width), warps * WARP_COLS // parts) for parts in (1, 2)}:
+        pieces = min(ceil_div(width, cols), most * 32 * warps // cols)
+        for rows in (1, 2, 4, 8, 16, 32, 64):
+            if rows > 1 and (cols * pieces < width or rows * cols < warps * WARP_COLS):
+                continue
+            if 16 <= rows * cols * pieces // (32 * warps) <= most:
+                yield rows, cols, pieces
+
+
+def settings(phase: str, width: int) -> Iterator[Tiling | None]:
     """None stands for the rule's own choice."""
-    cols = tiling.power_of_two(width)
-    found: list[Tiling | None] = [None]
-    for elements, warps in itertools.product(
-        sorted({max(cols, 2**p) for p in range(10, 15)}), (2, 4, 8, 16, 32)
-    ):
-        for_each_thread = elements // (32 * warps)
-        if phase == "forward" and 8 <= for_each_thread <= 64 and elements <= max(cols, 8192):
-            found.append(Tiling(elements // cols, cols, warps))
-        elif phase == "backward" and 8 <= for_each_thread <= 32 and warps >= 4 and elements >= 2048:
-            for stages, programs in itertools.product((2, 3, 4), (1, 2, 3, 4)):
-                if programs * elements <= 16384 and programs * warps <= 32:
-                    found.append(Tiling(elements // cols, cols, warps, stages, programs))
-    return found
+    yield None
+    for warps in (4, 8, 16, 32):
+        if phase == "forward":
+            yield from (Tiling(*block, warps) for block in blocks(width, warps, 64))
+            continue
+        for block, stages, programs in itertools.product(blocks(width, warps, 32), (3, 4), (1, 2)):
+            if programs * math.prod(block) <= MOST_HELD and programs * warps <= 16:
+                yield Tiling(*block, warps, stages, programs)
 
 
 def call(phase: str, tile: Tiling | None, x, weight, dy, rstd):
+    getattr(plans, phase).cache_clear()
     with patch.object(tiling, phase, (lambda *_: tile) if tile else getattr(tiling, phase)):
         if phase == "forward":
             return ops.forward_op(x, weight, 1e-6)
@@ -44,9 +54,9 @@ def call(phase: str, tile: Tiling | None, x, weight, dy, rstd):
 
 def fits(job: tuple[str, tuple[int, int], Tiling | None]) -> bool:
     phase, (rows, width), tile = job
-    x = torch.empty(rows, width, dtype=torch.bfloat16, device="cuda")
+    x = torch.ones(rows, width, dtype=torch.bfloat16, device="cuda")
     try:
-        call(phase, tile, x, x[0], x, x.new_empty(rows, dtype=torch.float32))
+        call(phase, tile, x, x[0], x, x.new_ones(rows, dtype=torch.float32))
     except OutOfResources:
         return False
     return True
@@ -58,7 +68,10 @@ def main() -> None:
     compile_ahead(fits, [(phase, s, tile) for phase, s in work for tile in settings(phase, s[1])])
     torch.cuda.set_stream(torch.cuda.Stream())
     for phase, shape in work:
-        sets = [(*t, ops.forward_op(t[0], t[1], 1e-6)[1]) for t in tensor_sets(*shape)[:16]]
+        sets = [
+            (x, weight, dy, call("forward", None, x, weight, None, None)[1])
+            for (x,), weight, (dy,) in tensor_sets(*shape, most=16)
+        ]
         times = {}
         for tile in settings(phase, shape[1]):
             if fits((phase, shape, tile)):

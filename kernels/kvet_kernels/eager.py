@@ -13,7 +13,10 @@ from torch.compiler import is_compiling
 
 _C: Any = torch._C  # its stubs lack some of these
 _keys_of, _keys_of_thread = _C._dispatch_keys, _C._dispatch_tls_local_include_set
-_has_function_mode, _is_profiling = _C._is_torch_function_mode_enabled, _C._autograd._profiler_enabled
+_has_function_mode, _is_profiling = (
+    _C._is_torch_function_mode_enabled,
+    _C._autograd._profiler_enabled,
+)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 

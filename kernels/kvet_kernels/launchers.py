@@ -45,7 +45,9 @@ def backward(
     dy, dy_form = _matrix(dy, n)
     dtotal, dtotal_form = _ABSENT if dtotal is None else _matrix(dtotal, n)
     forms = dy_form, dtotal_form, x_form
-    plan = plans.backward(x.device, m, n, forms, (weight.dtype, 0, *weight.stride()), dw is not None)
+    plan = plans.backward(
+        x.device, m, n, forms, (weight.dtype, 0, *weight.stride()), dw is not None
+    )
     # A lone program's part of dw is all of it.
     partial = dw if dw is None or plan.last is None else rstd.new_empty(size=(plan.programs, n))
     tensors = dy, dtotal, x, weight, rstd.contiguous(), dx, partial

@@ -54,7 +54,9 @@ def backward(
     body, turns = _body(n, phases), phases or 1
     tile = tiling.backward(body, _bytes(*inputs), card)
     blocks = ceil_div(body, tile.width)
-    most = max(card.multiprocessors * tile.programs_per_multiprocessor // (blocks * turns), 1) * turns
+    most = (
+        max(card.multiprocessors * tile.programs_per_multiprocessor // (blocks * turns), 1) * turns
+    )
     tiles = ceil_div(m, tile.rows * most)
     programs = _programs(m, tile.rows * tiles, phases)
     strides = [stride for form in inputs for stride in form[1:]]

@@ -56,6 +56,8 @@ def backward(width: int, read_bytes: int, card: Card) -> Tiling:
         cols = min(whole, max(whole // 4, 128))
         pieces = ceil_div(width, cols)
     programs = 2 if width <= 128 else 1
-    wanted = round(card.bytes_in_flight / (programs * rows * min(width, cols * pieces) * read_bytes))
+    wanted = round(
+        card.bytes_in_flight / (programs * rows * min(width, cols * pieces) * read_bytes)
+    )
     room = (card.shared_bytes - 8192) // (programs * rows * cols * pieces * read_bytes)
     return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs)
