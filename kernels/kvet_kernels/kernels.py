@@ -58,9 +58,9 @@ def forward_kernel(
     rows, pieces = first_rows(program, phases, ROWS), cut(program, phases, N, 0, None, COLS, PIECES)
     x_at, r_at = (X, x_row_stride, x_col_stride), (R, r_row_stride, r_col_stride)
     x = _load_input(x_at, r_at, TOTAL, rows, rows < M, pieces, None)
+    coming = load_weight(W, w_stride, pieces[0])
     rstd = tl.rsqrt(_squares(x, PIECES) / N + eps)
     tl.store(RSTD + rows, rstd, mask=rows < M)
-    coming = load_weight(W, w_stride, pieces[0])
     for i in tl.static_range(len(pieces)):
         w = coming
         if i + 1 < len(pieces):  # the compiler moves no load ahead of a store

@@ -18,6 +18,7 @@ from kvet_kernels.tiling import Card, Tiling, ceil_div, power_of_two
 
 PATIENCE = 64  # each try is a trip to the L2 cache
 _MOST_PLANS = 4096
+_SUMMED_AT_ONCE = 4096  # of dw's parts, by one program
 
 # A matrix's dtype and its two strides. All are None if it is absent.
 Form = tuple[Any, Any, Any]
@@ -35,9 +36,10 @@ def forward(
     device: torch.device, m: int, n: int, eps: float, x: Form, residual: Form, weight: Form
 ) -> Launch:
     phases = _phases(n, x, residual)
-    tile = tiling.forward(_body(n, phases), _bytes(x, residual))
+    body = _body(n, phases)
+    tile = tiling.forward(body, phases is not None, _bytes(x, residual))
     scalars = (*x[1:], *residual[1:], weight[2], n, eps, phases)
-    if (blocks := ceil_div(_body(n, phases), tile.width)) > 1:
+    if (blocks := ceil_div(body, tile.width)) > 1:
         scalars += (_loop_count(blocks, device), tile.cols, tile.pieces)
         return Launch(kernels.wide_forward_kernel, m, *scalars, **_options(tile))
     scalars += (m, tile.rows, tile.cols, tile.pieces)
@@ -52,38 +54,40 @@ def backward(
     """`inputs` are dy, the sum's gradient and x."""
     card, phases = card_of(device), _phases(n, *inputs)
     body, turns = _body(n, phases), phases or 1
-    tile = tiling.backward(body, _bytes(*inputs), card)
+    tile = tiling.backward(body, phases is not None, _bytes(*inputs), card)
     blocks = ceil_div(body, tile.width)
-    most = (
-        max(card.multiprocessors * tile.programs_per_multiprocessor // (blocks * turns), 1) * turns
-    )
+    places = card.multiprocessors * tile.programs_per_multiprocessor
+    most = max(places // (blocks * turns), 1) * turns
     tiles = ceil_div(m, tile.rows * most)
     programs = _programs(m, tile.rows * tiles, phases)
     strides = [stride for form in inputs for stride in form[1:]]
     scalars = (*strides, weight[2], m, n, phases, programs)
     early = {"launch_pdl": True} if card.overlaps else {}
     sum_rows = power_of_two(most)
+    sum_cols = max(_SUMMED_AT_ONCE // sum_rows, 16)
+    summing = sum_rows, sum_cols, card.overlaps
     if blocks == 1:
         scalars += (_loop_count(tiles, device), tile.rows, tile.cols, tile.pieces, tile.stages)
         first = Launch(kernels.backward_kernel, programs, *scalars, card.overlaps, **_options(tile))
         if programs == 1 or not needs_dw:
             return Backward(first, None, programs, 1)
-        scalars = (programs, n, sum_rows, 16, card.overlaps)
-        last = Launch(kernels.column_sum_kernel, ceil_div(n, 16), *scalars, **early)
+        last = Launch(
+            kernels.column_sum_kernel, ceil_div(n, sum_cols), programs, n, *summing, **early
+        )
         return Backward(first, last, programs, 1)
 
-    scalars += (blocks, ceil_div(body, blocks * 64) * 64)
-    shape = tile.cols, tile.pieces, max(32 * tile.warps, power_of_two(blocks))
+    span = ceil_div(body, blocks * 64) * 64  # so that no two blocks share a cache line
+    scalars += (blocks, span)
+    shape = tile.cols, tile.pieces, 32 * tile.warps
     steps = _loop_count(tiles + split_kernels.LAG.value, device)
     patience = 1 if _is_interpreted(device) else PATIENCE
     first = Launch(
         split_kernels.split_backward_kernel, programs * blocks, *scalars, steps, patience, *shape,
         tile.stages, card.overlaps, **_options(tile), **early,
     )  # fmt: skip
-    sum_cols = 8192 // sum_rows
     last = Launch(
         split_kernels.finish_kernel, max(programs * blocks, ceil_div(n, sum_cols)), *scalars,
-        *shape, sum_rows, sum_cols, card.overlaps, num_warps=tile.warps, **early,
+        *shape, *summing, num_warps=tile.warps, **early,
     )  # fmt: skip
     return Backward(first, last, programs, blocks)
 

@@ -2,12 +2,12 @@
 """Backward for rows too wide for one program, in one pass over memory.
 
 `blocks` programs share a row, and each takes `span` columns. dx needs the whole row's
-sum(dy w x), so each stores its own part of that in PARTS, which begins as NaN. It goes on to further
-rows, and comes back to store dx when the others' parts have had time to arrive.
+sum(dy w x), so each stores its own part of that in PARTS, which begins as NaN. It goes on to
+further rows, and comes back to store dx when the others' parts have had time to arrive.
 
 Nothing promises that those programs run at the same time. So one that has asked `patience` times
 in vain stores no more of dx, and `finish_kernel` does the rest, from the same parts and to the same
-bits. A part that is truly NaN takes that way too.
+bits. A part that is truly NaN takes that way too, as does a row of more than LANES blocks.
 """
 
 import triton
@@ -22,10 +22,10 @@ LAG = tl.constexpr(2)  # the steps from a row's part to its dx
 
 
 @triton.jit
-def _load_parts(PARTS, row, live, blocks, LANES: tl.constexpr):
-    """LANES is at least the number of threads. With fewer, warps would each load a copy, might
+def _load_parts(PARTS, row, start, live, blocks, LANES: tl.constexpr):
+    """LANES is the number of threads. With fewer, warps would each load a copy, might
     see different values, and would then part ways before a barrier."""
-    lanes = tl.arange(0, LANES)
+    lanes = start + tl.arange(0, LANES)
     mask = (lanes < blocks) & live
     return tl.load(PARTS + row * blocks + lanes, mask=mask, other=0.0, volatile=True)
 
@@ -34,7 +34,7 @@ def _load_parts(PARTS, row, live, blocks, LANES: tl.constexpr):
 def _wait_for_dot(PARTS, row, blocks, patience, LANES: tl.constexpr):
     dot, tries = float("nan"), 0
     while (dot != dot) & (tries < patience):
-        dot = tl.sum(_load_parts(PARTS, row, True, blocks, LANES))
+        dot = tl.sum(_load_parts(PARTS, row, 0, True, blocks, LANES))
         tries += 1
     return dot
 
@@ -62,7 +62,7 @@ def split_backward_kernel(
     programs, blocks, span, steps, patience, COLS: tl.constexpr, PIECES: tl.constexpr,
     LANES: tl.constexpr, STAGES: tl.constexpr, OVERLAP: tl.constexpr,
 ):  # fmt: skip
-    """`programs` programs share a block of columns. UNDONE gets the first row whose dx each left."""
+    """`programs` programs share a block of columns. UNDONE gets the first row that each left."""
     program, block = tl.program_id(0).to(tl.int64) // blocks, tl.program_id(0).to(tl.int64) % blocks
     pieces = cut(program, phases, N, block * span, span, COLS, PIECES)
     inputs = (X, x_row_stride, x_col_stride), (DY, dy_row_stride, dy_col_stride)
@@ -74,8 +74,9 @@ def split_backward_kernel(
     addends_edges = load_edges(addends, first, first < 0, pieces, PIECES)
     # x, dy and rstd of the last two steps.
     newer = _blank(inputs[0], w, PIECES), _blank(inputs[1], w, PIECES), tl.zeros((1,), tl.float32)
-    older, parts, undone = newer, tl.zeros((LANES,), tl.float32), M.to(tl.int64)
-    if OVERLAP:
+    older, parts = newer, tl.zeros((LANES,), tl.float32)
+    undone = tl.where(blocks > LANES, program, M.to(tl.int64))
+    if OVERLAP:  # the kernel before this one fills PARTS, and writes nothing that was loaded above
         gdc_wait()
     for step in tl.range(0, steps, num_stages=STAGES):
         row = first + step * programs.to(tl.int64)
@@ -90,7 +91,7 @@ def split_backward_kernel(
         dtotal = load_between(addends_edges, addends, row, _within(row, M), pieces, PIECES)
         addends_edges = load_edges(addends, coming, _within(coming, M), pieces, PIECES)
         dot = tl.sum(parts)
-        parts = _load_parts(PARTS, due + programs, _within(due + programs, M), blocks, LANES)
+        parts = _load_parts(PARTS, due + programs, 0, _within(due + programs, M), blocks, LANES)
         if (dot != dot) & (due < undone):
             dot = _wait_for_dot(PARTS, due, blocks, patience, LANES)
             undone = tl.where(dot != dot, due, undone)
@@ -128,6 +129,10 @@ def finish_kernel(
         dy = load((DY, dy_row_stride, dy_col_stride), row, row < M, pieces)
         dtotal = [load(matrix, row, row < M, pieces) for matrix in addends]
         w = [load_weight(W, w_stride, piece) for piece in pieces]
-        dot = tl.sum(_load_parts(PARTS, due, True, blocks, LANES))
+        parts, start = tl.zeros((LANES,), tl.float32), 0
+        while start < blocks:
+            parts += _load_parts(PARTS, due, start, True, blocks, LANES)
+            start += LANES
+        dot = tl.sum(parts)
         store_dx(DX, N, row, row < M, pieces, x, dy, dtotal, w, tl.load(RSTD + row), dot)
         due += programs

@@ -5,6 +5,7 @@ from typing import NamedTuple
 # A multiprocessor must have asked memory for this much time's worth of bytes. More is slower again.
 IN_FLIGHT_S = 1.8e-6
 WARP_COLS = 256  # a piece gives each of a warp's threads one vector of 8
+WIDEST_BLOCK = 16384  # that a program's registers hold in backward
 
 
 class Card(NamedTuple):
@@ -36,28 +37,39 @@ def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
 
 
-def forward(width: int, read_bytes: int) -> Tiling:
+def forward(width: int, shifted: bool, read_bytes: int) -> Tiling:
+    """`read_bytes` is the size of one element of each input. For `shifted`, see `pieces`."""
     if width * read_bytes > 2**17:
         return Tiling(1, 8192, 4, 32)
-    if width <= 1024:
-        cols = min(power_of_two(width), WARP_COLS)
-        return Tiling(1024 // cols, cols, ceil_div(width, cols), 4)
-    warps = max(power_of_two(width) // 2048, 4)
-    return Tiling(1, warps * WARP_COLS, ceil_div(width, warps * WARP_COLS), warps, registers=64)
+    whole = power_of_two(width)
+    # In a long row, fewer warps with more each spend less time waiting for the row's sum.
+    warps = 4 if whole <= 2048 else whole // 2048
+    # With 64 registers for a thread, two programs of 16 warps share a multiprocessor.
+    registers = 64 if width > WIDEST_BLOCK else None
+    return Tiling(max(2048 // whole, 1), *_cut(width, shifted, warps), warps, registers=registers)
 
 
-def backward(width: int, read_bytes: int, card: Card) -> Tiling:
-    if width > 16384:
+def backward(width: int, shifted: bool, read_bytes: int, card: Card) -> Tiling:
+    if width > WIDEST_BLOCK:  # a program takes a part of each row, and holds three at a time
         rows, cols, pieces, warps = 1, 2048, 4 if read_bytes <= 6 else 2, 8
     else:
         whole = power_of_two(width)
         rows = max((4096 if whole <= 1024 else 8192) // whole, 1)
         warps = rows * whole // 1024
-        cols = min(whole, max(whole // 4, 128))
-        pieces = ceil_div(width, cols)
+        cols, pieces = _cut(width, shifted, warps)
     programs = 2 if width <= 128 else 1
-    wanted = round(
-        card.bytes_in_flight / (programs * rows * min(width, cols * pieces) * read_bytes)
-    )
-    room = (card.shared_bytes - 8192) // (programs * rows * cols * pieces * read_bytes)
+    # Each stage but the one in registers holds a tile of each input in shared memory.
+    column_bytes = programs * rows * read_bytes
+    wanted = round(card.bytes_in_flight / (min(width, cols * pieces) * column_bytes))
+    room = (card.shared_bytes - 8192) // (cols * pieces * column_bytes)
     return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs)
+
+
+def _cut(width: int, shifted: bool, warps: int) -> tuple[int, int]:
+    """Columns and pieces. In a piece narrower than its warps, threads must swap the weight."""
+    whole = power_of_two(width)
+    cols = min(whole, warps * WARP_COLS)
+    pieces = ceil_div(width, cols)
+    if cols * pieces == whole <= WIDEST_BLOCK and not shifted:
+        return whole, 1
+    return cols, pieces

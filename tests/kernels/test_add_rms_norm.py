@@ -6,7 +6,7 @@ from torch import bfloat16, float16, float32
 
 from kvet_kernels import add_rms_norm, residual_ops, rms_norm
 from tests.kernels.oracle import Exact, assert_rounds_to, exact, make_inputs
-from tests.kernels.test_rms_norm import LAYOUTS, SHAPE, WIDE, gpu, on_each_device
+from tests.kernels.test_rms_norm import LAYOUTS, SHAPE, WHOLE, WIDE, gpu, on_each_device
 
 
 def inputs_for(shape, dtype=float32, device="cpu", residual_dtype=None):
@@ -37,9 +37,9 @@ def assert_right(x, residual, weight, dy, dtotal):
         *(("cpu", shape, float16, float16) for shape in [(33,), (5, 5120), (3, WIDE), (0, 8)]),
         ("cpu", SHAPE, bfloat16, float32),
         gpu(SHAPE, bfloat16, float32),
-        *(gpu((1001, n), bfloat16, bfloat16) for n in (4099, 5120, WIDE - 1, WIDE)),
+        *(gpu((1001, n), bfloat16, bfloat16) for n in (4099, 5120, WHOLE, WIDE)),
         # The most shared memory that a program takes.
-        gpu((301, WIDE - 1), float32, float32),
+        gpu((301, WHOLE), float32, float32),
     ],
     ids=str,
 )

@@ -26,7 +26,9 @@ from tests.kernels.oracle import (
 DTYPES = [float32, float16, bfloat16]
 # Several programs, the last with a partial tile.
 SHAPE = (3, 23, 256)
-WIDE = 16385
+WHOLE = 16384  # the widest row that one program takes in backward
+# Backward splits it, and in float32 forward passes over it twice.
+WIDE = 32777
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -110,7 +112,7 @@ def test_ranks(shape):
 @pytest.mark.parametrize(
     ("device", "shape", "dtype"),
     [
-        *(("cpu", (3, n), float32) for n in (1, 2, 3, 127, 128, 4099, WIDE - 1, WIDE, 100_003)),
+        *(("cpu", (3, n), float32) for n in (1, 2, 3, 127, 128, 4099, WHOLE, WIDE, 100_003)),
         ("cpu", (3, WIDE), float16),
         ("cpu", (3, WIDE), bfloat16),
         # Each program takes several tiles.
@@ -122,7 +124,7 @@ def test_ranks(shape):
         gpu((1, 1), float32),
         gpu((1001, 4099), float16),
         # The most registers and shared memory that a program takes.
-        gpu((301, WIDE - 1), float32),
+        gpu((301, WHOLE), float32),
         gpu((23, 100_003), bfloat16),
     ],
     ids=str,
@@ -195,7 +197,7 @@ def test_eps(shape, eps):
 
 @pytest.mark.parametrize(
     ("device", "shape", "dtype"),
-    [("cpu", (301, 65), float32), gpu((1001, 4099), float16), gpu((301, WIDE - 1), float32)],
+    [("cpu", (301, 65), float32), gpu((1001, 4099), float16), gpu((301, WHOLE), float32)],
     ids=str,
 )
 def test_same_bits_on_every_run(device, shape, dtype):
