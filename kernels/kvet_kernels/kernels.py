@@ -111,7 +111,7 @@ def dots_of(x, dy, w, PIECES: tl.constexpr):
 def add_to_dw(dw, x, dy, rstd):
     sums = ()
     for i in tl.static_range(len(x)):
-        sums += (dw[i] + dy[i].to(tl.float32) * x[i].to(tl.float32) * rstd[:, None],)
+        sums += (dw[i] + dy[i].to(tl.float32) * x[i].to(tl.float32) * rstd,)
     return sums
 
 
@@ -119,13 +119,13 @@ def add_to_dw(dw, x, dy, rstd):
 def store_dx(DX, N, rows, live, pieces, x, dy, dtotal, w, rstd, dot):
     """`dtotal` is a tuple of its tile, or empty. Each `fma` is written out, so that every kernel
     that calls this rounds alike."""
-    slope = (-dot * rstd / N * rstd)[:, None]
+    slope = -dot * rstd / N * rstd
     for i in tl.static_range(len(pieces)):
         dx = tl.fma(x[i].to(tl.float32), slope, dy[i].to(tl.float32) * w[i].to(tl.float32))
         if len(dtotal) == 0:
-            dx *= rstd[:, None]
+            dx *= rstd
         else:
-            dx = tl.fma(dx, rstd[:, None], dtotal[0][i].to(tl.float32))
+            dx = tl.fma(dx, rstd, dtotal[0][i].to(tl.float32))
         store(DX, N, rows, live, pieces[i], dx)
 
 
@@ -159,11 +159,11 @@ def backward_kernel(
         tile = load_between(edges, inputs, rows, rows < M, pieces, PIECES)
         coming = rows + programs * ROWS
         edges = load_edges(inputs, coming, coming < M, pieces, PIECES)
-        rstd = tl.load(RSTD + rows, mask=rows < M, other=0.0)
+        rstd = tl.load(RSTD + rows[:, None], mask=(rows < M)[:, None], other=0.0)
         x, dy, w = tile[0], tile[1], weight
         if COLS * PIECES > 8192:  # as float32, these would not all fit in the registers
             w = [widen_again(block, M + step < 0) for block in weight]
-        dot = dots_of(x, dy, w, PIECES)
+        dot = dots_of(x, dy, w, PIECES)[:, None]
         dw = add_to_dw(dw, x, dy, rstd)
         if COLS * PIECES > 8192:
             x = [widen_again(block, M < 0) for block in x]

@@ -83,7 +83,12 @@ def load_between(edges, matrices, rows, live, pieces, PIECES: tl.constexpr):
 
 @triton.jit
 def load_weight(W, stride, piece):
-    return tl.load(W + piece[0][None, :] * stride, mask=piece[1][None, :], other=0.0)
+    """As a matrix, a shifted piece takes the tile's layout. Any other might force its own on it."""
+    if piece[2]:
+        w = tl.load(W + piece[0][None, :] * stride, mask=piece[1][None, :], other=0.0)
+    else:
+        w = tl.load(W + piece[0] * stride, mask=piece[1], other=0.0)[None, :]
+    return w
 
 
 @triton.jit

@@ -70,6 +70,6 @@ def _cut(width: int, shifted: bool, warps: int) -> tuple[int, int]:
     whole = power_of_two(width)
     cols = min(whole, warps * WARP_COLS)
     pieces = ceil_div(width, cols)
-    if cols * pieces == whole <= WIDEST_BLOCK and not shifted:
+    if cols * pieces == whole <= 8192 and not shifted:  # a wider block spills
         return whole, 1
     return cols, pieces

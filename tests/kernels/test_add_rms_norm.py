@@ -6,7 +6,7 @@ from torch import bfloat16, float16, float32
 
 from kvet_kernels import add_rms_norm, residual_ops, rms_norm
 from tests.kernels.oracle import Exact, assert_rounds_to, exact, make_inputs
-from tests.kernels.test_rms_norm import LAYOUTS, SHAPE, WHOLE, WIDE, gpu, on_each_device
+from tests.kernels.test_rms_norm import LAYOUTS, SHAPE, SPLIT, WHOLE, WIDE, gpu, on_each_device
 
 
 def inputs_for(shape, dtype=float32, device="cpu", residual_dtype=None):
@@ -34,7 +34,8 @@ def assert_right(x, residual, weight, dy, dtotal):
     ("device", "shape", "dtype", "residual_dtype"),
     [
         *(("cpu", SHAPE, dtype, dtype) for dtype in (float32, float16, bfloat16)),
-        *(("cpu", shape, float16, float16) for shape in [(33,), (5, 5120), (3, WIDE), (0, 8)]),
+        *(("cpu", shape, float16, float16) for shape in [(33,), (5, 5120), (2, WIDE), (0, 8)]),
+        ("cpu", (5, WHOLE + 12), float16, float16),
         ("cpu", SHAPE, bfloat16, float32),
         gpu(SHAPE, bfloat16, float32),
         *(gpu((1001, n), bfloat16, bfloat16) for n in (4099, 5120, WHOLE, WIDE)),
@@ -47,13 +48,20 @@ def test_sizes_and_dtypes(device, shape, dtype, residual_dtype):
     assert_right(**inputs_for(shape, dtype, device, residual_dtype))
 
 
-@pytest.mark.parametrize("shape", [(3, 7, 130), (2, 2, WIDE)], ids=["narrow", "wide"])
+@pytest.mark.parametrize("shape", [(3, 7, 130), (2, 2, SPLIT)], ids=["narrow", "wide"])
 @pytest.mark.parametrize("argument", ["residual", "dtotal"])
 @pytest.mark.parametrize("layout", ["transposed", "sliced_columns", "expanded_scalar"])
 def test_layouts(shape, argument, layout):
     inputs = inputs_for(shape)
     inputs[argument] = LAYOUTS[layout](inputs[argument])
     assert_right(**inputs)
+
+
+def test_a_strided_residual_in_two_passes():
+    x, residual, weight, dy, _ = inputs_for((2, WIDE)).values()
+    y, total = add_rms_norm(x, LAYOUTS["transposed"](residual), weight)
+    assert torch.equal(total, x + residual)
+    assert_rounds_to(y, exact(total, weight, dy)[0])
 
 
 @on_each_device

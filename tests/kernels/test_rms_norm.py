@@ -27,8 +27,8 @@ DTYPES = [float32, float16, bfloat16]
 # Several programs, the last with a partial tile.
 SHAPE = (3, 23, 256)
 WHOLE = 16384  # the widest row that one program takes in backward
-# Backward splits it, and in float32 forward passes over it twice.
-WIDE = 32777
+SPLIT = WHOLE + 16
+WIDE = 32777  # in float32, forward passes over it twice
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -112,13 +112,21 @@ def test_ranks(shape):
 @pytest.mark.parametrize(
     ("device", "shape", "dtype"),
     [
-        *(("cpu", (3, n), float32) for n in (1, 2, 3, 127, 128, 4099, WHOLE, WIDE, 100_003)),
-        ("cpu", (3, WIDE), float16),
-        ("cpu", (3, WIDE), bfloat16),
+        *(("cpu", (3, n), float32) for n in (1, 2, 3, 127, 128, 4099, WHOLE, WIDE)),
+        ("cpu", (1, 100_003), float32),
         # Each program takes several tiles.
         ("cpu", (20_001, 1), float32),
         ("cpu", (1001, 40), float16),
-        # A row in two unequal blocks, the second of them full, nearly empty or wider.
+        # Dense rows that begin at each of 8, 4 and 2 offsets from a vector, in several tiles.
+        *(("cpu", (35, n), float16) for n in (1001, 1002, 1004)),
+        *(gpu((10_001, n), bfloat16) for n in (73, 1001, 1004)),
+        # Programs share each row, and take more rows than they hold.
+        ("cpu", (4, SPLIT), bfloat16),
+        ("cpu", (7, WHOLE + 12), float16),
+        *(gpu((1001, n), bfloat16) for n in (20480, 32767, 32768)),
+        # More programs share a row than one of them has threads.
+        gpu((2, 2**21 + 16), bfloat16),
+        # A row in pieces, the last of them half full or nearly empty.
         *(("cpu", (5, n), float16) for n in (5120, 4112, 10240)),
         *(gpu((1001, n), bfloat16) for n in (5120, 4112, 10240)),
         gpu((1, 1), float32),
@@ -133,7 +141,7 @@ def test_sizes(device, shape, dtype):
     assert_right(*make_inputs(shape, dtype, device))
 
 
-@pytest.mark.parametrize("shape", [(3, 7, 130), (2, 2, WIDE)], ids=["narrow", "wide"])
+@pytest.mark.parametrize("shape", [(3, 7, 130), (2, 2, SPLIT)], ids=["narrow", "wide"])
 @pytest.mark.parametrize(
     ("argument", "layout"),
     [*itertools.product(["x", "dy"], LAYOUTS), *itertools.product(["weight"], WEIGHT_LAYOUTS)],
@@ -142,6 +150,14 @@ def test_layout_of_one_input(shape, argument, layout):
     inputs = dict(zip(["x", "weight", "dy"], make_inputs(shape), strict=True))
     inputs[argument] = LAYOUTS[layout](inputs[argument])
     assert_right(**inputs)
+
+
+@pytest.mark.parametrize("layout", ["transposed", "sliced_columns", "odd_offset"])
+@pytest.mark.parametrize(("dtype", "width"), [(float32, WIDE), (bfloat16, 2 * WIDE)], ids=str)
+def test_layouts_in_two_passes(layout, dtype, width):
+    x, weight, dy = make_inputs((2, width), dtype)
+    y = rms_norm(LAYOUTS[layout](x), LAYOUTS[layout](weight))
+    assert_rounds_to(y, exact(x, weight, dy)[0])
 
 
 @on_each_device
@@ -188,7 +204,7 @@ def test_weight_gradient_sums_in_float32():
 
 
 @pytest.mark.parametrize("eps", [0, 0.5])
-@pytest.mark.parametrize("shape", [SHAPE, (2, WIDE)], ids=str)
+@pytest.mark.parametrize("shape", [SHAPE, (1, WIDE)], ids=str)
 # The interpreter's NumPy warns about the masked rows of the last tile.
 @pytest.mark.filterwarnings("ignore:(divide by zero|invalid value):RuntimeWarning")
 def test_eps(shape, eps):
@@ -197,7 +213,12 @@ def test_eps(shape, eps):
 
 @pytest.mark.parametrize(
     ("device", "shape", "dtype"),
-    [("cpu", (301, 65), float32), gpu((1001, 4099), float16), gpu((301, WHOLE), float32)],
+    [
+        ("cpu", (301, 65), float32),
+        gpu((1001, 4099), float16),
+        gpu((301, WHOLE), float32),
+        gpu((1001, WIDE), bfloat16),
+    ],
     ids=str,
 )
 def test_same_bits_on_every_run(device, shape, dtype):
@@ -205,6 +226,18 @@ def test_same_bits_on_every_run(device, shape, dtype):
     first = differentiate(rms_norm, *inputs)
     for _ in range(3):
         assert all(map(torch.equal, first, differentiate(rms_norm, *inputs)))
+
+
+@on_each_device
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+def test_a_nan_in_a_shared_row_changes_no_other_row(device):
+    # It looks like a sum that has not arrived, so the rows after it are left to the second kernel.
+    x, weight, dy = make_inputs((3 if device == "cpu" else 301, SPLIT), bfloat16, device)
+    clean = differentiate(rms_norm, x, weight, dy)[1]
+    dy[0, 0] = math.nan
+    dx = differentiate(rms_norm, x, weight, dy)[1]
+    assert dx[0].isnan().all()
+    assert torch.equal(dx[1:], clean[1:])
 
 
 @on_each_device
