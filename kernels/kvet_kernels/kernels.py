@@ -149,18 +149,18 @@ def backward_kernel(
     first = first_rows(program, phases, ROWS)
     pieces = cut(program, phases, N, 0, None, COLS, PIECES)
     inputs = (X, x_row_stride, x_col_stride), (DY, dy_row_stride, dy_col_stride)
-    if DTOTAL is not None:
-        inputs += ((DTOTAL, dtotal_row_stride, dtotal_col_stride),)
+    addends = () if DTOTAL is None else ((DTOTAL, dtotal_row_stride, dtotal_col_stride),)
     weight = [load_weight(W, w_stride, piece) for piece in pieces]
     dw = [tl.zeros((ROWS, each.shape[1]), tl.float32) for each in weight]
     edges = load_edges(inputs, first, first < M, pieces, PIECES)
+    addends_edges = load_edges(addends, first, first < M, pieces, PIECES)
     for step in tl.range(0, tiles, num_stages=STAGES):
         rows = first + step * programs.to(tl.int64) * ROWS
-        tile = load_between(edges, inputs, rows, rows < M, pieces, PIECES)
+        x, dy = load_between(edges, inputs, rows, rows < M, pieces, PIECES)
         coming = rows + programs * ROWS
         edges = load_edges(inputs, coming, coming < M, pieces, PIECES)
         rstd = tl.load(RSTD + rows[:, None], mask=(rows < M)[:, None], other=0.0)
-        x, dy, w = tile[0], tile[1], weight
+        w = weight
         if COLS * PIECES > 8192:  # as float32, these would not all fit in the registers
             w = [widen_again(block, M + step < 0) for block in weight]
         dot = dots_of(x, dy, w, PIECES)[:, None]
@@ -169,7 +169,9 @@ def backward_kernel(
             x = [widen_again(block, M < 0) for block in x]
             dy = [widen_again(block, M < 0) for block in dy]
             w = [widen_again(block, programs + step < 0) for block in weight]
-        store_dx(DX, N, rows, rows < M, pieces, x, dy, tile[2:], w, rstd, dot)
+        dtotal = load_between(addends_edges, addends, rows, rows < M, pieces, PIECES)
+        addends_edges = load_edges(addends, coming, coming < M, pieces, PIECES)
+        store_dx(DX, N, rows, rows < M, pieces, x, dy, dtotal, w, rstd, dot)
     if PARTIAL_DW is not None:
         if OVERLAP:
             gdc_launch_dependents()

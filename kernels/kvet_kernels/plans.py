@@ -37,7 +37,7 @@ def forward(
 ) -> Launch:
     phases = _phases(n, x, residual)
     body = _body(n, phases)
-    tile = tiling.forward(body, phases is not None, _bytes(x, residual))
+    tile = tiling.forward(body, phases is not None, max(_sizes(x, residual)))
     scalars = (*x[1:], *residual[1:], weight[2], n, eps, phases)
     if (blocks := ceil_div(body, tile.width)) > 1:
         scalars += (_loop_count(blocks, device), tile.cols, tile.pieces)
@@ -54,7 +54,7 @@ def backward(
     """`inputs` are dy, the sum's gradient and x."""
     card, phases = card_of(device), _phases(n, *inputs)
     body, turns = _body(n, phases), phases or 1
-    tile = tiling.backward(body, phases is not None, _bytes(*inputs), card)
+    tile = tiling.backward(body, phases is not None, sum(_sizes(*inputs)), card)
     blocks = ceil_div(body, tile.width)
     places = card.multiprocessors * tile.programs_per_multiprocessor
     most = max(places // (blocks * turns), 1) * turns
@@ -110,8 +110,8 @@ def _programs(m: int, rows_of_each: int, phases: int | None) -> int:
     return min(ceil_div(m, rows_of_each * turns) * turns, m)
 
 
-def _bytes(*forms: Form) -> int:
-    return sum(form[0].itemsize for form in forms if form[0] is not None)
+def _sizes(*forms: Form) -> list[int]:
+    return [form[0].itemsize for form in forms if form[0] is not None]
 
 
 def _options(tile: Tiling) -> dict[str, int]:

@@ -37,19 +37,21 @@ def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
 
 
-def forward(width: int, shifted: bool, read_bytes: int) -> Tiling:
-    """`read_bytes` is the size of one element of each input. For `shifted`, see `pieces`."""
-    if width * read_bytes > 2**17:
-        return Tiling(1, 8192, 4, 32)
+def forward(width: int, shifted: bool, element_bytes: int) -> Tiling:
+    """For `shifted`, see `pieces`."""
     whole = power_of_two(width)
+    if whole * element_bytes > 2**17:  # over half of a multiprocessor's registers
+        return Tiling(1, 8192, 8 // element_bytes, 32)
+    if width > WIDEST_BLOCK:  # with 64 registers, two programs of 16 warps share a multiprocessor
+        warps = whole * element_bytes // 4096
+        return Tiling(1, *_cut(width, shifted, warps), warps, registers=64)
     # In a long row, fewer warps with more each spend less time waiting for the row's sum.
     warps = 4 if whole <= 2048 else whole // 2048
-    # With 64 registers for a thread, two programs of 16 warps share a multiprocessor.
-    registers = 64 if width > WIDEST_BLOCK else None
-    return Tiling(max(2048 // whole, 1), *_cut(width, shifted, warps), warps, registers=registers)
+    return Tiling(max(2048 // whole, 1), *_cut(width, shifted, warps), warps)
 
 
 def backward(width: int, shifted: bool, read_bytes: int, card: Card) -> Tiling:
+    """`read_bytes` is the size of an element of x, one of dy, and one of any gradient to add."""
     if width > WIDEST_BLOCK:  # a program takes a part of each row, and holds three at a time
         rows, cols, pieces, warps = 1, 2048, 4 if read_bytes <= 6 else 2, 8
     else:
@@ -62,7 +64,9 @@ def backward(width: int, shifted: bool, read_bytes: int, card: Card) -> Tiling:
     column_bytes = programs * rows * read_bytes
     wanted = round(card.bytes_in_flight / (min(width, cols * pieces) * column_bytes))
     room = (card.shared_bytes - 8192) // (cols * pieces * column_bytes)
-    return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs)
+    # Once it must spill, the assembler may otherwise leave most of the registers unused.
+    registers = 128 if warps == 16 else None
+    return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs, registers)
 
 
 def _cut(width: int, shifted: bool, warps: int) -> tuple[int, int]:
