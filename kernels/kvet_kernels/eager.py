@@ -51,5 +51,6 @@ def is_plain(*tensors: Tensor) -> bool:
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, less the Python that prepares for transforms."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    base: Any = super(torch.autograd.Function, function)
+    apply: Callable[..., Any] = base.apply
     return apply

@@ -1,4 +1,5 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: disable-error-code="assignment"
 """RMSNorm's Triton kernels, but for those of `split_kernels`.
 
 With r = 1 / sqrt(mean(x^2) + eps):

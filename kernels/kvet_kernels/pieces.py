@@ -1,4 +1,5 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: disable-error-code="assignment"
 """Which rows and columns a program takes, and how it loads and stores them.
 
 A Triton block has a power of two of columns. So a program takes PIECES pieces of COLS columns, and

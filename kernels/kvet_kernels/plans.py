@@ -38,7 +38,7 @@ def forward(
     phases = _phases(n, x, residual)
     body = _body(n, phases)
     tile = tiling.forward(body, phases is not None, max(_sizes(x, residual)))
-    scalars = (*x[1:], *residual[1:], weight[2], n, eps, phases)
+    scalars: tuple[Any, ...] = (*x[1:], *residual[1:], weight[2], n, eps, phases)
     if (blocks := ceil_div(body, tile.width)) > 1:
         scalars += (_loop_count(blocks, device), tile.cols, tile.pieces)
         return Launch(kernels.wide_forward_kernel, m, *scalars, **_options(tile))

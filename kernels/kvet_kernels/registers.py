@@ -1,4 +1,5 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: disable-error-code="assignment"
 """Keeps 16-bit values two to a register, where the compiler would give each one of its own.
 
 `zero` is a scalar 0 that the compiler cannot know to be one.

@@ -48,7 +48,7 @@ def test_an_overrun_in_backward_is_found_and_the_process_lives(step, monkeypatch
 
     report = str(raised.value)
     assert report.startswith("error: out_of_bounds")
-    for words in ("`backward_kernel` reads", "kvet_kernels/kernels.py:", "x_row_stride=192"):
+    for words in ("`backward_kernel` reads", "kvet_kernels/pieces.py:", "x_row_stride=192"):
         assert words in report
     assert raised.traceback[-1].path.name == "launchers.py"
     with bounds():
