@@ -1,54 +1,79 @@
 """Launch settings, chosen by rule from the width and the card. `benchmarks/tune.py` tests it."""
 
-from functools import cache
 from typing import NamedTuple
 
-# Wider rows do not fit one program's registers, and are taken in blocks.
-WIDEST_ROW = 16384
-WIDE_BLOCK = 4096
 # A multiprocessor must have asked memory for this much time's worth of bytes. More is slower again.
 IN_FLIGHT_S = 1.8e-6
+WARP_COLS = 256  # a piece gives each of a warp's threads one vector of 8
+WIDEST_BLOCK = 16384  # that a program's registers hold in backward
+
+
+class Card(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int  # that one program may hold
+    bytes_in_flight: int  # that each multiprocessor should have asked for
+    overlaps: bool  # whether a kernel can start before the last has ended
 
 
 class Tiling(NamedTuple):
     rows: int
     cols: int
+    pieces: int
     warps: int
     stages: int = 1
     programs_per_multiprocessor: int = 1
-    tail: int = 0  # more columns, in a block of their own
+    registers: int | None = None  # a thread's most
+
+    @property
+    def width(self) -> int:
+        return self.cols * self.pieces
 
 
 def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-@cache
-def forward(width: int) -> Tiling:
-    if width > WIDEST_ROW:
-        return Tiling(1, WIDE_BLOCK, 8)
-    cols = power_of_two(width)
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def forward(width: int, shifted: bool, element_bytes: int) -> Tiling:
+    """For `shifted`, see `pieces`."""
+    whole = power_of_two(width)
+    if whole * element_bytes > 2**17:  # over half of a multiprocessor's registers
+        return Tiling(1, 8192, 8 // element_bytes, 32)
+    if width > WIDEST_BLOCK:  # with 64 registers, two programs of 16 warps share a multiprocessor
+        warps = whole * element_bytes // 4096
+        return Tiling(1, *_cut(width, shifted, warps), warps, registers=64)
     # In a long row, fewer warps with more each spend less time waiting for the row's sum.
-    return Tiling(max(2048 // cols, 1), cols, 4 if cols <= 2048 else cols // 2048)
+    warps = 4 if whole <= 2048 else whole // 2048
+    return Tiling(max(2048 // whole, 1), *_cut(width, shifted, warps), warps)
 
 
-@cache
-def backward(width: int, read_bytes: int, shared_bytes: int, bytes_in_flight: int) -> Tiling:
+def backward(width: int, shifted: bool, read_bytes: int, card: Card) -> Tiling:
     """`read_bytes` is the size of an element of x, one of dy, and one of any gradient to add."""
-    cols, tail = WIDE_BLOCK if width > WIDEST_ROW else power_of_two(width), 0
-    # Where a tile is one row, padding it by over half costs more than memory can hide. Only aligned
-    # 16-bit rows leave the registers for a second block.
-    if cols >= 8192 and width <= cols * 5 // 8 and width % 16 == 0 and read_bytes == 4:
-        cols, tail = cols // 2, cols // 8
-    programs = 2 if cols <= 128 else 1
-    rows = 1 if tail else max((4096 if cols <= 1024 else 8192) // cols, 1)
-    # Each stage but the one in registers holds a tile of each of those in shared memory.
-    wanted = round(bytes_in_flight / (programs * rows * min(width, cols + tail) * read_bytes))
-    room = (shared_bytes - 8192) // (programs * rows * (cols + tail) * read_bytes)
-    stages = 1 + min(max(wanted, 2), room)
-    return Tiling(rows, cols, rows * cols // 1024, stages, programs, tail)
+    if width > WIDEST_BLOCK:  # a program takes a part of each row, and holds three at a time
+        rows, cols, pieces, warps = 1, 2048, 4 if read_bytes <= 6 else 2, 8
+    else:
+        whole = power_of_two(width)
+        rows = max((4096 if whole <= 1024 else 8192) // whole, 1)
+        warps = rows * whole // 1024
+        cols, pieces = _cut(width, shifted, warps)
+    programs = 2 if width <= 128 else 1
+    # Each stage but the one in registers holds a tile of each input in shared memory.
+    column_bytes = programs * rows * read_bytes
+    wanted = round(card.bytes_in_flight / (min(width, cols * pieces) * column_bytes))
+    room = (card.shared_bytes - 8192) // (cols * pieces * column_bytes)
+    # Once it must spill, the assembler may otherwise leave most of the registers unused.
+    registers = 128 if warps == 16 else None
+    return Tiling(rows, cols, pieces, warps, 1 + min(max(wanted, 2), room), programs, registers)
 
 
-@cache
-def column_sum(most_rows: int) -> Tiling:
-    return Tiling(power_of_two(most_rows), 16, 4)
+def _cut(width: int, shifted: bool, warps: int) -> tuple[int, int]:
+    """Columns and pieces. In a piece narrower than its warps, threads must swap the weight."""
+    whole = power_of_two(width)
+    cols = min(whole, warps * WARP_COLS)
+    pieces = ceil_div(width, cols)
+    if cols * pieces == whole <= 8192 and not shifted:  # a wider block spills
+        return whole, 1
+    return cols, pieces
