@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,6 +50,16 @@ def test_work_past_its_limit_is_stopped_and_only_a_greater_limit_tries_again(tmp
     assert Work(tmp_path / "work", signing(signed), 1).finish() == "stopped"
     assert Work(tmp_path / "work", signing(signed), 2).finish() == "ended"
     assert len(signed.read_text().split()) == 2
+
+
+def test_a_program_that_the_work_starts_gets_only_what_is_left_of_the_limit(tmp_path):
+    def in_two_parts():
+        while time.process_time() < 1.1:
+            pass
+        busy = "import time\nwhile time.process_time() < 1.5: pass"
+        subprocess.run([sys.executable, "-c", busy], check=True)
+
+    assert Work(tmp_path / "work", in_two_parts, 2).finish() == "stopped"
 
 
 @pytest.mark.parametrize("action", [lambda: 1 / 0, lambda: os.kill(os.getpid(), 9)])

@@ -7,16 +7,20 @@ any limit at which the work was stopped. A length can be set on a full disk too.
 import fcntl
 import gc
 import io
+import math
 import os
 import resource
 import signal
+import subprocess
 import threading
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from pathlib import Path
-from typing import Literal, NoReturn, TextIO
+from typing import Any, Literal, NoReturn, TextIO
+
+from kvet_workers.harness.hooks.patching import patched
 
 State = Literal["new", "running", "ended", "stopped"]
 
@@ -71,7 +75,7 @@ class Work:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_WALL_PER_CPU * self.limit_s)
             # Where ptxas is stopped, Triton prints all of the code.
-            with redirect_stdout(io.StringIO()) as printed:
+            with redirect_stdout(io.StringIO()) as printed, _sharing(self.limit_s):
                 self._action()
             os.write(1, printed.getvalue().encode())
             os._exit(0)
@@ -93,6 +97,18 @@ def wait_for_all() -> None:
     for thread in threading.enumerate():
         if thread.name == _KEEPER:
             thread.join()
+
+
+def _sharing(limit_s: int) -> AbstractContextManager[None]:
+    """A limit is each process's own, so ptxas would get the whole of it again."""
+    start = subprocess.Popen.__init__
+
+    def start_limited(program: Any, *args: Any, **kwargs: Any) -> None:
+        start(program, *args, **kwargs)
+        left = max(math.ceil(limit_s - sum(os.times()[:4])), 1)
+        resource.prlimit(program.pid, resource.RLIMIT_CPU, (left, left))
+
+    return patched(subprocess.Popen, __init__=start_limited)
 
 
 def _free_core(folder: Path) -> TextIO:
