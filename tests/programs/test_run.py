@@ -1,7 +1,7 @@
 """`kvet run` on unchanged programs."""
 
-import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -55,12 +55,11 @@ for kernel, x in ((add, one), (ratio, one * 0)):
 
 def test_the_tutorial_s_commands_do_what_it_says(python):
     blocks = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = os.environ | {"PATH": path}
+    kvet = f'kvet() {{ {shlex.quote(sys.executable)} -m kvet "$@"; }}\n'
 
     for language, text in blocks:
         if language == "sh":
-            done = subprocess.run(["sh", "-ec", text], capture_output=True, text=True, env=env)
+            done = subprocess.run(["sh", "-ec", kvet + text], capture_output=True, text=True)
             printed = done.stdout + done.stderr
             assert done.returncode == ("# exits with 1" in text), printed
             assert "Traceback" not in printed

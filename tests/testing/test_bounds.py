@@ -80,3 +80,21 @@ def test_the_code_s_own_error_passes_through(here):
 def test_it_warns_when_it_checked_nothing():
     with pytest.warns(NotChecked, match="no Triton kernel"), bounds():
         torch.ones(3).sum()
+
+
+class OwnTuner(triton.runtime.Autotuner):
+    def run(self, *args, **kwargs):
+        return super().run(*args, **kwargs)
+
+
+@triton.jit
+def reads_past(X, BLOCK: tl.constexpr):
+    tl.store(X, tl.load(X + BLOCK))
+
+
+def test_a_launch_s_line_is_the_caller_s_and_not_that_of_their_own_autotuner(here):
+    configs = [triton.Config({"BLOCK": 4})]
+    tuned = OwnTuner(reads_past, reads_past.arg_names, configs, [], None, None)
+
+    with pytest.raises(AssertionError, match=r"launched at .*\n +tuned\[\(1,\)\]"), bounds():
+        tuned[(1,)](torch.zeros(2, device=here))

@@ -51,7 +51,7 @@ def _is_given_by_inputs(request: JobRequest) -> bool:
     op = request.op
     if isinstance(op, str) or op.name not in ("custom", *BUILTIN_OPS):
         return False
-    return not (op.table or op.independent or request.origin.kernel)
+    return bool(op.function) and not (op.independent or request.origin.kernel)
 
 
 def _has_long_args(request: JobRequest) -> bool:
