@@ -8,7 +8,7 @@ from tests.helpers import HEADER, ROOT
 
 KERNELS = """
 @triton.jit
-def double(X, Y, N, BLOCK: tl.constexpr):
+def double(X: torch.Tensor, Y, N, BLOCK: tl.constexpr):
     cols = tl.arange(0, BLOCK)
     tl.store(Y + cols, 2 * tl.load(X + cols, cols < N), cols < N)
 
@@ -21,6 +21,12 @@ def doubled(x, extra=0):
     x = x.view(-1) if x.is_contiguous() else x
     double[(1,)](x, y, x.numel() + extra, BLOCK=128)
     return y
+
+def with_options(x, **options):
+    double[(1,)](x, x, x.numel(), BLOCK=128)
+
+def by_address(table):
+    double[(1,)](table, table.clone(), 1, BLOCK=128)
 
 class Double(torch.autograd.Function):
     @staticmethod

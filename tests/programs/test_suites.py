@@ -10,7 +10,7 @@ from tests.helpers import errors, told
 
 SUITE = """
 import pytest, torch
-from kernels import Double, doubled
+from kernels import Double, by_address, doubled, with_options
 
 @pytest.mark.parametrize("rows", [2, 4])
 def test_function(rows):
@@ -19,7 +19,9 @@ def test_function(rows):
     y.backward(torch.ones_like(y))
 
 def test_launcher():
-    doubled(torch.rand(3, 5, device="cuda"))
+    x = doubled(torch.rand(3, 5, device="cuda"))
+    with_options(x, scale=2)
+    by_address(torch.tensor([x.data_ptr()]).cuda())
 
 @pytest.mark.xfail
 def test_overruns():
@@ -38,6 +40,8 @@ def test_a_suite_is_checked_and_recorded_and_its_kernels_get_verdicts(python, la
 
     assert "1 failed, 3 passed" in done.stdout, done.stdout + done.stderr
     assert "never ran: forgotten" in done.stdout
+    for name in ("with_options", "by_address"):
+        assert f"not recorded: `{name}`" in done.stdout
     [failure] = ElementTree.parse("junit.xml").iter("failure")
     assert "reads element 5 of `X`" in failure.text
     assert text.startswith(KEPT)

@@ -1,5 +1,7 @@
 """What is found, and what is let pass, with no reference."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -95,6 +97,21 @@ def test_a_failure_at_a_size_never_seen_is_a_warning(check):
     job = check(only_those, {"x": tensor(2, 5)}, {"x": tensor(3, 5)}, suite="standard")
 
     assert [(f.kind, f.severity) for f in job.findings] == [("exception", "warning")]
+
+
+def test_shrinking_keeps_to_sizes_at_which_the_recorded_layouts_pass(check):
+    calls = itertools.count(1)
+
+    def needs_whole_blocks(x):
+        return x * next(calls) ** 9 if x.shape[1] % 16 else as_if_dense(x) * 2
+
+    with pytest.raises(AssertionError, match=r"smallest case: \dx48 fp32"):
+        check(needs_whole_blocks, {"x": tensor(3, 48)})
+
+
+def test_a_recorded_argument_that_the_candidate_lacks_is_not_dropped(check):
+    with pytest.raises(AssertionError, match="no parameter for the recorded `scael`"):
+        check(lambda x, scale=1.0: x * scale, {"x": tensor(2, 3), "scael": 2.0})
 
 
 def test_a_table_s_op_needs_none_either(here):

@@ -20,6 +20,8 @@ class Search:
         self._draws: dict[str, Drawn | None] = {}
         self._checks: dict[str, Check] = {}
         self._deadline = 0.0
+        # Where nothing says which cases are valid: a case like it, which must pass.
+        self.control: Callable[[Case], Case] | None = None
 
     @property
     def case(self) -> Case:
@@ -54,6 +56,8 @@ class Search:
             return False
         # On a tiny case only the second call's values may show it, which would suggest stale state.
         if _when(found) and not _when(self.finding):
+            return False
+        if self.control and not self.passes(self.control(wish)):
             return False
         self.drawn, self.finding = drawn, found
         return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kvet_schemas.cases import Case
+from kvet_schemas.cases import Case, GradCase
 from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES
 from kvet_schemas.requests import JobRequest
@@ -43,6 +43,8 @@ def shrink(request: JobRequest, finding: Finding, outline: Outline, probe: Probe
         return finding
     search = Search(finding, drawn, outline.source, probe)
     search.allow(SHRINKING_S)
+    if request.spec.calls:
+        return _shrink_recorded(search, request, outline)
     if finding.case.capture and not search.adopt(generated := choices.wish(drawn.case)):
         needed = ["fails on the captured tensors; generated ones pass"] * search.passes(generated)
         return finding.model_copy(update={"conditions": needed})
@@ -56,8 +58,28 @@ def shrink(request: JobRequest, finding: Finding, outline: Outline, probe: Probe
     while len(rows_of(search.case)) > 1 and search.adopt(flatter(search.case)):
         pass
     _lower_sizes(search, outline)
+    return _concluded(finding, search, outline, needed)
+
+
+def _shrink_recorded(search: Search, request: JobRequest, outline: Outline) -> Finding:
+    """Its sizes may depend on each other, and a call that breaks that fails for its own reason.
+    So they are lowered only while the recorded layouts pass, or a wrong argument stays to blame."""
+
+    def as_recorded(case: Case) -> Case:
+        return choices.wish(case, inputs={}, grad=GradCase())
+
+    finding, needed = search.finding, list(_drop_traits(search, request))
+    if search.passes(as_recorded(search.case)):
+        search.control = as_recorded
+        needed.append("no recorded call is laid out so; `layouts` in kvet.toml can rule it out")
+    if search.control or (finding.access and finding.access.suspect):
+        _lower_sizes(search, outline)
+    return _concluded(finding, search, outline, needed)
+
+
+def _concluded(finding: Finding, search: Search, outline: Outline, needed: list[str]) -> Finding:
     search.allow(CONDITIONS_S)
-    needed += conditions(search, outline)
+    needed = [*needed, *conditions(search, outline)]
     kept = {"cases": finding.cases, "symptoms": finding.symptoms, "conditions": needed}
     return search.finding.model_copy(update=kept)
 

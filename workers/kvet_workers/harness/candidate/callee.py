@@ -53,6 +53,9 @@ class Callee:
     def require_tensors(self, call: Call, arguments: Arguments) -> None:
         """A candidate cannot compute the op without one of its tensors."""
         optional = {name for name, spec in self._op.table.items() if spec.optional}
+        for name in arguments.tree if self._op.calls else ():
+            if name not in call.takes:  # misspelt, or renamed since
+                raise self.misfit(arguments, f"it has no parameter for the recorded `{name}`")
         for name in arguments.holders.values():
             if name not in (*call.takes, *optional):
                 hint = "For another op, name it with --op or describe it in kvet.toml."

@@ -6,7 +6,7 @@ its backends by asking itself about the GPU. So it must go on seeing the real on
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
@@ -20,17 +20,26 @@ from kvet_workers.harness.hooks.patching import patched
 View = Callable[[Any, Any], Any]
 
 
-@contextmanager
-def module_viewed(module: ModuleType, **views: View) -> Iterator[None]:
+def module_viewed(module: ModuleType, **views: View) -> AbstractContextManager[None]:
     """Names that this release of torch lacks stay missing."""
     real = vars(module)
     plain = type(module)
     attributes = {n: _OfModule(n, real[n], _over(plain, n, views[n])) for n in views if n in real}
-    module.__class__ = type(plain.__name__, (plain,), attributes)
+    return _with_class(module, type(plain.__name__, (plain,), attributes))
+
+
+def torch_as_a_plain_module() -> AbstractContextManager[None]:
+    """For Triton's compiler, which lets a kernel name a module only if it has just that type."""
+    return _with_class(sys.modules["torch"], ModuleType)
+
+
+@contextmanager
+def _with_class(module: ModuleType, cls: type[ModuleType]) -> Iterator[None]:
+    before, module.__class__ = type(module), cls
     try:
         yield
     finally:
-        module.__class__ = plain
+        module.__class__ = before
 
 
 def instances_viewed(cls: type, **views: View) -> Any:

@@ -25,6 +25,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from kvet_workers.harness import interpreter, places
 from kvet_workers.harness.hooks.patching import MissingTarget, added, patched
+from kvet_workers.harness.hooks.users_view import torch_as_a_plain_module
 
 # Newer than the stand-in card, so that fp8 and tensor descriptors exist.
 _TARGET = GPUTarget("cuda", 90, 32)
@@ -105,6 +106,7 @@ class FrontEnd:
 
         with (
             knobs.runtime.scope(),
+            torch_as_a_plain_module(),
             patched(tl.tensor, **self._methods),
             added(jit.JITFunction, __get__=lambda helper, *_: helper),
             # The real key is slow, and would stay on the author's function with our patches in it.

@@ -53,6 +53,8 @@ class OwnExpectation(Expectation):
         self._trial = trial
         super().__init__(trial.subject, trial.case, trial.arguments, trial.check.example)
         self.scribbled = []
+        if self._arguments.trained and not self.differentiable and trial.differentiates:
+            trial.record.note("forward only: no result takes a gradient, so none was checked")
 
     def reference_call(
         self, inputs: tensors.Tensors, incoming: dict[int, Tensor], trained: list[str]
@@ -77,7 +79,7 @@ class OwnExpectation(Expectation):
         return {name for name in given if holders[name] in outcome.written}
 
     def _told(self, cause: str) -> str:
-        return f"the candidate {cause}, so there is nothing to compare: name what it `mutates`"
+        return f"the candidate {cause}"
 
 
 @dataclass(kw_only=True)

@@ -20,6 +20,8 @@ from kvet_workers.harness.candidate import signatures
 if TYPE_CHECKING:
     from kvet_workers.harness.program.writes import Writes
 
+_ADDRESSES = range(2**40, 2**48)  # in another process, they would point at nothing
+
 
 class NotRecordable(Exception):
     pass
@@ -71,6 +73,8 @@ def noted(call: OpCall, device: str) -> dict[str, Any]:
             return {"constant": str(value)}
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else {"constant": str(float(value))}
+        if type(value) is int and value in _ADDRESSES:
+            raise NotRecordable(f"`{name}` may be an address")
         if type(value) in (bool, int, str):
             return value
         raise NotRecordable(f"`{name}` is a {type(value).__name__}")
@@ -93,7 +97,10 @@ def with_values(noted: dict[str, Any]) -> dict[str, Any]:
     def listed(tensor: dict[str, Any]) -> dict[str, Any]:
         if "values" not in tensor:
             return tensor
-        return tensor | {"values": tensor["values"].long().flatten().tolist()}
+        values = tensor["values"].long().flatten().tolist()
+        if any(value in _ADDRESSES for value in values):
+            raise NotRecordable("one of its tensors may hold addresses")
+        return tensor | {"values": values}
 
     return _with_each_tensor(noted, listed)
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
@@ -88,7 +88,9 @@ class OpCalls:
         if call := self._thread.outermost or self._launcher():
             self._launched_in(call)
         noted = call.noted if call else self._forward_of_backward()
-        return noted and noting.with_values(noted)
+        with suppress(NotRecordable):
+            return noted and noting.with_values(noted)
+        return None
 
     def _launcher(self) -> OpCall | None:
         if self._forward_of_backward() or not (frame := launching_frame()):
@@ -104,16 +106,18 @@ class OpCalls:
             return
         call.has_launched = True
         try:
-            call.noted = noted = noting.noted(call, self._device)
+            call.noted = noting.noted(call, self._device)
+            if self._records:
+                self._record(call, call.noted)
         except NotRecordable as reason:
             self._left_out(call.name, str(reason))
-            return
-        if self._records:
-            self._watched[identity := noting.identity(noted)] += 1
-            if self._watched[identity] == 1:
-                call.recorded = noting.with_values(noting.with_ranges(noted, call))
-            if self._watched[identity] <= MOST_WATCHED:
-                call.writes = Writes(call, lambda **found: self._tell_writes(noted, found))
+
+    def _record(self, call: OpCall, noted: dict[str, Any]) -> None:
+        self._watched[identity := noting.identity(noted)] += 1
+        if self._watched[identity] == 1:
+            call.recorded = noting.with_values(noting.with_ranges(noted, call))
+        if self._watched[identity] <= MOST_WATCHED:
+            call.writes = Writes(call, lambda **found: self._tell_writes(noted, found))
 
     def _ended(self, call: OpCall, returned: Any) -> None:
         """A call that raised is not recorded: a test may have meant it to."""
@@ -158,6 +162,9 @@ def _is_importable(code: CodeType) -> bool:
 
 def _entered(frame: FrameType) -> OpCall:
     code, values = frame.f_code, frame.f_locals
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    arguments = {name: values[name] for name in names if name in values}
-    return OpCall(frame.f_globals.get(code.co_name), (), arguments)
+    names, more, further = inspect.getargs(code)
+    given = {name: values[name] for name in names if name in values}
+    args = [given.pop(name, None) for name in names[: code.co_argcount]]
+    args += values.get(more, ()) if more else ()
+    given |= values.get(further, {}) if further else {}
+    return OpCall(frame.f_globals.get(code.co_name), tuple(args), given)

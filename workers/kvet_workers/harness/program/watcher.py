@@ -22,6 +22,7 @@ from kvet_workers.harness.hooks import manager
 from kvet_workers.harness.hooks.autotuning import Tuning
 from kvet_workers.harness.hooks.launches import Launch, helpers_of, intercepting
 from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.hooks.users_view import torch_as_a_plain_module
 from kvet_workers.harness.program import nans
 from kvet_workers.harness.program.op_calls import OpCalls
 from kvet_workers.watch_orders import WatchOrders
@@ -67,7 +68,8 @@ class Watcher:
             checker = self._checker = Checker(after=self._checker)
             try:
                 if self._orders.seeks_nans:
-                    return nans.launch_watched(launch, checker.launch)
+                    with torch_as_a_plain_module():
+                        return nans.launch_watched(launch, checker.launch)
                 return checker.launch(launch)
             except Fault as fault:
                 raise self._stopped_by(fault) from None
