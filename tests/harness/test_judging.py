@@ -17,6 +17,7 @@ def oracle_for(subject, x=X, dy=DY, case="first", constants=()):
 
     trial = SimpleNamespace(
         subject=subject,
+        assignment=SimpleNamespace(op=SimpleNamespace(reference="torch:abs")),
         case=SimpleNamespace(id=case, elements=4),
         arguments=SimpleNamespace(constants=constants),
         expectation=SimpleNamespace(reference_call=reference_call, is_random=False),

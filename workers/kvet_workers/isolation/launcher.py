@@ -99,7 +99,7 @@ class Launcher:
                 "TRITON_CACHE_DIR": str(compiled / f"triton{self.python.tag}"),
                 "TORCHINDUCTOR_CACHE_DIR": str(compiled / f"torchinductor{self.python.tag}"),
                 "TORCH_EXTENSIONS_DIR": str(compiled / f"extensions{self.python.tag}"),
-                "KVET_BYTECODE": str(compiled / f"bytecode{self.python.tag}"),
+                "JOB_BYTECODE_DIR": str(compiled / f"bytecode{self.python.tag}"),
                 "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
                 **(sanitizer.ENVIRONMENT if tool else {}),
             }

@@ -72,7 +72,7 @@ class _Process:
         if isinstance(command, Locate):
             return self._answers.locate(command)
         if sys.pycache_prefix:  # the worker's own is read-only, and a library may take seconds
-            sys.pycache_prefix = os.environ["KVET_BYTECODE"]
+            sys.pycache_prefix = os.environ["JOB_BYTECODE_DIR"]
         root = Path("source").absolute()
         root.mkdir()
         write_sources(root, command.files)
