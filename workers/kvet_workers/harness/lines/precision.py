@@ -48,11 +48,11 @@ def find(reruns: Reruns) -> Loss | None:
     lines = sorted(exact.roundings, key=exact.roundings.__getitem__, reverse=True)
     if not lines:
         return None
-    line, is_cured_alone = lines[0], False
-    with suppress(OutOfTime):  # the coarsest line is then the best guess
-        if not (tipping := _tipping(lines, is_right)):
-            return None
-        line = tipping
+    # Out of time here, it names none: the coarsest line may have no part in the wrong tensor.
+    if not (line := _tipping(lines, is_right)):
+        return None
+    is_cured_alone = False
+    with suppress(OutOfTime):
         is_cured_alone = is_right(lambda other: other != line)
     rounding = exact.roundings[line]
     in_half = rounding.dtype != "fp32"
