@@ -109,14 +109,7 @@ def complete(op: OpSpec, case: Case) -> Case:
         return whole.model_copy(update={"id": case.id or _label(op, whole)})
     for name in case.dims.keys() & op.derived.keys():
         raise ValueError(f"{name!r} is derived: give the sizes in {op.derived[name]!r} instead")
-    for what, given, known in [
-        ("input", list(case.inputs), list(op.table)),
-        ("scalar", list(case.scalars), list(op.scalars)),
-        ("dimension", list(case.dims), op.dim_names),
-    ]:
-        for name in given:
-            if name not in known:
-                raise unknown(what, name, known)
+    _require_known(case, list(op.table), list(op.scalars), op.dim_names)
     dims = _dims(op, case)
     sizes = with_derived(op, dims)
     first = case.inputs.get(op.first)
@@ -143,6 +136,17 @@ def complete(op: OpSpec, case: Case) -> Case:
     return whole
 
 
+def _require_known(case: Case, inputs: list[str], scalars: list[str], dims: list[str]) -> None:
+    for what, given, known in [
+        ("input", list(case.inputs), inputs),
+        ("scalar", list(case.scalars), scalars),
+        ("dimension", list(case.dims), dims),
+    ]:
+        for name in given:
+            if name not in known:
+                raise unknown(what, name, known)
+
+
 def _of_a_call(op: OpSpec, case: Case) -> Case:
     """A case may change a recorded call's sizes and layouts. Its id names what it changed."""
     number = case.scalars.get(CALL, 1)
@@ -150,14 +154,7 @@ def _of_a_call(op: OpSpec, case: Case) -> Case:
         raise ValueError(f"`{CALL}` counts the recorded calls from 1 to {len(op.calls)}")
     call, sizes = op.calls[number - 1], sizes_of(op.calls, number - 1)
     recorded = calls.tensors_of(call)
-    for what, given, known in [
-        ("input", list(case.inputs), list(recorded)),
-        ("scalar", list(case.scalars), [CALL]),
-        ("dimension", list(case.dims), list(sizes)),
-    ]:
-        for name in given:
-            if name not in known:
-                raise unknown(what, name, known)
+    _require_known(case, list(recorded), [CALL], list(sizes))
     dims = {name: size.nearest(case.dims.get(name, size.value)) for name, size in sizes.items()}
     words = [f"{name}={dims[name]}" for name, size in sizes.items() if dims[name] != size.value]
     axes, inputs = resized(sizes, dims), dict[str, TensorCase | None]()

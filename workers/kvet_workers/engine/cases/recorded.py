@@ -23,7 +23,6 @@ from kvet_workers.engine.cases.writer import Planned
 from kvet_workers.protocol import Described, DrawnSize, Undrawn
 
 LEADING_CALLS = 4  # they get harder cases, and `quick` runs no others
-_SHARING = ("expanded", "scalar")
 
 
 class RecordedSource:
@@ -89,10 +88,9 @@ class RecordedSuite:
         if arrange(layout, tensor.shape) == (tensor.strides, tensor.offset):
             return False
         # Elements that share memory would change an integer tensor's values, and spoil a write.
-        keeps_values = not choices.is_integer(tensor) and argument not in self._op.mutates
-        if layout in _SHARING and not (
-            keeps_values and len(tensor.shape) > 1 and layout != "scalar"
-        ):
+        can_share = not choices.is_integer(tensor) and argument not in self._op.mutates
+        can_share &= len(tensor.shape) > 1
+        if layout == "scalar" or (layout == "expanded" and not can_share):
             return False
         return 0 not in (tensor.strides or []) and self._intent.takes(argument, layout)
 
