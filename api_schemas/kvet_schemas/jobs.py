@@ -11,6 +11,7 @@ from kvet_schemas.findings import Finding, Location
 from kvet_schemas.modes import MODES
 from kvet_schemas.names import DeviceName, PriorityName
 from kvet_schemas.requests import JobRequest, Origin
+from kvet_schemas.scores import Score
 
 Outcome = Literal["passed", "failed", "skipped", "error"]
 Status = Literal["queued", "running", "finished", "cancelled"]
@@ -162,6 +163,7 @@ class JobSummary(Model):
     bad_input: bool = Field(
         False, description="It stopped for a mistake in its op or a named case: see `reason`."
     )
+    score: Score | None = Field(None, description="For a problem: by its benchmark's own rule.")
     op: str
     entry: str
     owner: str

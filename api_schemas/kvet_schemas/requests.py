@@ -35,6 +35,7 @@ from kvet_schemas.names import (
     SuiteName,
 )
 from kvet_schemas.ops import GRAD, LEADING, OpSpec
+from kvet_schemas.problems import Problem
 from kvet_schemas.sources import Entry, Files, Reference, entry_file
 
 DTypes = Annotated[list[FloatDType], Listed, Distinct]
@@ -152,6 +153,11 @@ class Origin(Input):
     pull_request: int | None = Field(None, ge=1, lt=2**31)
 
 
+def _suits_a_problem(mode: str) -> bool:
+    """No benchmark traces a solution or trains with it, and a problem's score has its times."""
+    return mode in ("eager", "cudagraph") or MODES[mode].group == "sanitizer"
+
+
 class JobRequest(Input):
     op: str | OpSpec = Field("rmsnorm", description="A built-in op's name, or a spec.")
     candidate: Candidate | None = Field(None, description="By default the lab's own op.")
@@ -188,6 +194,7 @@ class JobRequest(Input):
     )
     untrusted: bool = Field(False, description="It runs only in a sandbox, and keeps no cache.")
     origin: Origin = Origin()
+    problem: Problem | None = added(None, description="A public benchmark's, in place of an op.")
 
     @field_validator("seed", mode="before")
     @classmethod
@@ -205,9 +212,10 @@ class JobRequest(Input):
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
         spec = self.spec
-        self.subject.require(spec.reference)
-        if spec.function:
-            self.subject.require(spec.function)
+        if self.problem:
+            self._check_problem(self.problem)
+        for entry in () if self.problem else filter(None, [spec.reference, spec.function]):
+            self.subject.require(entry)
         if spec.calls and (self.shapes or self.sizes):
             raise ValueError("recorded calls take no shapes or sizes: record or write another call")
         for name in self.intent.layouts if spec.table else []:
@@ -220,6 +228,18 @@ class JobRequest(Input):
         self.named_cases()
         self.model_dump_json()  # raises on text that cannot be stored, such as half a surrogate
         return self
+
+    def _check_problem(self, problem: Problem) -> None:
+        if not self.candidate:
+            raise ValueError("a problem needs its solution: send a `candidate`")
+        fixed: dict[str, object] = {
+            "op": self.op != "rmsnorm", "reference": self.reference, "shapes": self.shapes,
+            "sizes": self.sizes, "args": self.candidate.args, "layouts": self.intent.layouts,
+        }  # fmt: skip
+        for name in (name for name, is_given in fixed.items() if is_given):
+            raise ValueError(f"a problem fixes its op, sizes and layouts, so it takes no `{name}`")
+        if len(self.dtypes) > (problem.statement.format == "kernelbench"):
+            raise ValueError("a problem fixes its dtypes; only KernelBench's take one precision")
 
     def _read_captures(self) -> None:
         size = sum(map(len, self.captures.values())) // 4 * 3
@@ -244,6 +264,9 @@ class JobRequest(Input):
     @property
     def spec(self) -> OpSpec:
         """The op, with this job's reference and in a table what its `args` and `sizes` pin."""
+        if self.problem:  # its cases, like an input function's, are known only once it has run
+            entry = (statement := self.problem.statement).reference
+            return OpSpec(name=statement.op_name, inputs=entry, reference=entry)
         op = builtin_op(self.op) if isinstance(self.op, str) else self.op
         args = {**(self.candidate.args if self.candidate else {}), **self.sizes}
         scalars = {name: [args[name]] if name in args else v for name, v in op.scalars.items()}
@@ -280,7 +303,7 @@ class JobRequest(Input):
 
     @property
     def case_dtypes(self) -> list[FloatDType]:
-        return self.dtypes or self.intent.dtypes
+        return self.dtypes or (["float32"] if self.problem else self.intent.dtypes)
 
     @property
     def generated_suite(self) -> SuiteName | None:
@@ -308,6 +331,7 @@ class JobRequest(Input):
             name
             for name, mode in MODES.items()
             if mode.suite in included
+            and (not self.problem or _suits_a_problem(name))
             and (has_reference or not mode.needs_reference)
             and (device == "cuda" or not (mode.needs_gpu or mode.reach == "timed"))
         ]

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -18,7 +19,7 @@ from kvet_schemas.access import NewToken, Principal, Token
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
-from kvet_schemas.project import ProjectFile, building
+from kvet_schemas.project import ProjectFile, building, problems
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Worker
 from kvet_workers.daemon.connection import connect
@@ -79,6 +80,7 @@ class Client:
 
         `candidate` may be a local FILE.py:NAME, whose names then suggest the op. Then `inputs`,
         `mutates` and `env` are taken as by `kvet check`, and the op's local files are sent too.
+        With the path of a `problem`, it may be a solution's file.
         """
         if not isinstance(candidate, str):
             return self.wait(self.submit(candidate=candidate, **fields).id)
@@ -229,6 +231,11 @@ class Client:
 
 
 def _local_request(entry: str, fields: dict[str, Any]) -> JobRequest:
+    if problem := fields.pop("problem", None):
+        chosen = building.Overrides(fields=fields, env=fields.pop("env", {}))
+        with _refused_as_by_a_lab():
+            read = problems.read_problem(sources.DISK, Path(problem).absolute())
+            return problems.for_solution(sources.DISK, entry, read, chosen, Path.cwd()).request
     # Other entries are relative to the top of the candidate's files, as in any request.
     own = sources.collect([entry])
     apart = {key: fields.pop(key, None) for key in ("op", "inputs", "reference", "mutates", "env")}

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 from kvet.sources import DISK
 from kvet_schemas.base import unknown
-from kvet_schemas.project import FILE_NAME, ProjectFile, assignments, building, read_project
+from kvet_schemas.project import (
+    FILE_NAME,
+    ProjectFile,
+    assignments,
+    building,
+    problems,
+    read_project,
+)
 from kvet_schemas.project.building import Assembled, Overrides, anchored
 from kvet_schemas.project.reading import NO_KERNELS
 from kvet_schemas.requests import JobRequest
@@ -31,6 +38,7 @@ class CheckOptions:
     mutates: Sequence[str] = ()
     sizes: Sequence[str] = ()
     env: Sequence[str] = ()
+    problem: Path | None = None
 
 
 Typed = CheckOptions  # its name in the first release
@@ -48,7 +56,11 @@ def with_folder(
 ) -> tuple[CheckOptions, list[str], list[Path]]:
     """A folder stands for all kernels of its kvet.toml. A kernel of the same name goes first."""
     folders = [Path(target) for target in targets if Path(target).is_dir()]
-    if not folders or str(folders[0]) in nearest(None, options.config)[0].entries:
+    if (
+        options.problem
+        or not folders
+        or str(folders[0]) in nearest(None, options.config)[0].entries
+    ):
         return options, targets, []
     if len(targets) > 1:
         raise SourceError(f"{folders[0]} is a folder, which is checked alone")
@@ -62,6 +74,10 @@ def with_folder(
 
 def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
     """With none given, all the kernels of the project that can run, or with no project our own."""
+    if options.problem:
+        if not targets:
+            raise SourceError("name the solution to check, as in `kvet check FILE --problem ...`")
+        return Selection([replace(options, target=name) for name in dict.fromkeys(targets)])
     project = nearest(None, options.config)[0]
     if targets or not (project.entries or project.mistakes):
         names = dict.fromkeys(one_name(target, options.config) for target in targets)
@@ -85,6 +101,8 @@ def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
 
 def one_name(target: str, config: Path | None) -> str:
     """A kernel's name for its entry, where the current folder's project lists it."""
+    if ":" not in target:
+        return target
     found, folder = nearest(None, config)
     same = (found, folder) == nearest(target, config)
     return (_kernel_name(found, folder, target) if same else None) or target
@@ -93,6 +111,8 @@ def one_name(target: str, config: Path | None) -> str:
 def files_of(options: CheckOptions) -> list[Path]:
     """Those that the request is made from."""
     request, root, _ = assemble_for(options)
+    if options.problem:
+        return [options.problem, *(Path(root, name) for name in request.subject.files)]
     found, folder = nearest(options.target, options.config)
     kernel = found.kernels.get(request.origin.kernel or "")
     others = [file for p in (kernel.watch if kernel else []) for file in glob(DISK, folder, p)]
@@ -107,7 +127,6 @@ def request_for(options: CheckOptions) -> JobRequest:
 
 def assemble_for(options: CheckOptions) -> Assembled:
     here = Path.cwd()
-    project, folder = nearest(options.target, options.config)
     overrides = Overrides(
         op=options.op,
         inputs=options.inputs and _from_here(options.inputs),
@@ -119,6 +138,12 @@ def assemble_for(options: CheckOptions) -> Assembled:
         fields=options.fields,
         only=options.only,
     )
+    if options.problem:
+        with building.mistakes_named():
+            problem = problems.read_problem(DISK, options.problem.expanduser().absolute())
+            solution = os.path.expanduser(options.target or "")  # noqa: PTH111
+            return problems.for_solution(DISK, solution, problem, overrides, here)
+    project, folder = nearest(options.target, options.config)
     name = _kernel_name(project, folder, options.target)
     is_ours = name is None and options.target is None and options.op not in project.op_names
     if is_ours and (path := options.config or project_file(None)):  # it would pass for theirs

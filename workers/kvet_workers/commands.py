@@ -7,6 +7,9 @@ from typing import Any
 
 from kvet_schemas.layouts import Layout
 
+# The choices of a problem's case: which of its own, from 1, and what is other than there.
+OWN_CASE, VALUES, WEIGHTS = "case", "values", "weights"
+
 
 @dataclass
 class TensorCase:
@@ -61,6 +64,16 @@ class Op:
 
 
 @dataclass
+class Problem:
+    format: str
+    file: str
+    files: dict[str, str]
+    cases: list[dict[str, Any]]
+    given: dict[str, Any]
+    dtype: str
+
+
+@dataclass
 class Assignment:
     op: Op
     entry: str
@@ -80,6 +93,7 @@ class Assignment:
     is_baseline: bool = False
     every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
     captures: dict[str, str] = field(default_factory=dict)
+    problem: Problem | None = None
 
 
 @dataclass
@@ -147,6 +161,7 @@ class RunCheck:
     parts: list[Case] = field(default_factory=list)  # the case with smaller batches
     most_configurations: int | None = None  # that tuning tries for one key
     compile_limit_s: int = 3600  # of CPU time, for one wide binary. With 0, none is compiled
+    scoring: str | None = None  # "compared" or "timed": by the benchmark's rule, not by the mode
 
 
 @dataclass

@@ -16,6 +16,7 @@ from kvet_schemas.findings import Certainty, Finding, Location
 from kvet_schemas.jobs import Accuracy, Coverage, Engine, Environment, LaunchCost, LaunchProfile
 from kvet_schemas.names import Scalar, Shape, Size
 from kvet_schemas.ops import DimSpec, OpSpec
+from kvet_schemas.scores import CaseScore
 from kvet_workers import commands
 
 LOAD = "load"  # the mode of a finding made before any check
@@ -137,6 +138,7 @@ class Result(Model):
     accuracy: list[Accuracy] = []
     coverage: list[Coverage] = []
     lead: Lead | None = None
+    score: CaseScore | None = None
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 

@@ -30,6 +30,7 @@ _JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
 _JOB_FIELDS -= {"op", "reference", "dtypes"}  # these mean something else in a kernel
 # What a kernel is, as against the cases and modes that it is checked with.
 _KERNEL_FIELDS = {"op", "candidate", "reference", "intent", "python", "untrusted", "origin"}
+_KERNEL_FIELDS |= {"problem"}
 
 
 @dataclass
@@ -72,7 +73,7 @@ def for_kernel(
     return _build(
         kernel.entry,
         _with_op(project, folder, kernel.entry, overrides),
-        _with_captures(tree, folder, fields | _given(overrides)),
+        _with_captures(tree, folder, fields | given_fields(overrides)),
         lambda entries: collect(tree, entries, folder, extra),
     )
 
@@ -89,7 +90,7 @@ def for_entry(
     return _build(
         entry,
         _with_op(project, folder, entry, overrides),
-        _with_captures(tree, here, _given(overrides)),
+        _with_captures(tree, here, given_fields(overrides)),
         lambda entries: collect(tree, entries, here),
     )
 
@@ -112,7 +113,7 @@ def for_imported(
         entries = [os.path.relpath(e, root) if entry_file(e) else e for e in entries]
         return Bundle(dict.fromkeys(filter(None, map(entry_file, entries)), ""), entries, root)
 
-    fields = _with_captures(tree, here, _given(overrides))
+    fields = _with_captures(tree, here, given_fields(overrides))
     return _build(entry, _with_op(project, folder, entry, overrides), fields, named, parameters)
 
 
@@ -120,7 +121,7 @@ def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> 
     """Files that were pasted. With no entry, the op's own implementation."""
     chosen = _with_op(ProjectFile(), PurePath(), entry, overrides)
     return _build(
-        entry, chosen, _given(overrides), lambda entries: Bundle(files, entries, PurePath())
+        entry, chosen, given_fields(overrides), lambda entries: Bundle(files, entries, PurePath())
     ).request
 
 
@@ -128,7 +129,7 @@ def for_earlier(request: JobRequest, overrides: Overrides) -> JobRequest:
     """An earlier job's kernel, with other cases and modes."""
     kernel = request.model_dump(include=_KERNEL_FIELDS, exclude_defaults=True)
     sizes = {"sizes": {**request.sizes, **overrides.sizes}}
-    return JobRequest.model_validate(kernel | _given(overrides) | sizes)
+    return JobRequest.model_validate(kernel | given_fields(overrides) | sizes)
 
 
 def anchored(entry: str, folder: PurePath) -> str:
@@ -233,7 +234,7 @@ def _spec(op: Any) -> OpSpec:
     return op if isinstance(op, OpSpec) else builtin_op(op)
 
 
-def _given(overrides: Overrides) -> dict[str, Any]:
+def given_fields(overrides: Overrides) -> dict[str, Any]:
     given, only = (
         {name: value for name, value in fields.items() if value not in (None, [])}
         for fields in (overrides.fields, overrides.only)

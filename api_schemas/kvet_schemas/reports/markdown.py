@@ -10,7 +10,7 @@ from itertools import chain
 from urllib.parse import quote
 
 from kvet_schemas.jobs import Timing
-from kvet_schemas.reports import accuracy, costs
+from kvet_schemas.reports import accuracy, costs, scores
 from kvet_schemas.reports.results import Result, clipped, missing_tools, printable
 
 MOST_BYTES = 60_000  # a comment holds 65,536 characters, and a check's summary one fewer
@@ -75,6 +75,7 @@ def _title(result: Result) -> str:
 def _section(result: Result, most: int) -> Iterator[str]:
     job = result.job
     parts = [block(job.explanation)] if job.explanation else []
+    parts += [block(scores.summary(job.score))] if job.score else []
     parts += map(block, missing_tools(job))
     parts += [block(result.guess)] if result.guess else []
     order = sorted(range(len(job.findings)), key=lambda index: index in result.on_base)

@@ -44,6 +44,9 @@ def check(
         ),
     ] = None,
     op: Op = None,
+    problem: Annotated[
+        Path | None, Option(metavar="FILE", help="A public benchmark's, which the targets solve.")
+    ] = None,
     inputs: Inputs = None,
     shape: Shapes = None,
     size: Sizes = None,
@@ -108,6 +111,7 @@ def check(
         options = project.CheckOptions(
             None, op, reference, arg or [], config, dict(fields), python,
             inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
+            problem=problem,
         )  # fmt: skip
         options, targets, folders = project.with_folder(options, targets or [])
         failures = Failures()

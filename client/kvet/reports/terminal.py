@@ -13,7 +13,7 @@ from rich.text import Text
 from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Check, Coverage, Environment, Job, JobSummary
 from kvet_schemas.modes import MODES
-from kvet_schemas.reports import accuracy, costs, profiles
+from kvet_schemas.reports import accuracy, costs, profiles, scores
 from kvet_schemas.reports.results import depends_on_its_case, is_gap, missing_tools, places
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "incomplete": "yellow"}
@@ -326,6 +326,8 @@ def _verdict(job: Job) -> Iterator[Text]:
     yield Text.assemble(headline, plain(f"  {job.entry} as {job.op}{where}"))
     if job.explanation and job.verdict != "pass":
         yield plain(job.explanation)
+    if job.score:
+        yield plain(scores.summary(job.score))
     yield from (plain(line, "yellow") for line in missing_tools(job))
     if found:
         yield from _other_versions(found)
@@ -337,5 +339,6 @@ def _verdict(job: Job) -> Iterator[Text]:
         return
     yield plain(f"Job {job.id}, seed {job.seed}{took}", "dim")
     if job.verdict == "fail":
-        pin = f". To keep its case: kvet pin {job.id}" if job.failing_cases else ""
+        can_pin = job.failing_cases and not job.request.problem
+        pin = f". To keep its case: kvet pin {job.id}" if can_pin else ""
         yield plain(f"A script that shows it: kvet repro {job.id}{pin}", "dim")

@@ -3,7 +3,7 @@
 from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import Candidate, JobRequest
-from kvet_workers.commands import Assignment, Load, RunCheck
+from kvet_workers.commands import Assignment, Load, Problem, RunCheck
 from kvet_workers.engine.plan import Task
 from kvet_workers.protocol import plain_case, plain_op
 
@@ -37,6 +37,13 @@ def to_load(
         every_configuration=request.suite == "deep",
         captures=request.captures,
     )
+    if request.problem:
+        statement, file = request.problem.statement, request.problem.file
+        cases = [own.given for own in statement.cases]
+        assignment.op.function, assignment.backward = None, False
+        assignment.problem = Problem(
+            statement.format, file, statement.files, cases, statement.given, request.case_dtypes[0]
+        )
     # A baseline may lack the file that holds the job's reference.
     return Load(assignment=assignment, files=request.subject.files | candidate.files)
 
@@ -47,8 +54,8 @@ def to_check(request: JobRequest, environment: Environment, example: Case, task:
     )
     command = RunCheck(task.mode, case, usual, neighbours, task.heavy)
     command.most_configurations = task.most_configurations
-    if environment.interpreter and not task.named:
+    if environment.interpreter and (request.problem or not task.named):
         command.budget_s = INTERPRETER_BUDGET_S
-    if not task.named and request.suite != "deep":
+    if not (task.named or request.problem) and request.suite != "deep":
         command.compile_limit_s = COMPILE_LIMIT_S
     return command

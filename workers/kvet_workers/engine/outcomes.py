@@ -4,6 +4,7 @@ from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Outcome
 from kvet_schemas.modes import MODES, expand
 from kvet_schemas.requests import JobRequest, Waiver
+from kvet_workers.engine.cases import problem
 from kvet_workers.engine.plan import Task
 from kvet_workers.protocol import Result
 
@@ -39,10 +40,13 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
 
 def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
     finding = raw.model_copy(update={"case": task.case, "cases": [task.case.id]})
-    demanded = {"refused": task.named, "not_traceable": task.mode in request.modes}
+    must_take = task.named or bool(request.problem and problem.is_own(task.case))
+    demanded = {"refused": must_take, "not_traceable": task.mode in request.modes}
     if finding.kind in demanded and not (request.strict or demanded[finding.kind]):
         finding.severity = "warning"
     if MODES[task.mode].adds_values and finding.kind in ("crash", "misaligned", "timeout"):
+        finding.severity = "warning"
+    if request.problem and _is_beyond_a_benchmark(task, finding):
         finding.severity = "warning"
     if task.is_unseen and finding.severity == "error":
         finding.severity = "warning"
@@ -50,6 +54,11 @@ def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
     if waiver := next((w for w in request.intent.waivers if _covers(w, finding)), None):
         finding.severity, finding.waiver = "warning", waiver.reason
     return finding
+
+
+def _is_beyond_a_benchmark(task: Task, finding: Finding) -> bool:
+    """Benchmarks call on the default stream, record no graph, and have no size for a sanitizer."""
+    return task.mode == "cudagraph" or (MODES[task.mode].tool and finding.kind == "timeout")
 
 
 def _covers(waiver: Waiver, finding: Finding) -> bool:

@@ -1,17 +1,17 @@
 """Which mode runs on which case."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from kvet_schemas.cases import Case, complete
-from kvet_schemas.jobs import Environment
+from kvet_schemas.jobs import Check, Environment
 from kvet_schemas.modes import MODES, Reach
 from kvet_schemas.names import FLOAT_DTYPES
 from kvet_schemas.requests import JobRequest
-from kvet_workers.commands import Budget, Describe
-from kvet_workers.engine.cases import named
+from kvet_workers.commands import OWN_CASE, Budget, Describe
+from kvet_workers.engine.cases import named, problem
 from kvet_workers.engine.cases.outline import outline_of
 from kvet_workers.engine.cases.recorded import RecordedSuite
 from kvet_workers.engine.cases.sources import Describer, FunctionSource, TableSource
@@ -25,6 +25,8 @@ HEAVY_ELEMENTS = {"cuda": 2**26, "cpu": 2**22}
 BUDGETS = {"cuda": Budget(2**24, 2**26, 2000), "cpu": Budget(2**19, 2**22, 2000)}
 # Originals, the candidate's copies, gradients, outputs and their snapshots.
 COPIES_OF_INPUTS = 8
+COPIES_FOR_A_PROBLEM = 2  # its outputs may be small, and it has no gradients
+TOO_SLOW = "would take the interpreter more than"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Task:
     notes: list[str] = field(default_factory=list)
     is_unseen: bool = False  # what it finds is only a warning
     most_configurations: int | None = None  # that tuning tries for one key
+    is_large: bool = False  # its reference fills the device, whatever its inputs do
 
 
 def first_example(request: JobRequest) -> Case:
@@ -137,9 +140,48 @@ class RecordedPlanner:
         return []
 
 
+class ProblemPlanner:
+    """For a public benchmark's problem."""
+
+    outline = None  # it has no choice to shrink
+
+    def __init__(self, request: JobRequest, environment: Environment, ask: Describer) -> None:
+        self._request, self._environment = request, environment
+        self.suite = problem.ProblemSuite(request, environment, ask)
+        self.example = self.suite.example
+
+    def tasks(self) -> list[Task]:
+        cases = list(self.suite.cases())
+        cases += [Planned(self.example, None)] * _is_timed(self._request, self._environment)
+        tasks = _Tasks(self._request, self._environment, lambda _: []).new(cases)
+        return [replace(task, is_large=self.suite.is_large(task.case)) for task in tasks]
+
+    def reason_against(self, task: Task, checks: Mapping[tuple[str, str], Check]) -> str | None:
+        """What was too slow for the interpreter once is so in any mode, and with any values."""
+        number = task.case.scalars.get(OWN_CASE)
+        alike = (c for c in list(checks.values()) if c.case.scalars.get(OWN_CASE) == number)
+        slow = (check.reason for check in alike if TOO_SLOW in (check.reason or ""))
+        return (
+            self.suite.unfit.get(task.case.id)
+            or too_big(task.case, self._environment, COPIES_FOR_A_PROBLEM)
+            or next(slow, None)
+        )
+
+    def instead(self, is_refused: Callable[[Case], bool | None]) -> list[list[Task]]:
+        return []
+
+    def smaller_batches(self, task: Task) -> list[Case]:
+        return []
+
+
+AnyPlanner = Planner | RecordedPlanner | ProblemPlanner
+
+
 def planner_for(
     request: JobRequest, loaded: Loaded, environment: Environment, ask: Describer
-) -> Planner | RecordedPlanner:
+) -> AnyPlanner:
+    if request.problem:
+        return ProblemPlanner(request, environment, ask)
     if request.spec.calls:
         return RecordedPlanner(request, environment)
     return Planner(request, loaded, environment, ask)
@@ -183,8 +225,8 @@ def is_heavy(case: Case, environment: Environment) -> bool:
     return case.elements > HEAVY_ELEMENTS[environment.device]
 
 
-def too_big(case: Case, environment: Environment) -> str | None:
-    needed = COPIES_OF_INPUTS * case.input_bytes
+def too_big(case: Case, environment: Environment, copies: int = COPIES_OF_INPUTS) -> str | None:
+    needed = copies * case.input_bytes
     if needed <= environment.memory_bytes:
         return None
     return (

@@ -59,6 +59,7 @@ class Record:
     compiler: Compiler = field(default_factory=Compiler)
     products: Products = field(default_factory=Products)
     accuracy: dict[Key, judging.Accuracy] = field(default_factory=dict)
+    score: dict[str, Any] | None = None
 
     def note(self, text: str) -> None:
         if text not in self.notes:

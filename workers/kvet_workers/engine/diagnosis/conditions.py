@@ -1,11 +1,13 @@
 """What a shrunk failure depends on, found by trying each choice's other values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kvet_schemas.cases import Case
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Check
 from kvet_schemas.ops import LEADING
-from kvet_workers.engine.cases import choices
+from kvet_workers.engine.cases import choices, problem
 from kvet_workers.engine.cases.outline import Outline
 from kvet_workers.engine.cases.sources import Drawn
 from kvet_workers.engine.diagnosis.search import Search
@@ -37,6 +39,18 @@ def conditions(search: Search, outline: Outline) -> Iterator[str]:
     for name, size in case.dims.items():
         if isinstance(size, int):
             yield from _of_size(search, outline, name, size)
+
+
+def of_a_problem(finding: Finding, checks: Iterable[Check]) -> Finding:
+    """Each harder case differs in one way from one of the problem's own, which has run too."""
+    assert finding.case
+    chosen = finding.case.scalars.items()
+    own = [c for c in checks if problem.is_own(c.case) and c.case.scalars.items() <= chosen]
+    if not any(check.mode == finding.mode and check.outcome == "passed" for check in own):
+        return finding
+    ways = (problem.HARDER[way] for way in problem.HARDER if way in chosen)
+    told = [f"fails when {way}; the problem's own case passes" for way in ways]
+    return finding.model_copy(update={"conditions": told})
 
 
 def rows_of(case: Case) -> list[int]:

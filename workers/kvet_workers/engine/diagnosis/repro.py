@@ -43,7 +43,7 @@ def script(
         f"FAILURES = {pprint.pformat(failures, width=100, sort_dicts=False)}\n\n\n"
         "def commands():\n"
         "    from math import inf, nan\n"
-        "    from kvet_workers.commands import Assignment, Case, Op, RunCheck\n"
+        "    from kvet_workers.commands import Assignment, Case, Op, Problem, RunCheck\n"
         "    from kvet_workers.commands import TensorCase, TensorSpec\n\n"
         f"    assignment = {replace(assignment, captures=captures)!r}\n"
         f"    checks = {checks!r}\n"

@@ -3,10 +3,13 @@
 import difflib
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -17,13 +20,33 @@ from kvet_workers.harness.candidate import packages
 from kvet_workers.harness.faults import Fault
 
 
-def load(root: Path | None, entry: str) -> Any:
-    """`namesakes.arrange` has put the entry's folders on the path."""
+def write_sources(root: Path, files: dict[str, str]) -> None:
+    for name, source in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(source, encoding="utf-8")
+        if sys.pycache_prefix and name.endswith(".py"):
+            # Kept bytecode goes by a file's path and second, which two jobs' files may share.
+            os.utime(root / name, (0, zlib.crc32(source.encode()) >> 2))
+
+
+def load(root: Path | None, entry: str, names: Mapping[str, Any] = {}) -> Any:
+    """`namesakes.arrange` has put the entry's folders on the path. A file starts with `names`."""
     where, _, name = entry.rpartition(":")
-    try:
+    with _blamed(where):
+        return _member(module_of(root, where, names), where, name)
+
+
+def module_of(root: Path | None, where: str, names: Mapping[str, Any] = {}) -> ModuleType:
+    with _blamed(where):
         if root and where.endswith(".py"):
-            return _member(_import_file(root, where), where, name)
-        return _member(importlib.import_module(where), where, name)
+            return _import_file(root, where, names)
+        return importlib.import_module(where)
+
+
+@contextmanager
+def _blamed(where: str) -> Iterator[None]:
+    try:
+        yield
     except Fault:
         raise
     except (Exception, SystemExit) as error:
@@ -74,7 +97,7 @@ def _top(root: Path, path: Path) -> Path:
     return top
 
 
-def _import_file(root: Path, file: str) -> ModuleType:
+def _import_file(root: Path, file: str, names: Mapping[str, Any]) -> ModuleType:
     """As `python file` would, and also as a member of its package, so relative imports work."""
     path = root / file
     top = _top(root, path)
@@ -90,7 +113,7 @@ def _import_file(root: Path, file: str) -> ModuleType:
         name = re.sub(r"\W", "_", f"candidate_{path.stem}")
     while (taken := sys.modules.get(name)) and getattr(taken, "__file__", None) != str(path):
         name = f"candidate_{name}"
-    return taken or _execute(name, path)
+    return taken or _execute(name, path, names)
 
 
 def _require_own(package: Path) -> None:
@@ -101,10 +124,11 @@ def _require_own(package: Path) -> None:
         raise Fault("bad_candidate", message, hint="Rename this one, or install it in its place.")
 
 
-def _execute(name: str, path: Path) -> ModuleType:
+def _execute(name: str, path: Path, names: Mapping[str, Any]) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module).update(names)
     try:
         spec.loader.exec_module(module)
     except BaseException:

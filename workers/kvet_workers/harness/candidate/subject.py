@@ -18,7 +18,7 @@ from kvet_workers.harness.candidate.callee import Callee
 from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip, TooBig
 from kvet_workers.harness.hooks import errors, redefinitions
 from kvet_workers.harness.inputs import function
-from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.inputs.arguments import Arguments, Source
 from kvet_workers.harness.inputs.function import FunctionSource, at
 from kvet_workers.harness.inputs.recorded import RecordedSource
 from kvet_workers.harness.inputs.table import TableSource
@@ -63,7 +63,7 @@ class Subject:
                 self.require_fit(self._table_example, self.assignment.example, "meta")
 
     @cached_property
-    def source(self) -> TableSource | FunctionSource | RecordedSource:
+    def source(self) -> Source:
         if self.assignment.op.calls:
             return RecordedSource(self.assignment)
         if not (entry := self.assignment.op.function):

@@ -24,6 +24,7 @@ class Arguments:
     trained: list[str]  # the tensors whose gradients are judged
     buffers: list[str] = field(default_factory=list)  # a module's, which it may write
     state: list[str] = field(default_factory=list)  # all that comes from the reference's module
+    scratch: list[str] = field(default_factory=list)  # tensors that a problem offers as buffers
 
     @cached_property
     def tensors(self) -> Tensors:

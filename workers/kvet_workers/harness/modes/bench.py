@@ -60,9 +60,12 @@ def _timers(trial: Trial) -> list[_Timer]:
     if observer.reads_on_host:
         trial.record.note("it waits for the GPU, so its times include the host's")
         timers = _called(trial, "candidate", trial.function, first, "events")
+    elif trial.assignment.problem:  # whose solution may launch on the default stream
+        timers = _called(trial, "candidate", trial.function, first, "events")
     else:
         timers = _replayed(trial, "candidate", trial.function, first)
-    if trial.assignment.op.reference and not (trial.heavy or trial.assignment.is_baseline):
+    is_alone = trial.heavy or trial.assignment.is_baseline or trial.assignment.problem
+    if trial.assignment.op.reference and not is_alone:
         call = trial.subject.reference_for(trial.arguments, trial.case)
         reference = trial.expectation.function(call)
         watcher = Observer()

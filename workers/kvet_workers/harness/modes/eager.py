@@ -60,9 +60,12 @@ def _check_inputs(
         for name, original in run.inputs.items()
         if name not in known and not tensors.same_bits(run.given[name], original)
     ]
-    if mistake := trial.expectation.undeclared(changed):
+    # A problem declares nothing, so its solution may write what its reference does.
+    offered = [*trial.arguments.scratch, *trial.expectation.scribbled]
+    forbidden = [name for name in changed if not (trial.assignment.problem and name in offered)]
+    if mistake := trial.expectation.undeclared(forbidden):
         raise BadInput(mistake)
-    for name in changed:
+    for name in forbidden:
         _report_write(trial, observer, phase, name, f"the input `{name}`", run.given[name])
     return changed
 
@@ -83,7 +86,7 @@ def _check_backward_writes(trial: Trial, run: Run, observer: Observer) -> list[s
         given = run.given_incoming[index]
         if not trial.assignment.overwrites_grad and not tensors.same_bits(given, original):
             _report_write(trial, observer, "backward", "grad", _INCOMING, given)
-    for key in _changed_outputs(trial, run) if not trial.call.written else []:
+    for key in _changed_outputs(trial, run) if run.incoming and not trial.call.written else []:
         if not any(fault.kind == "input_mutated" for fault in trial.record.faults):
             _report_write(trial, observer, "backward", key.name, str(key), None)
         changed.append(key.name)

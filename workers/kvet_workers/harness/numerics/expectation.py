@@ -108,7 +108,8 @@ class Expectation:
         op, case = self._subject.assignment.op, self._case
         # Captured values may be ones that it rejects, which on a GPU would ruin the process.
         devices = ["cpu", self._device] if case.capture else ["meta", self._device]
-        if (op.function or op.mutates) and case.elements <= oracle.CHUNK_ELEMENTS:
+        is_own_code = op.function or self._subject.assignment.problem
+        if (is_own_code or op.mutates) and case.elements <= oracle.CHUNK_ELEMENTS:
             devices = devices if case.capture else devices[1:]  # it may reject the values
         rejections = {}
         for device in devices:

@@ -92,6 +92,7 @@ class ReferenceCall:
     split: list[str] = field(default_factory=list)
     blaming: Callable[[], AbstractContextManager[None]] = nullcontext
     tf32: bool = True  # products of float32 may be in it
+    peak: int = 0  # elements of the largest tensor that it makes, if that is known
 
     def exact(self, part: slice | None = None) -> Results:
         """What goes wrong here is the reference's doing. With noise, it may well be ours."""
@@ -150,7 +151,7 @@ class ReferenceCall:
 
     @property
     def split_elements(self) -> int:
-        return max((self.inputs[name].numel() for name in self.split), default=0)
+        return max([self.peak, *(self.inputs[name].numel() for name in self.split)])
 
     def parts(self) -> Iterator[slice]:
         length = self.inputs[self.split[0]].shape[self.axis or 0]
@@ -237,9 +238,12 @@ class Oracle:
                 moves = Moves(answer, wanted, discrete, self._rounding(), self._device)
                 known[self.roundoff] = moves
             misses = self._beyond_noise(left, exact, answer, moves, proofs)
+        self._add_proofs(proofs)
+        return misses
+
+    def _add_proofs(self, proofs: dict[Key, Proof]) -> None:
         for key, proof in proofs.items():
             self.proofs[key] = self.proofs[key] + proof if key in self.proofs else proof
-        return misses
 
     def _beyond_noise(
         self,

@@ -23,6 +23,7 @@ from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.interpreter.execution import launches_so_far
 from kvet_workers.harness.lines import locating
+from kvet_workers.harness.problems.subject import subject_for
 from kvet_workers.harness.process import describing
 from kvet_workers.harness.trial import Trial
 
@@ -55,7 +56,7 @@ class Answers:
 
     def load(self, command: Load, root: Path, given: Mapping[str, Any] | None = None) -> Answer:
         """`given` holds, by entry, what is already imported."""
-        subject = self._subject = Subject(command.assignment, root, given)
+        subject = self._subject = subject_for(command.assignment, root, given)
         try:
             subject.load()
             fit = subject.table_fit
@@ -79,8 +80,9 @@ class Answers:
         assert self._subject, "a check came before the candidate"
         self._mode, launches = command.mode, launches_so_far()
         trial = Trial(self._subject, command, announce=self._announce)
+        module = "scoring" if command.scoring else self._modules[command.mode]
         try:
-            skipped = checking.check(trial, self._modules[command.mode], self._announce_binary)
+            skipped = checking.check(trial, module, self._announce_binary)
         except BadInput as error:
             return self._ended_by(error)
         record = trial.record
@@ -103,6 +105,7 @@ class Answers:
             "coverage": list(
                 record.launches.report(record.tuning, record.compiler.left_out, judged)
             ),
+            "score": record.score,
             "spent": self._spent(record.faults),
         }
         del trial, record, skipped

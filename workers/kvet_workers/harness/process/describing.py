@@ -20,6 +20,8 @@ from kvet_workers.harness.inputs.draw import Draw, Drawn
 from kvet_workers.harness.inputs.function import FunctionSource
 from kvet_workers.harness.inputs.weighing import Scales
 from kvet_workers.harness.numerics.expectation import Expectation
+from kvet_workers.harness.problems import describing
+from kvet_workers.harness.problems.subject import Solution
 
 if TYPE_CHECKING:
     from kvet_workers.commands import Case, Describe
@@ -29,6 +31,8 @@ _SHOWN_INTEGERS = 8
 
 def describe(subject: Subject, command: Describe) -> dict[str, Any]:
     """The fields of a `Described` or an `Undrawn`."""
+    if isinstance(subject, Solution):
+        return describing.describe(subject, command)
     source, draw = subject.source, None
     if isinstance(source, FunctionSource):
         draw = source.draw_for(command.case, most=command.budget.elements)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kvet_workers.harness import checking, watchdog
-from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.faults import BadInput, Fault
+from kvet_workers.harness.problems.subject import subject_for
 from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def replay(assignment: Assignment, check: RunCheck, root: Path, failure: dict[st
     if failure["needs_gpu"] and assignment.device != "cuda":
         print("not tried: this failure shows only on a GPU")
         return NOT_TRIED
-    subject = Subject(assignment, root)
+    subject = subject_for(assignment, root)
     trial = Trial(subject, check)
     watchdog.start(lambda fault: os._exit(_ended_by(subject.hung(fault))))
     with checking.prepared(assignment.device):

@@ -10,12 +10,12 @@ import pickle
 import socket
 import sys
 import traceback
-import zlib
 from pathlib import Path
 from typing import NoReturn
 
 from kvet_workers.commands import Describe, Load, Locate, Prepare, Rehearse, RunCheck
 from kvet_workers.harness import checking, watchdog
+from kvet_workers.harness.candidate.loading import write_sources
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.process import readiness
@@ -27,15 +27,6 @@ def main(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
     _Process(socket.socket(fileno=descriptor)).serve()
     os._exit(0)  # the candidate's threads and exit hooks must not hold the process up
-
-
-def write_sources(root: Path, files: dict[str, str]) -> None:
-    for name, source in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(source, encoding="utf-8")
-        if sys.pycache_prefix and name.endswith(".py"):
-            # Kept bytecode goes by a file's path and second, which two jobs' files may share.
-            os.utime(root / name, (0, zlib.crc32(source.encode()) >> 2))
 
 
 class _Process:

@@ -1,0 +1,62 @@
+"""The input source of a public benchmark's problem. Its sizes, layouts and dtypes are its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from kvet_workers.commands import OWN_CASE, VALUES, WEIGHTS
+from kvet_workers.harness.faults import BadInput, Impossible
+from kvet_workers.harness.inputs import tensors, trees
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.problems.seeding import Values
+
+if TYPE_CHECKING:
+    from kvet_workers.commands import Assignment, Case
+    from kvet_workers.harness.problems.adapter import Adapter
+
+
+class ProblemSource:
+    def __init__(
+        self,
+        assignment: Assignment,
+        adapter: Adapter,
+        asking: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        """`asking` blames the problem for what goes wrong."""
+        self._seed, self._adapter, self._asking = assignment.seed, adapter, asking
+
+    def own_case(self, case: Case) -> dict[str, Any]:
+        return self._adapter.problem.cases[int(case.scalars[OWN_CASE]) - 1]
+
+    def tolerance(self, case: Case) -> float:
+        return self._adapter.tolerance(self.own_case(case))
+
+    def arguments(self, case: Case, variant: int) -> Arguments:
+        kind = case.scalars.get(VALUES)
+        with self._asking(), Values(kind) as values:
+            tree = self._adapter.inputs(self.own_case(case), (self._seed + variant) % 2**31)
+        if kind and not values.has_changed:
+            raise Impossible(f"it draws nothing that would be other if it were {kind}")
+        # A buffer that was only allocated is there to be written.
+        unwritten = {tensors.memory_of(tensor) for tensor in values.fresh if not tensor._version}
+        drawn = Arguments(tree, []).tensors
+        if not drawn:
+            raise BadInput("the problem's inputs hold no tensor")
+        buffers = [name for name, t in drawn.items() if tensors.memory_of(t) in unwritten]
+        tree = trees.mapped(lambda v: v.detach() if isinstance(v, Tensor) else v, tree)
+        return Arguments(tree, [], scratch=[*buffers, *self._adapter.outputs])
+
+    def independence(self, case: Case, arguments: Arguments) -> None:
+        return None  # its oracle finds that out
+
+    def dynamic_axes(self, case: Case, name: str, neighbour: Arguments | None) -> dict[int, bool]:
+        return {}
+
+
+def weights_of(case: Case, seed: int) -> int:
+    """What to add to the seed with which its benchmark builds a model."""
+    return 1 + seed % 2**31 if case.scalars.get(WEIGHTS) else 0

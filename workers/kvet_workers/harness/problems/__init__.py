@@ -1,0 +1,1 @@
+"""Public benchmarks' problems as an input source. Each format has one adapter."""

@@ -1,0 +1,113 @@
+"""KernelBench: `Model` and `ModelNew` are built from one seed, and called on the same tensors."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.inputs import trees
+from kvet_workers.harness.problems import comparing
+from kvet_workers.harness.problems.adapter import Adapter, Comparison, Function
+from kvet_workers.harness.problems.seeding import seeded
+
+if TYPE_CHECKING:
+    from kvet_workers.commands import Assignment
+
+SEED = 42
+# Solutions in these are imported from a file. The others run among the problem's own names.
+_IMPORTED = re.compile(r"^\s*(import|from)\s+(triton|tilelang|cutlass)\b", re.MULTILINE)
+
+
+class KernelBench(Adapter):
+    trials = 5
+
+    def __init__(self, assignment: Assignment, module: ModuleType) -> None:
+        super().__init__(assignment, module)
+        self.definition = self.defined("Model")
+        self._get_inputs = self.defined("get_inputs")
+        self._get_init_inputs = self.defined("get_init_inputs")
+        self._dtype: torch.dtype = getattr(torch, self.problem.dtype)
+        self._casts_integers: bool | None = None
+
+    def inputs(self, case: dict[str, Any], seed: int) -> dict[str, Any]:
+        drawn = _listed("get_inputs", self._drawn(seed))
+        if self._casts_integers is None:
+            self._casts_integers = self._takes_all_as_floats(drawn)
+        signature = inspect.signature(self.definition.forward).parameters.values()
+        names = [each.name for each in signature if each.kind == each.POSITIONAL_OR_KEYWORD][1:]
+        names += [f"input{index}" for index in range(len(names), len(drawn))]
+        return dict(zip(names, self._placed(drawn, self._casts_integers), strict=False))
+
+    def reference(self, weights: int) -> Function:
+        return self.solution(self.definition, weights)
+
+    def solution(self, target: Any, weights: int) -> Function:
+        device = self.assignment.device
+        with seeded(SEED + weights, device):
+            arguments = self._placed(_listed("get_init_inputs", self._get_init_inputs()), True)
+        with seeded(SEED + weights, device), torch.no_grad():
+            module = target(*arguments)
+        if not isinstance(module, nn.Module):
+            raise Fault("bad_candidate", f"it makes a {type(module).__name__}, not an `nn.Module`")
+        return module.to(device=device, dtype=self._dtype)
+
+    def compare(
+        self, case: dict[str, Any], arguments: list[Any], got: Any, reference: Function
+    ) -> Comparison:
+        if not isinstance(expected := reference(*arguments), Tensor):
+            raise Skip(f"it takes one tensor, and `Model` returns a {type(expected).__name__}")
+        limit = self.tolerance(case)
+        # It scales the tolerance by the solution's value, not by the reference's.
+        return comparing.compared(got, expected, lambda a, b: torch.isclose(b, a, limit, limit))
+
+    def tolerance(self, case: dict[str, Any]) -> float:
+        return 1e-4 if self._dtype is torch.float32 else 1e-2
+
+    def names_for(self, source: str) -> dict[str, Any]:
+        shared = {} if _IMPORTED.search(source) else vars(self.module)
+        return {name: value for name, value in shared.items() if not name.startswith("__")}
+
+    def _drawn(self, seed: int) -> Any:
+        """On the card, as a CPU takes seconds for each GiB. Some problems can draw only there."""
+        device = self.assignment.device
+        with suppress(RuntimeError, TypeError), seeded(SEED + seed, device), torch.device(device):
+            return self._get_inputs()
+        with seeded(SEED + seed, device):
+            return self._get_inputs()
+
+    def _placed(self, values: list[Any], casts_integers: bool) -> list[Any]:
+        def placed(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            dtype = self._dtype if casts_integers or leaf.is_floating_point() else leaf.dtype
+            return leaf.to(self.assignment.device, dtype)
+
+        return list(trees.mapped(placed, values))
+
+    def _takes_all_as_floats(self, drawn: list[Any]) -> bool:
+        """KernelBench casts even labels and indices, which some of its models then turn down."""
+        if all(each.is_floating_point() for each in drawn if isinstance(each, Tensor)):
+            return True
+        copies = [each.clone() if isinstance(each, Tensor) else each for each in drawn]
+        try:
+            with torch.no_grad():
+                self.reference(0)(*self._placed(copies, True))
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            if errors.is_out_of_memory(error):
+                raise
+            return False
+        return True
+
+
+def _listed(function: str, returned: Any) -> list[Any]:
+    if not isinstance(returned, (list, tuple)):
+        raise BadInput(f"the problem's `{function}` returns {type(returned).__name__}, not a list")
+    return list(returned)
