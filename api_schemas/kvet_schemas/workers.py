@@ -9,6 +9,7 @@ from kvet_schemas.base import Model
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Check, Coverage, Environment
 from kvet_schemas.requests import JobRequest
+from kvet_schemas.scores import Score
 
 CLAIM_TASK = "kvet.claim"
 
@@ -67,6 +68,8 @@ class Ending(Model):
     bad_input: str | None = Field(
         None, description="A mistake in the op's input function or reference, or in a named case."
     )
+    left_out: str | None = Field(None, description="Why the checks that passed are too few.")
+    score: Score | None = None
     repro: str | None = None
     log: str = ""
     time_spent: dict[str, float] = {}

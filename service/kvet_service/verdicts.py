@@ -36,6 +36,8 @@ def decide(
         return "error", ending.error or errors[0]
     if ending.out_of_time:
         return "incomplete", f"the job ran out of its {request.timeout_s:g} s"
+    if ending.left_out:
+        return "incomplete", ending.left_out
     passed = [check for check in checks if check.outcome == "passed"]
     if not passed:
         return "incomplete", _with_cause("no check passed", checks)

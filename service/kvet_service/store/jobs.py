@@ -179,6 +179,7 @@ def summary_of(row: JobRow) -> JobSummary:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
     fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}
+    fields["score"] = row.score and json.loads(row.score)
     fields["origin"] = {name: getattr(row, name) for name in Origin.model_fields}
     return JobSummary.model_validate(fields)
 

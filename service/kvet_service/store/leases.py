@@ -148,6 +148,7 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     request = JobRequest.model_validate_json(row.request)
     row.verdict, row.reason = decide(request, checks, ending)
     row.bad_input = bool(ending.bad_input)
+    row.score = ending.score.model_dump_json() if ending.score else None
     row.status, row.finished_at = "finished", time.time()
     row.repro, row.log = ending.repro, ending.log
     row.coverage = _coverage.dump_json(ending.coverage).decode()

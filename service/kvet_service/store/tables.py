@@ -59,6 +59,7 @@ class JobRow(Table):
     verdict: Mapped[str | None]
     reason: Mapped[str | None]
     bad_input: Mapped[bool] = mapped_column(default=False)
+    score: Mapped[str | None]
     worker: Mapped[str | None]
     holder: Mapped[str | None]  # the name of the token that claimed it
     environment: Mapped[str | None]

@@ -13,9 +13,9 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers.commands import RunCheck
-from kvet_workers.engine import outcomes, plan, stages
+from kvet_workers.engine import outcomes, plan, scoring, stages
 from kvet_workers.engine.cases.sources import BadChoices
-from kvet_workers.engine.diagnosis import locating, merging, repro, shrinking
+from kvet_workers.engine.diagnosis import conditions, locating, merging, repro, shrinking
 from kvet_workers.engine.executor import (
     INTERPRETER,
     REHEARSER,
@@ -49,9 +49,12 @@ def run(
             findings = _diagnosed(runner, findings)
         findings = [_self_contained(runner, finding) for finding in findings]
         script = repro.script(runner.load.assignment, findings, partial(_as_it_ran, runner))
+        score = scoring.score(runner)
     return findings, Ending(
         out_of_time=out_of_time,
         bad_input=runner.bad_input or runner.rejections.mistake(bool(request.spec.function)),
+        left_out=scoring.left_out(runner),
+        score=score,
         repro=script,
         log=runner.candidate.log,
         time_spent=runner.time_spent,
@@ -127,8 +130,10 @@ def _shrunk(runner: Runner, findings: list[Finding]) -> list[Finding]:
             return _probed(runner, task, may_compile=time.monotonic() < last_compile)
 
         with suppress(Interrupted, NotLoaded):
-            if planner := runner.planner:
-                findings[index] = shrinking.shrink(runner.request, found, planner.outline, probe)
+            if runner.planner and (outline := runner.planner.outline):
+                findings[index] = shrinking.shrink(runner.request, found, outline, probe)
+            elif runner.request.problem:
+                findings[index] = conditions.of_a_problem(found, runner.checks.values())
 
     chosen = [index for index, found in enumerate(findings) if shrinking.can_shrink(found)]
     stages.in_parallel(runner, shrink, chosen[:MOST_SHRUNK])

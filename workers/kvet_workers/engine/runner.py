@@ -17,7 +17,7 @@ from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import locating, merging
 from kvet_workers.engine.executor import INTERPRETER, Executor, Listener
 from kvet_workers.engine.gates import Gates
-from kvet_workers.engine.plan import Planner, RecordedPlanner, Task
+from kvet_workers.engine.plan import AnyPlanner, ProblemPlanner, Task
 from kvet_workers.engine.rehearsals import Rehearsals
 from kvet_workers.engine.rejections import Rejections
 from kvet_workers.protocol import Result, plain_case
@@ -40,7 +40,7 @@ class Runner:
         self.rehearses = environment.device == "cuda" and not request.untrusted
         self.rehearsals = Rehearsals(self.candidate, self.rehearses)
         self.locates = request.spec.has_reference  # which tells the edits that cure a fault
-        self.planner: Planner | RecordedPlanner | None = None
+        self.planner: AnyPlanner | None = None
         self.tasks: list[Task] = []
         self.checks: dict[tuple[str, str], Check] = {}
         self.progress = threading.Condition()  # notified as each check ends
@@ -67,14 +67,15 @@ class Runner:
         return (task.mode, task.case.id) in self.checks
 
     def needs_whole_device(self, task: Task) -> bool:
-        return plan.is_heavy(task.case, self.environment) or MODES[task.mode].reach == "timed"
+        is_large = task.is_large or plan.is_heavy(task.case, self.environment)
+        return is_large or MODES[task.mode].reach == "timed"
 
     def reason_against(self, task: Task) -> str | None:
         return (
             (self.bad_input and outcomes.BAD_INPUT)
             or self.executor.unusable.get(task.mode)
             or (MODES[task.mode].needs_reference and self._lacks_reference)
-            or plan.too_big(task.case, self.environment)
+            or self._unfit(task)
             or self._gates.reason(task)
         )
 
@@ -144,6 +145,11 @@ class Runner:
         self.rehearsals.close()
         for candidate in filter(None, (self.candidate, self.baseline)):
             candidate.trim()
+
+    def _unfit(self, task: Task) -> str | None:
+        if isinstance(self.planner, ProblemPlanner):
+            return self.planner.reason_against(task, self.checks)
+        return plan.too_big(task.case, self.environment)
 
     def _bench(self, task: Task) -> tuple[Result, list[Timing]]:
         self.executor.settle(self.must_stop)

@@ -1,0 +1,174 @@
+"""Small problems in KernelBench's form, from their files to a verdict and a score."""
+
+import pytest
+from typer.testing import CliRunner
+
+from kvet import LabError
+from kvet.cli.main import app
+from kvet_schemas.features import features_of
+from kvet_schemas.reports import scores
+
+PROBLEM = """
+import torch
+import torch.nn as nn
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.scale = nn.Parameter(torch.rand(width))
+
+    def forward(self, x):
+        return torch.relu(x) * self.scale
+
+rows, width = 6, 32
+
+def get_inputs():
+    return [torch.rand(rows, width)]
+
+def get_init_inputs():
+    return [width]
+"""
+# It has no mask, knows its width, and keeps its parameter under another name and in another form.
+SOLUTION = """
+import torch
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(x, half, y):
+    at = tl.program_id(0) * 32 + tl.arange(0, 32)
+    value = tl.maximum(tl.load(x + at), 0.0)
+    tl.store(y + at, value * 2 * tl.load(half + tl.arange(0, 32)))
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("half_scale", torch.rand(width) / 2)
+
+    def forward(self, tensor):
+        assert tensor.shape == (6, 32) and tensor.is_contiguous()
+        y = torch.empty_like(tensor)
+        kernel[(6,)](tensor, self.half_scale, y)
+        return y
+"""
+NO_RELU = SOLUTION.replace("tl.maximum(tl.load(x + at), 0.0)", "tl.load(x + at)")
+
+
+def forward(body, start=""):
+    """A problem with no parameters."""
+    head, tail = PROBLEM.replace("self.scale = nn.Parameter(torch.rand(width))", start).split(
+        "return torch.relu(x) * self.scale"
+    )
+    return head + body + tail
+
+
+def checked(lab, solution, problem=PROBLEM, **fields):
+    return lab.check(
+        {"files": {"1_a.py": solution}, "entry": "1_a.py:ModelNew"},
+        problem={"files": {"1_a.py": problem}, "file": "1_a.py"},
+        **fields,
+    )
+
+
+def test_a_solution_may_specialise_on_what_its_problem_fixes(lab, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "solution.py").write_text(SOLUTION)
+    (tmp_path / "19_ReLU.py").write_text(PROBLEM)
+    job = lab.check("solution.py", problem="19_ReLU.py")
+    assert (job.verdict, job.findings, job.op) == ("pass", [], "19_ReLU")
+    assert job.score.passed and job.score.cases[0].trials == 5
+    assert (job.score.speedup is not None) == (device == "cuda")
+    assert [check.case.id for check in job.checks if check.mode == "eager"].count("6x32 fp32") == 1
+    harder = {check.case.id.removeprefix("6x32 fp32").strip() for check in job.checks}
+    assert harder >= {"values:signed", "values:large", "values:tiny", "weights:other"}
+    assert lab.jobs(limit=1).jobs[0].score == job.score
+    assert features_of(job.request) == ["JobRequest.problem"]
+
+
+def test_a_lost_relu_passes_the_benchmark_and_fails_here(lab):
+    job = checked(lab, NO_RELU, suite="quick")
+    [finding] = job.findings
+    assert (job.verdict, finding.kind, job.score.passed) == ("fail", "wrong_output", True)
+    assert finding.location.file == "1_a.py" and finding.case.id == "6x32 fp32 values:signed"
+    assert "both signs; the problem's own case passes" in finding.conditions[0]
+    assert scores.summary(job.score).startswith("By KernelBench's own rule it passes")
+    again = checked(lab, NO_RELU, cases=job.failing_cases, modes=["eager"])
+    assert (again.verdict, len(again.checks), again.score) == ("fail", 1, None)
+
+
+def test_weights_that_are_right_for_one_seed_alone_fail(cpu_lab):
+    fixed = "torch.rand(width, generator=torch.Generator().manual_seed(42))"
+    job = checked(cpu_lab, SOLUTION.replace("torch.rand(width)", fixed), modes=["eager"])
+    assert (job.verdict, job.score.passed) == ("fail", True)
+    assert job.findings[0].cases == ["6x32 fp32 weights:other"]
+
+
+def test_a_solution_that_is_not_imported_has_the_problem_s_names_and_may_keep_a_state(cpu_lab):
+    problem = forward(
+        "self.total = self.total + x\n        return self.total.log()",
+        "self.register_buffer('total', torch.zeros(rows, width))",
+    )
+    job = checked(cpu_lab, "class ModelNew(Model):\n    pass\n", problem, dtypes=["fp16"])
+    assert (job.verdict, job.score.passed) == ("pass", True)
+    # A logarithm takes no negative values.
+    assert {check.case.id for check in job.checks} == {
+        "6x32 fp16", "6x32 fp16 values:tiny", "6x32 fp16 weights:other",
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("solution", "kind", "status"),
+    [
+        (SOLUTION.replace("(6, 32)", "(6, 64)"), "refused", "raised"),
+        (SOLUTION.replace("* 2 *", "* 3 *"), "wrong_output", "wrong_values"),
+        ("class Model:\n    pass\n", "bad_candidate", "not_loaded"),
+    ],
+    ids=["refuses", "wrong", "misnamed"],
+)
+def test_a_solution_that_fails_its_own_case_fails_by_both_rules(cpu_lab, solution, kind, status):
+    job = checked(cpu_lab, solution, suite="quick")
+    assert (job.verdict, job.findings[0].kind) == ("fail", kind)
+    assert (job.score.passed, job.score.cases[0].status) == (False, status)
+
+
+def test_a_problem_of_many_gib_is_not_drawn_for_the_interpreter(cpu_lab):
+    job = checked(cpu_lab, SOLUTION, PROBLEM.replace("6, 32", "2**20, 2**20"))
+    assert (job.verdict, job.bad_input, job.score.passed) == ("incomplete", False, None)
+    assert "too large for the interpreter, and needs a GPU" in job.reason
+
+
+@pytest.mark.parametrize(
+    ("problem", "cause"),
+    [
+        (PROBLEM.replace("def get_inputs", "def get_input"), "has no `get_inputs`"),
+        (PROBLEM.replace("[torch.rand(rows, width)]", "None"), "returns NoneType, not a list"),
+        (forward("return x @ x"), "(at 1_a.py:11: return x @ x)"),
+    ],
+    ids=["misnamed", "no inputs", "raises"],
+)
+def test_a_malformed_problem_is_bad_input(cpu_lab, problem, cause):
+    job = checked(cpu_lab, SOLUTION, problem)
+    assert (job.verdict, job.bad_input, job.score) == ("incomplete", True, None)
+    assert cause in job.reason
+
+
+def test_a_problem_takes_no_other_shape(cpu_lab):
+    with pytest.raises(LabError, match="takes no `shapes`"):
+        checked(cpu_lab, SOLUTION, shapes=["4x4"])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("s.py --problem none.py", "there is no file"),
+        ("s.py --problem p.txt", "p.txt is not a problem"),
+        ("--problem p.py", "name the solution"),
+        ("s.py --problem p.py --op softmax", "takes no `op`"),
+    ],
+)
+def test_a_mistake_in_the_command_exits_with_2(tmp_path, monkeypatch, words, cause):
+    monkeypatch.chdir(tmp_path)
+    for name in ("s.py", "p.py", "p.txt"):
+        (tmp_path / name).write_text("")
+    result = CliRunner().invoke(app, ["check", *words.split()])
+    assert result.exit_code == 2 and cause in result.output
