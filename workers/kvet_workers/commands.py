@@ -66,7 +66,6 @@ class Op:
 @dataclass
 class Problem:
     format: str
-    file: str
     files: dict[str, str]
     cases: list[dict[str, Any]]
     given: dict[str, Any]

@@ -7,13 +7,12 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from kvet_schemas.base import Input, unknown
-from kvet_schemas.problems import kernelbench
-from kvet_schemas.problems.statement import Statement
+from kvet_schemas.problems import gpumode, kernelbench
+from kvet_schemas.problems.statement import Reader, Statement
 from kvet_schemas.sources import Files, clean_path
 
 # By the suffix of the problem's file. Reading runs none of its code.
-READERS = {".py": kernelbench}
-MOST_BYTES = 2**20  # of a file that is parsed
+_READERS: dict[str, Reader] = {".py": kernelbench, ".yml": gpumode, ".yaml": gpumode}
 
 FileName = Annotated[str, Field(max_length=400), AfterValidator(clean_path)]
 
@@ -26,18 +25,17 @@ class Problem(Input):
     def _check_whole(self) -> Self:
         if self.file not in self.files:
             raise unknown("file", self.file, list(self.files)[:20])
-        if len(self.files[self.file]) > MOST_BYTES:
-            raise ValueError(f"{self.file} is past the limit of {MOST_BYTES:,} characters")
         _ = self.statement
         return self
 
     @cached_property
     def statement(self) -> Statement:
-        statement: Statement = READERS[suffix_of(self.file)].read(self.file, self.files)
-        return statement
+        return reader_of(self.file).read(self.file, self.files)
 
 
-def suffix_of(file: str) -> str:
-    if (suffix := PurePosixPath(file).suffix.lower()) not in READERS:
-        raise ValueError(f"{file} is not a problem: give KernelBench's FILE.py")
-    return suffix
+def reader_of(file: str) -> Reader:
+    if not (reader := _READERS.get(PurePosixPath(file).suffix.lower())):
+        raise ValueError(
+            f"{file} is not a problem: give KernelBench's FILE.py or GPU MODE's task.yml"
+        )
+    return reader

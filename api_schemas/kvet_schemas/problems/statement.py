@@ -1,8 +1,15 @@
 """What every format of problem is read into."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from kvet_schemas.base import explain
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 FormatName = Literal["kernelbench", "gpumode", "flashinfer", "solexec"]
 TITLES: dict[FormatName, str] = {
@@ -37,3 +44,27 @@ class Statement:
     @property
     def op_name(self) -> str:
         return re.sub(r"[^\w.-]", "_", self.name)[:60] or "problem"
+
+
+class Reader(Protocol):
+    """A format's module."""
+
+    ENTRY: str  # what a solution's file defines
+
+    def read(self, file: str, files: Mapping[str, str]) -> Statement:
+        """Raises ValueError, with the cause, for a malformed problem."""
+
+
+def validated(model: type[Parsed], data: object, where: str) -> Parsed:
+    if not isinstance(data, dict):
+        raise ValueError(f"{where} holds no table of keys and values")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise ValueError(f"{where}: {'; '.join(explain(error.errors()[:3]))}") from None
+
+
+def case_name(kind: str, number: int, choices: Mapping[str, object]) -> str:
+    """Its number keeps it apart from the others, however much of the rest is cut."""
+    words = [f"{kind}={number}", *(f"{name}={value}" for name, value in choices.items())]
+    return "".join(filter(str.isprintable, " ".join(words)))[:150].strip()

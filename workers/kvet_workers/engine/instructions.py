@@ -38,11 +38,11 @@ def to_load(
         captures=request.captures,
     )
     if request.problem:
-        statement, file = request.problem.statement, request.problem.file
+        statement = request.problem.statement
         cases = [own.given for own in statement.cases]
         assignment.op.function, assignment.backward = None, False
         assignment.problem = Problem(
-            statement.format, file, statement.files, cases, statement.given, request.case_dtypes[0]
+            statement.format, statement.files, cases, statement.given, request.case_dtypes[0]
         )
     # A baseline may lack the file that holds the job's reference.
     return Load(assignment=assignment, files=request.subject.files | candidate.files)

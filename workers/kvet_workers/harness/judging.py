@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.faults import Fault, Rejected, Skip
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
-from kvet_workers.harness.inputs.problem import ProblemSource
 from kvet_workers.harness.numerics import own_results
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
-from kvet_workers.harness.numerics.problem_oracle import ProblemOracle, roundoff_for
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
+from kvet_workers.harness.problems import oracles
+from kvet_workers.harness.problems.subject import Solution
 
 if TYPE_CHECKING:
     from kvet_workers.harness.trial import Run, Trial
@@ -83,12 +83,10 @@ def measure(trial: Trial, run: Run) -> None:
 def _oracle_for(trial: Trial, run: Run) -> Oracle:
     """A case's checks come one after another, and each begins with the same call."""
     call = trial.expectation.reference_call(run.inputs, {**run.incoming}, [*run.trained])
-    source = trial.subject.source
-    least = roundoff_for(source.tolerance(trial.case)) if isinstance(source, ProblemSource) else 0
+    if isinstance(trial.subject, Solution):
+        return oracles.oracle_for(trial.subject, trial, call)
     if trial.expectation.is_random:
-        return RandomOracle(call, least)
-    if trial.assignment.problem:
-        return ProblemOracle(call, least, is_large=trial.check.heavy)
+        return RandomOracle(call)
     if not trial.assignment.op.reference:  # its calls belong to this check
         return Oracle(call)
     subject, asked = trial.subject, (trial.case, trial.arguments.constants)

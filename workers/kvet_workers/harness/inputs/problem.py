@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -32,23 +33,18 @@ class ProblemSource:
     def own_case(self, case: Case) -> dict[str, Any]:
         return self._adapter.problem.cases[int(case.scalars[OWN_CASE]) - 1]
 
-    def tolerance(self, case: Case) -> float:
-        return self._adapter.tolerance(self.own_case(case))
-
-    def arguments(self, case: Case, variant: int) -> Arguments:
+    def arguments(self, case: Case, variant: int, filler: float = math.nan) -> Arguments:
+        """NaN in its buffers shows an element that is never written, or is read before."""
         kind = case.scalars.get(VALUES)
-        with self._asking(), Values(kind) as values:
+        with self._asking(), Values(kind, filler) as values:
             tree = self._adapter.inputs(self.own_case(case), (self._seed + variant) % 2**31)
         if kind and not values.has_changed:
             raise Impossible(f"it draws nothing that would be other if it were {kind}")
-        # A buffer that was only allocated is there to be written.
-        unwritten = {tensors.memory_of(tensor) for tensor in values.fresh if not tensor._version}
-        drawn = Arguments(tree, []).tensors
-        if not drawn:
+        if not (drawn := Arguments(tree, []).tensors):
             raise BadInput("the problem's inputs hold no tensor")
-        buffers = [name for name, t in drawn.items() if tensors.memory_of(t) in unwritten]
+        buffers = [name for name, t in drawn.items() if tensors.memory_of(t) in values.unwritten]
         tree = trees.mapped(lambda v: v.detach() if isinstance(v, Tensor) else v, tree)
-        return Arguments(tree, [], scratch=[*buffers, *self._adapter.outputs])
+        return Arguments(tree, [], scratch=buffers)
 
     def independence(self, case: Case, arguments: Arguments) -> None:
         return None  # its oracle finds that out

@@ -74,7 +74,9 @@ def _check_aliasing(trial: Trial, run: Run, changed: list[str]) -> None:
     for index, output in run.outputs.items():
         for name, tensor in run.given.items():
             shared = output.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
-            expected = name in changed or index in trial.expectation.aliases
+            expected = (
+                name in (*changed, *trial.arguments.scratch) or index in trial.expectation.aliases
+            )
             if shared and output.numel() and not expected:
                 message = f"{trial.expectation.keys[index]} shares its memory with `{name}`"
                 trial.record.faults.append(Fault("aliased_output", message, argument=name))

@@ -51,7 +51,7 @@ def _compared(
     trial: Trial, subject: Solution, solution: Function, reference: Function, variant: int
 ) -> Comparison:
     """The solution goes first, so that it finds none of the reference's results in freed memory."""
-    arguments = subject.arguments(trial.case, variant)
+    arguments = subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
     given = arguments.holding(list(tensors.copies_of(arguments.tensors).values()))
     with trial.blaming(), trial.pace.kept():
         got = solution(*given.values())

@@ -20,6 +20,7 @@ from kvet_workers.harness.numerics import oracle, results
 from kvet_workers.harness.numerics.draws import Draws
 from kvet_workers.harness.numerics.float64 import is_discrete
 from kvet_workers.harness.numerics.oracle import Key, ReferenceCall
+from kvet_workers.harness.problems.subject import Solution
 
 if TYPE_CHECKING:
     from kvet_workers.commands import Case
@@ -41,6 +42,9 @@ class Expectation:
         self.is_random = False  # the reference draws random numbers, so two right calls may differ
         self._by_proxy = False  # a small case stands for this one, whose sizes are then unknown
         given, outcome = self._ask_reference()
+        self._takes_any_width = isinstance(subject, Solution) and not subject.adapter.fixes_dtypes
+        if self.is_random and isinstance(subject, Solution):
+            self.is_random = subject.depends_on_chance(arguments, case)
         self.scribbled = [name for name, tensor in given.items() if tensor._version]
         self.written = self._written(given, outcome)
         self._wanted = results.wanted(outcome, self.written)
@@ -78,7 +82,8 @@ class Expectation:
                 raise self._wrong(f"{key} is on {got.device}, not on its inputs' device", key)
             # With mixed dtypes, right kernels differ on which of them the output takes.
             mixed = self._floats if len(self._floats) > 1 and not is_discrete(like.dtype) else set()
-            if got.dtype not in {like.dtype, *mixed} and not wanted.is_number:
+            is_open = self._takes_any_width and is_discrete(got.dtype) == is_discrete(like.dtype)
+            if got.dtype not in {like.dtype, *mixed} and not (wanted.is_number or is_open):
                 raise self._wrong(f"{key} has dtype {got.dtype}, not {like.dtype}", key)
         return dict(enumerate(returned))
 

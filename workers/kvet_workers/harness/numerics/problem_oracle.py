@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -27,11 +26,6 @@ from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
 # Without float64, nothing tells whose rounding a nearer miss is.
 CLEAR_MISS = 8
 _NARROW = "not judged in float64, but against the reference in its own dtypes"
-
-
-def roundoff_for(tolerance: float) -> float:
-    """An allowance is at least four roundoffs. No tolerance makes one coarser than bfloat16's."""
-    return min(tolerance / 4, torch.finfo(torch.bfloat16).eps / 2)
 
 
 class ProblemOracle(Oracle):

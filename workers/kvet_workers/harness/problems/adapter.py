@@ -28,13 +28,15 @@ class Comparison:
 
 class Adapter(ABC):
     trials = 1  # the draws of each case that its benchmark compares
-    outputs: tuple[str, ...] = ()  # the arguments that are there to be written
+    fixes_dtypes = True  # of the results
+    is_open = False  # several results are right, and only its own rule can tell them
     definition: Any  # the reference, as the problem wrote it
 
     def __init__(self, assignment: Assignment, module: ModuleType) -> None:
         """`module` holds the problem's reference."""
         assert assignment.problem
         self.assignment, self.problem, self.module = assignment, assignment.problem, module
+        self._file = str(assignment.op.reference).rpartition(":")[0]
 
     @abstractmethod
     def inputs(self, case: dict[str, Any], seed: int) -> dict[str, Any]:
@@ -65,5 +67,5 @@ class Adapter(ABC):
     def defined(self, name: str) -> Any:
         if not callable(found := getattr(self.module, name, None)):
             hint = loading.did_you_mean(name, list(vars(self.module)))
-            raise Fault("bad_candidate", f"{self.problem.file} has no `{name}`", hint=hint)
+            raise Fault("bad_candidate", f"{self._file} has no `{name}`", hint=hint)
         return found

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kvet_workers.harness.inputs import tensors, trees
 from kvet_workers.harness.problems.adapter import Comparison
 
 CHUNK_ELEMENTS = 2**24
@@ -41,6 +42,15 @@ def compared(got: Any, expected: Tensor, is_close: IsClose, share: float = 1) ->
     how = "some are not finite" if absolute is None else f"the worst is off by {absolute:.3g}"
     told = f"{wrong:,} of {total:,} elements are past its tolerance; {how}"
     return Comparison("wrong_values", told, absolute, relative)
+
+
+def tensors_in(results: Any) -> list[Tensor]:
+    return [leaf for _, leaf in trees.leaves(results) if isinstance(leaf, Tensor)]
+
+
+def are_same(first: Any, second: Any) -> bool:
+    """Two results of one reference, bit for bit."""
+    return all(map(tensors.same_values, tensors_in(first), tensors_in(second)))
 
 
 def worst(comparisons: list[Comparison]) -> Comparison:

@@ -11,9 +11,10 @@ from torch import Tensor
 from kvet_schemas import limits
 from kvet_workers.commands import OWN_CASE, WEIGHTS
 from kvet_workers.harness.faults import BadInput, Impossible, Skip, TooBig
-from kvet_workers.harness.inputs import tensors, trees
+from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.weighing import Scales
+from kvet_workers.harness.problems.comparing import tensors_in
 from kvet_workers.harness.problems.subject import Solution
 
 if TYPE_CHECKING:
@@ -52,8 +53,7 @@ def _described(subject: Solution, case: Case, scales: Scales) -> dict[str, Any]:
         raise Impossible("it has no parameters")
     with subject.asking_problem(), scales:
         returned = call(*given.values()).returned
-    outputs = [leaf for _, leaf in trees.leaves(returned) if isinstance(leaf, Tensor)]
-    if not is_own and not all(map(_is_finite, outputs)):
+    if not is_own and not all(map(_is_finite, tensors_in(returned))):
         raise Impossible("the reference does not stay finite")
     return {
         "shape": [*next(iter(given.values())).shape],

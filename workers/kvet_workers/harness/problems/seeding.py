@@ -35,20 +35,22 @@ def seeded(seed: int, device: str) -> Iterator[None]:
 
 
 class Values(TorchDispatchMode):
-    """Also fills fresh memory, so that an element of a buffer that nothing writes shows."""
+    """Also fills fresh floats with `filler`, which is otherwise whatever lay there."""
 
-    def __init__(self, kind: str | None) -> None:
+    def __init__(self, kind: str | None, filler: float) -> None:
         super().__init__()
-        self._change = _CHANGES[kind] if kind else None
+        self._change, self._filler = _CHANGES[kind] if kind else None, filler
         self.has_changed = False
-        self.fresh: list[Tensor] = []  # allocated, and perhaps never written
+        self.unwritten: dict[object, Tensor] = {}  # since it was allocated or zeroed, by memory
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
         if name in tensors.ALLOCATIONS and result.element_size() > 1:
-            tensors.storage_of(result).fill_(torch.nan if result.is_floating_point() else 0)
-        if name in tensors.ALLOCATIONS:
-            self.fresh.append(result)
+            tensors.storage_of(result).fill_(self._filler if result.is_floating_point() else 0)
+        if name in (*tensors.ALLOCATIONS, "zeros", "zeros_like"):
+            self.unwritten[tensors.memory_of(result)] = result
+        elif func._schema.is_mutable and isinstance(result, Tensor):
+            self.unwritten.pop(tensors.memory_of(result), None)
         # Other bounds than 0 and 1 state the range that an input may have.
         is_uniform = name in ("rand", "rand_like") or (name == "uniform_" and args[1:] in _UNIT)
         is_normal = name in ("randn", "randn_like") or (name == "normal_" and args[1:2] in _CENTRED)

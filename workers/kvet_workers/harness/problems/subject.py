@@ -23,10 +23,13 @@ from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.faults import BadInput, Skip, TooBig
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.inputs.problem import ProblemSource, weights_of
+from kvet_workers.harness.problems import comparing
 from kvet_workers.harness.problems.adapter import Adapter, Function
+from kvet_workers.harness.problems.gpumode import GpuMode
 from kvet_workers.harness.problems.kernelbench import KernelBench
 from kvet_workers.harness.problems.models import Stateless
 
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
     from kvet_workers.commands import Assignment, Case
 
 ROLE = "the problem"
-ADAPTERS: dict[str, type[Adapter]] = {"kernelbench": KernelBench}
+ADAPTERS: dict[str, type[Adapter]] = {"kernelbench": KernelBench, "gpumode": GpuMode}
 
 
 def subject_for(
@@ -93,6 +96,16 @@ class Solution(Subject):
         names = self.adapter.names_for(text)
         return loading.load(self.root, entry, {n: v for n, v in names.items() if n != name})
 
+    def answer(self, arguments: Arguments, case: Case) -> Any:
+        """The reference's, in its own dtypes."""
+        call = self.reference_for(arguments, case)
+        with self.asking_reference(case):
+            return call(*tensors.copies_of(arguments.tensors).values()).returned
+
+    def depends_on_chance(self, arguments: Arguments, case: Case) -> bool:
+        """A reference may draw in vain, as when it builds a module and then sets its weights."""
+        return not comparing.are_same(self.answer(arguments, case), self.answer(arguments, case))
+
     @contextmanager
     def asking_problem(self) -> Iterator[None]:
         """What goes wrong here is the problem's mistake, unless the device is not fit for it."""
@@ -141,6 +154,6 @@ class Positional(Callee):
 
 
 def _needs_a_gpu(error: BaseException) -> bool:
-    return errors.needs_cuda(error) or (
-        isinstance(error, NotImplementedError) and "CPU" in str(error)
-    )
+    """PyTorch lacks some ops on a CPU, and nearly all for 4-bit floats."""
+    is_missing = isinstance(error, NotImplementedError) or "Float4" in str(error)
+    return is_missing or errors.needs_cuda(error)
