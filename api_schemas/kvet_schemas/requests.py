@@ -133,6 +133,9 @@ class Candidate(Input):
     entry: Entry = Field(description="FILE.py:NAME in `files`, or an installed module:NAME.")
     args: dict[Identifier, Argument] = Field({}, max_length=limits.INPUTS)
     env: Env = added({}, description="Environment variables, set before it is imported.")
+    destination_passing: bool | None = added(
+        None, description="A definition's outputs follow its inputs. Null: as its parameters say."
+    )
 
     @model_validator(mode="after")
     def _check_entry(self) -> Self:
@@ -299,7 +302,8 @@ class JobRequest(Input):
 
     @property
     def capture_names(self) -> set[str]:
-        return {case.capture for case in (*self.pinned, *self.cases) if case.capture}
+        own = {case.capture for case in (*self.pinned, *self.cases) if case.capture}
+        return own.union(self.problem.statement.captures if self.problem else ())
 
     @property
     def case_dtypes(self) -> list[FloatDType]:

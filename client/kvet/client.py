@@ -80,7 +80,7 @@ class Client:
 
         `candidate` may be a local FILE.py:NAME, whose names then suggest the op. Then `inputs`,
         `mutates` and `env` are taken as by `kvet check`, and the op's local files are sent too.
-        With the path of a `problem`, it may be a solution's file.
+        With the path of a `problem`, and perhaps of `workloads`, it may be a solution's file.
         """
         if not isinstance(candidate, str):
             return self.wait(self.submit(candidate=candidate, **fields).id)
@@ -232,9 +232,10 @@ class Client:
 
 def _local_request(entry: str, fields: dict[str, Any]) -> JobRequest:
     if problem := fields.pop("problem", None):
+        workloads = fields.pop("workloads", None)
         chosen = building.Overrides(fields=fields, env=fields.pop("env", {}))
         with _refused_as_by_a_lab():
-            read = problems.read_problem(sources.DISK, Path(problem).absolute())
+            read = sources.read_problem(problem, workloads)
             return problems.for_solution(sources.DISK, entry, read, chosen, Path.cwd()).request
     # Other entries are relative to the top of the candidate's files, as in any request.
     own = sources.collect([entry])

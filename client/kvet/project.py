@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kvet.sources import DISK
+from kvet.sources import DISK, read_problem
 from kvet_schemas.base import unknown
 from kvet_schemas.project import (
     FILE_NAME,
@@ -39,6 +39,7 @@ class CheckOptions:
     sizes: Sequence[str] = ()
     env: Sequence[str] = ()
     problem: Path | None = None
+    workloads: Path | None = None
 
 
 Typed = CheckOptions  # its name in the first release
@@ -101,8 +102,6 @@ def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
 
 def one_name(target: str, config: Path | None) -> str:
     """A kernel's name for its entry, where the current folder's project lists it."""
-    if ":" not in target:
-        return target
     found, folder = nearest(None, config)
     same = (found, folder) == nearest(target, config)
     return (_kernel_name(found, folder, target) if same else None) or target
@@ -112,7 +111,8 @@ def files_of(options: CheckOptions) -> list[Path]:
     """Those that the request is made from."""
     request, root, _ = assemble_for(options)
     if options.problem:
-        return [options.problem, *(Path(root, name) for name in request.subject.files)]
+        named = filter(None, [options.problem, options.workloads, options.target])
+        return [*map(Path, named), *(Path(root, name) for name in request.subject.files)]
     found, folder = nearest(options.target, options.config)
     kernel = found.kernels.get(request.origin.kernel or "")
     others = [file for p in (kernel.watch if kernel else []) for file in glob(DISK, folder, p)]
@@ -140,9 +140,11 @@ def assemble_for(options: CheckOptions) -> Assembled:
     )
     if options.problem:
         with building.mistakes_named():
-            problem = problems.read_problem(DISK, options.problem.expanduser().absolute())
+            problem = read_problem(options.problem, options.workloads)
             solution = os.path.expanduser(options.target or "")  # noqa: PTH111
             return problems.for_solution(DISK, solution, problem, overrides, here)
+    if options.workloads:
+        raise SourceError("--workloads are those of a --problem")
     project, folder = nearest(options.target, options.config)
     name = _kernel_name(project, folder, options.target)
     is_ours = name is None and options.target is None and options.op not in project.op_names

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
-from kvet_schemas.project import bundles
+from kvet_schemas.project import bundles, problems
 
 
 class Disk:
@@ -23,6 +24,12 @@ class Disk:
 
 
 DISK = Disk()
+
+
+def read_problem(problem: str | Path, workloads: str | Path | None = None) -> dict[str, Any]:
+    """A public benchmark's, as the fields of a request."""
+    paths = (Path(path).expanduser().absolute() for path in filter(None, [problem, workloads]))
+    return problems.read_problem(DISK, *paths)
 
 
 def collect(entries: Sequence[str], base: Path | None = None) -> bundles.Bundle:

@@ -93,6 +93,7 @@ class Assignment:
     every_configuration: bool = False  # of an autotuned kernel is judged, not only the winner
     captures: dict[str, str] = field(default_factory=dict)
     problem: Problem | None = None
+    destination_passing: bool | None = None
 
 
 @dataclass

@@ -7,12 +7,17 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from kvet_schemas.base import Input, unknown
-from kvet_schemas.problems import gpumode, kernelbench
+from kvet_schemas.problems import flashinfer, gpumode, kernelbench
 from kvet_schemas.problems.statement import Reader, Statement
 from kvet_schemas.sources import Files, clean_path
 
 # By the suffix of the problem's file. Reading runs none of its code.
-_READERS: dict[str, Reader] = {".py": kernelbench, ".yml": gpumode, ".yaml": gpumode}
+_READERS: dict[str, Reader] = {
+    ".py": kernelbench,
+    ".yml": gpumode,
+    ".yaml": gpumode,
+    ".json": flashinfer,
+}
 
 FileName = Annotated[str, Field(max_length=400), AfterValidator(clean_path)]
 
@@ -36,6 +41,7 @@ class Problem(Input):
 def reader_of(file: str) -> Reader:
     if not (reader := _READERS.get(PurePosixPath(file).suffix.lower())):
         raise ValueError(
-            f"{file} is not a problem: give KernelBench's FILE.py or GPU MODE's task.yml"
+            f"{file} is not a problem: give KernelBench's FILE.py, GPU MODE's task.yml, or a "
+            "definition's FILE.json"
         )
     return reader

@@ -47,6 +47,9 @@ def check(
     problem: Annotated[
         Path | None, Option(metavar="FILE", help="A public benchmark's, which the targets solve.")
     ] = None,
+    workloads: Annotated[
+        Path | None, Option(metavar="FILE", help="Of a definition. By default those beside it.")
+    ] = None,
     inputs: Inputs = None,
     shape: Shapes = None,
     size: Sizes = None,
@@ -111,7 +114,7 @@ def check(
         options = project.CheckOptions(
             None, op, reference, arg or [], config, dict(fields), python,
             inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
-            problem=problem,
+            problem=problem, workloads=workloads,
         )  # fmt: skip
         options, targets, folders = project.with_folder(options, targets or [])
         failures = Failures()

@@ -36,6 +36,7 @@ def to_load(
         is_baseline=baseline is not None,
         every_configuration=request.suite == "deep",
         captures=request.captures,
+        destination_passing=candidate.destination_passing,
     )
     if request.problem:
         statement = request.problem.statement

@@ -33,7 +33,7 @@ def script(
     checks = [check for _, check in shown]
     failures = [_failure(finding, check, assignment.device) for finding, check in shown]
     needed = {check.case.capture for check in checks}
-    captures = {name: file for name, file in assignment.captures.items() if name in needed}
+    captures = {n: f for n, f in assignment.captures.items() if n in needed or assignment.problem}
     entries = filter(None, [assignment.op.reference, assignment.op.function])
     roots = [*_ROOTS, *(entry.rpartition(":")[0] for entry in entries)]
     roots += [f"kvet_workers.harness.modes.{failure['module']}" for failure in failures]

@@ -60,6 +60,9 @@ class Adapter(ABC):
         """From what the candidate's entry names."""
         return target  # type: ignore[no-any-return]
 
+    def meet(self, target: Any) -> None:  # noqa: B027
+        """Is shown what the candidate's entry names, before any input is made."""
+
     def names_for(self, source: str) -> dict[str, Any]:
         """Those that a solution of this text may use without defining them."""
         return {}

@@ -29,15 +29,22 @@ from kvet_workers.harness.inputs.function import at
 from kvet_workers.harness.inputs.problem import ProblemSource, weights_of
 from kvet_workers.harness.problems import comparing
 from kvet_workers.harness.problems.adapter import Adapter, Function
+from kvet_workers.harness.problems.flashinfer import FlashInfer
 from kvet_workers.harness.problems.gpumode import GpuMode
 from kvet_workers.harness.problems.kernelbench import KernelBench
 from kvet_workers.harness.problems.models import Stateless
+from kvet_workers.harness.problems.solexec import SolExec
 
 if TYPE_CHECKING:
     from kvet_workers.commands import Assignment, Case
 
 ROLE = "the problem"
-ADAPTERS: dict[str, type[Adapter]] = {"kernelbench": KernelBench, "gpumode": GpuMode}
+ADAPTERS: dict[str, type[Adapter]] = {
+    "kernelbench": KernelBench,
+    "gpumode": GpuMode,
+    "flashinfer": FlashInfer,
+    "solexec": SolExec,
+}
 
 
 def subject_for(
@@ -94,7 +101,9 @@ class Solution(Subject):
         file, _, name = entry.rpartition(":")
         text = loading.text_of(self.root / file) if self.root and file.endswith(".py") else ""
         names = self.adapter.names_for(text)
-        return loading.load(self.root, entry, {n: v for n, v in names.items() if n != name})
+        target = loading.load(self.root, entry, {n: v for n, v in names.items() if n != name})
+        self.adapter.meet(target)
+        return target
 
     def answer(self, arguments: Arguments, case: Case) -> Any:
         """The reference's, in its own dtypes."""
