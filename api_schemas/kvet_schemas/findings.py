@@ -33,6 +33,7 @@ Kind = Literal[
     "recompilation",
     "slow_compilation",
     "not_traceable",
+    "weak_problem",
 ]
 KindName = Annotated[Kind, one_of("kind of finding", Kind)]
 Severity = Literal["error", "warning"]

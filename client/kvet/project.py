@@ -102,6 +102,8 @@ def select(options: CheckOptions, targets: Sequence[str]) -> Selection:
 
 def one_name(target: str, config: Path | None) -> str:
     """A kernel's name for its entry, where the current folder's project lists it."""
+    if target.lower().endswith(".json"):  # a problem's solution
+        return target
     found, folder = nearest(None, config)
     same = (found, folder) == nearest(target, config)
     return (_kernel_name(found, folder, target) if same else None) or target

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from kvet import LabError
+from kvet_schemas.reports import benchmark_forms
 
 DEFINITION = {
     "name": "gather_w32",
@@ -84,6 +85,10 @@ def test_an_output_that_is_left_unwritten_fails(cpu_lab, folder):
     job = cpu_lab.check(solution(folder, main), problem="definitions/gather.json", suite="quick")
     assert (job.verdict, job.findings[0].case.shape) == ("fail", [5, 32])
     assert [case.status for case in job.score.cases] == ["passed", "wrong_values"]
+    first, second = map(json.loads, benchmark_forms.render([job]).splitlines())
+    assert (first["solution"], first["workload"]["uuid"]) == ("mine", "w3")
+    assert first["evaluation"].keys() - second["evaluation"].keys() == {"performance"}
+    assert second["evaluation"]["status"] == "INCORRECT_NUMERICAL"
 
 
 def test_one_wrong_element_in_200_passes_sol_execbench_and_fails_here(cpu_lab, folder):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kvet_schemas.reports import benchmark_forms
+
 TASK = """
 files:
   - {"name": "submission.py", "source": "@SUBMISSION@"}
@@ -82,6 +84,14 @@ def test_a_fault_at_a_benchmark_s_size_alone_fails_by_both_rules(checked):
     job = checked(SOLUTION.replace("len(x) // 64", "min(len(x) // 64, 2)"), modes=["eager"])
     assert (job.verdict, job.findings[0].case.shape) == ("fail", [256])
     assert job.score.reason == "on benchmark=1 size=256 seed=3, they differ"
+    log = dict(line.split(": ", 1) for line in benchmark_forms.render([job]).splitlines())
+    assert (log["test-count"], log["test.1.spec"]) == ("2", "size: 128; seed: 2")
+    assert (log["test.1.status"], log["benchmark.0.status"], log["check"]) == (
+        "pass",
+        "fail",
+        "fail",
+    )
+    assert "only allocates `data[1]`" in job.findings[0].hint
 
 
 def test_a_drawn_input_is_no_buffer(checked):

@@ -1,12 +1,14 @@
 """Small problems in KernelBench's form, from their files to a verdict and a score."""
 
+import json
+
 import pytest
 from typer.testing import CliRunner
 
 from kvet import LabError
 from kvet.cli.main import app
 from kvet_schemas.features import features_of
-from kvet_schemas.reports import scores
+from kvet_schemas.reports import benchmark_forms, scores
 
 PROBLEM = """
 import torch
@@ -92,6 +94,9 @@ def test_a_lost_relu_passes_the_benchmark_and_fails_here(lab):
     assert finding.location.file == "1_a.py" and finding.case.id == "6x32 fp32 values:signed"
     assert "both signs; the problem's own case passes" in finding.conditions[0]
     assert scores.summary(job.score).startswith("By KernelBench's own rule it passes")
+    [sample] = json.loads(benchmark_forms.render([job]))["1"]
+    assert (sample["sample_id"], sample["compiled"], sample["correctness"]) == (0, True, True)
+    assert sample["metadata"]["kernelvet"].startswith("kernelvet's verdict: fail; wrong_output")
     again = checked(lab, NO_RELU, cases=job.failing_cases, modes=["eager"])
     assert (again.verdict, len(again.checks), again.score) == ("fail", 1, None)
 
@@ -129,6 +134,24 @@ def test_a_solution_that_fails_its_own_case_fails_by_both_rules(cpu_lab, solutio
     job = checked(cpu_lab, solution, suite="quick")
     assert (job.verdict, job.findings[0].kind) == ("fail", kind)
     assert (job.score.passed, job.score.cases[0].status) == (False, status)
+
+
+@pytest.mark.parametrize(
+    ("body", "weakness"),
+    [
+        ("return x * y / 1e5", "all but zero"),
+        ("return 1 + x * y / 1e5", "all but constant"),
+        ("return torch.maximum(x + 1, y)", "blind to `y`"),
+    ],
+    ids=["zero", "constant", "blind"],
+)
+def test_a_weak_problem_gets_a_warning(cpu_lab, body, weakness):
+    problem = forward(body).replace("(self, x)", "(self, x, y)")
+    problem = problem.replace("[torch.rand(rows, width)]", "list(torch.rand(2, rows, width))")
+    job = checked(cpu_lab, "class ModelNew(Model):\n    pass\n", problem, suite="quick")
+    [finding] = job.findings
+    assert (job.verdict, finding.kind, finding.severity) == ("pass", "weak_problem", "warning")
+    assert weakness in finding.message
 
 
 def test_a_problem_of_many_gib_is_not_drawn_for_the_interpreter(cpu_lab):

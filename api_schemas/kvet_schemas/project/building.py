@@ -30,7 +30,6 @@ _JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
 _JOB_FIELDS -= {"op", "reference", "dtypes"}  # these mean something else in a kernel
 # What a kernel is, as against the cases and modes that it is checked with.
 _KERNEL_FIELDS = {"op", "candidate", "reference", "intent", "python", "untrusted", "origin"}
-_KERNEL_FIELDS |= {"problem"}
 
 
 @dataclass
@@ -127,7 +126,8 @@ def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> 
 
 def for_earlier(request: JobRequest, overrides: Overrides) -> JobRequest:
     """An earlier job's kernel, with other cases and modes."""
-    kernel = request.model_dump(include=_KERNEL_FIELDS, exclude_defaults=True)
+    kept = _KERNEL_FIELDS | ({"problem", "dtypes", "captures"} if request.problem else set())
+    kernel = request.model_dump(include=kept, exclude_defaults=True)
     sizes = {"sizes": {**request.sizes, **overrides.sizes}}
     return JobRequest.model_validate(kernel | given_fields(overrides) | sizes)
 

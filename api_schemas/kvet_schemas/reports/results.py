@@ -117,7 +117,8 @@ def missing_tools(job: Job) -> list[str]:
 
 
 def depends_on_its_case(finding: Finding) -> bool:
-    return finding.kind not in ("bad_candidate", "not_traceable") and finding.mode != "load"
+    is_general = finding.kind in ("bad_candidate", "not_traceable", "weak_problem")
+    return not is_general and finding.mode != "load"
 
 
 def places(finding: Finding) -> list[tuple[str, Location]]:

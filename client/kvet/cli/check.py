@@ -103,6 +103,8 @@ def check(
 
         if as_json and form not in (Format.TEXT, Format.JSON):
             exits.fail(f"--json and --format {form} ask for two reports", exits.BAD_INPUT)
+        if form == Format.BENCHMARK and not problem:
+            exits.fail("--format benchmark is the form of a --problem's results", exits.BAD_INPUT)
         if watch and key:
             exits.fail("--watch makes many jobs, which one key cannot name", exits.BAD_INPUT)
         fields = {

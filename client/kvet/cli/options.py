@@ -18,3 +18,4 @@ class Format(StrEnum):
     JUNIT = "junit"
     MARKDOWN = "markdown"
     GITHUB = "github"
+    BENCHMARK = "benchmark"

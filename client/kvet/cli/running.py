@@ -18,7 +18,7 @@ from kvet.failures import Failures
 from kvet.project import CheckOptions, Selection
 from kvet.reports import actions, junit, terminal
 from kvet_schemas.jobs import Check, Job
-from kvet_schemas.reports import markdown
+from kvet_schemas.reports import benchmark_forms, markdown
 from kvet_schemas.reports.results import Result
 from kvet_schemas.requests import JobRequest
 
@@ -141,6 +141,10 @@ def _print(
             print(markdown.render(results, mistakes=mistakes))
         case Format.GITHUB:
             actions.publish(results, mistakes)
+        case Format.BENCHMARK:
+            print(benchmark_forms.render([result.job for result in results]))
+            for job in (result.job for result in results if result.job.explanation):
+                _progress().print(terminal.plain(f"{job.entry}: {job.explanation}", "yellow"))
         case Format.JSON:
             jobs = ",\n".join(result.job.model_dump_json(indent=2) for result in results)
             print(jobs if len(results) == 1 and not mistakes else f"[\n{jobs}\n]")

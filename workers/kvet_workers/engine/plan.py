@@ -10,7 +10,7 @@ from kvet_schemas.jobs import Check, Environment
 from kvet_schemas.modes import MODES, Reach
 from kvet_schemas.names import FLOAT_DTYPES
 from kvet_schemas.requests import JobRequest
-from kvet_workers.commands import OWN_CASE, Budget, Describe
+from kvet_workers.commands import Budget, Describe
 from kvet_workers.engine.cases import named, problem
 from kvet_workers.engine.cases.outline import outline_of
 from kvet_workers.engine.cases.recorded import RecordedSuite
@@ -39,7 +39,7 @@ class Task:
     notes: list[str] = field(default_factory=list)
     is_unseen: bool = False  # what it finds is only a warning
     most_configurations: int | None = None  # that tuning tries for one key
-    is_large: bool = False  # its reference fills the device, whatever its inputs do
+    runs_alone: bool = False  # however small its inputs are
 
 
 def first_example(request: JobRequest) -> Case:
@@ -154,12 +154,12 @@ class ProblemPlanner:
         cases = list(self.suite.cases())
         cases += [Planned(self.example, None)] * _is_timed(self._request, self._environment)
         tasks = _Tasks(self._request, self._environment, lambda _: []).new(cases)
-        return [replace(task, is_large=self.suite.is_large(task.case)) for task in tasks]
+        return [replace(task, runs_alone=self.suite.is_large(task.case)) for task in tasks]
 
     def reason_against(self, task: Task, checks: Mapping[tuple[str, str], Check]) -> str | None:
         """What was too slow for the interpreter once is so in any mode, and with any values."""
-        number = task.case.scalars.get(OWN_CASE)
-        alike = (c for c in list(checks.values()) if c.case.scalars.get(OWN_CASE) == number)
+        number = problem.number_of(task.case)
+        alike = (check for check in [*checks.values()] if problem.number_of(check.case) == number)
         slow = (check.reason for check in alike if TOO_SLOW in (check.reason or ""))
         return (
             self.suite.unfit.get(task.case.id)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from kvet_schemas.cases import Case
 from kvet_schemas.problems.statement import OwnCase, Statement
 from kvet_schemas.scores import CaseScore, Score, Status, Times
-from kvet_workers.commands import OWN_CASE
+from kvet_workers.engine.cases import problem
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.engine.plan import ProblemPlanner, Task
 from kvet_workers.engine.runner import Runner
@@ -31,7 +31,7 @@ def score(runner: Runner) -> Score | None:
     scores: list[tuple[OwnCase, CaseScore]] = []
     with runner.stage("score"):
         for case in planner.suite.own:
-            own = statement.cases[int(str(case.scalars[OWN_CASE])) - 1]
+            own = statement.cases[problem.number_of(case) - 1]
             if any(earlier.status == "timeout" for _, earlier in scores):
                 scores.append((own, _not_run("the solution hung on another case")))
             else:
@@ -58,9 +58,10 @@ def _scored(runner: Runner, planner: ProblemPlanner, case: Case, is_timed: bool)
     command = runner.bare_command(task)
     command.scoring = "timed" if is_timed else "compared"
     with suppress(Interrupted):
-        runner.executor.settle(runner.must_stop)
-        with runner.executor.alone(runner.must_stop):
-            return _read(runner.candidate.run(command))
+        if is_timed:
+            runner.executor.settle(runner.must_stop)
+        task.runs_alone = is_timed or planner.suite.is_large(case)
+        return _read(runner.ask(task, command))
     return _not_run("the job ran out of time")
 
 

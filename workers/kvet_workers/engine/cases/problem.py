@@ -20,6 +20,7 @@ INTERPRETER_ELEMENTS = 2**22  # of any one tensor
 _TOO_LARGE = "it is too large for the interpreter, and needs a GPU: "
 # Past the first, racecheck and its like would take minutes. Past the second, a case runs alone.
 SMALL_ELEMENTS, LARGE_ELEMENTS = 2**22, 2**26
+SANITIZED = 4  # of its own cases, the smallest
 # Each way in which a case can be harder, in words. `quick` tries only the first.
 HARDER = {
     (VALUES, "signed"): "its random values have both signs",
@@ -30,8 +31,9 @@ HARDER = {
 }
 
 
-def own_case(number: int) -> Case:
-    return Case(scalars={OWN_CASE: number})
+def number_of(case: Case) -> int:
+    """Of the problem's own case that it is, or is made from."""
+    return int(str(case.scalars.get(OWN_CASE, 1)))
 
 
 def is_own(case: Case) -> bool:
@@ -44,14 +46,14 @@ class ProblemSuite:
         self._request, self._ask = request, ask
         self._statement = request.problem.statement
         self._is_interpreted = environment.device != "cuda"
-        self._peaks: dict[str, int] = {}
+        self._peaks: dict[int, int] = {}  # by own case. Only its first draw builds its weights
         self.unfit: dict[str, str] = {}  # why a case cannot run here, by its id
         numbers = [
             number
             for number, own in enumerate(self._statement.cases, 1)
             if request.generated_suite and (own.is_test or request.suite != "quick")
         ]
-        self.own = [self._drawn(own_case(number)) for number in numbers]
+        self.own = [self._drawn(Case(scalars={OWN_CASE: number})) for number in numbers]
         self.named = list(map(self._named, request.named_cases()))
         fitting = [case for case in self.own if case.id not in self.unfit]
         # The smallest of all may have one row, or none.
@@ -61,10 +63,11 @@ class ProblemSuite:
     def cases(self) -> Iterator[Planned]:
         for case in self.named:
             yield self._planned(case, "typical", named=True)
-        for case in sorted(self.own, key=self._peak):
-            is_small = self._peak(case) <= SMALL_ELEMENTS
-            reach: Reach = "typical" if is_small else "light"
-            yield self._planned(case, reach if case is self.example else "every")
+        for place, case in enumerate(sorted(self.own, key=self._peak)):
+            reach: Reach = "light" if place < SANITIZED and self.is_small(case) else "every"
+            if case is self.example:
+                reach = "typical" if self.is_small(case) else "light"
+            yield self._planned(case, reach)
         if not self.own or self.example.id in self.unfit:
             return
         for name, value in list(HARDER)[: 1 if self._request.suite == "quick" else None]:
@@ -72,11 +75,14 @@ class ProblemSuite:
             if case.id not in self.unfit:
                 yield self._planned(case, "every")
 
+    def is_small(self, case: Case) -> bool:
+        return self._peak(case) <= SMALL_ELEMENTS
+
     def is_large(self, case: Case) -> bool:
         return self._peak(case) > LARGE_ELEMENTS
 
     def _peak(self, case: Case) -> int:
-        return max(self._peaks.get(case.id, 0), case.elements)
+        return max(self._peaks.get(number_of(case), 0), case.elements)
 
     def _planned(self, case: Case, reach: Reach, named: bool = False) -> Planned:
         return Planned(case, reach, named, self.is_large(case), tunes_widely=case is self.example)
@@ -97,7 +103,7 @@ class ProblemSuite:
     def _drawn(self, wish: Case) -> Case:
         budget = Budget(INTERPRETER_ELEMENTS if self._is_interpreted else 2**62)
         told = self._ask(Describe(plain_case(self._request.spec, wish), budget))
-        words = [self._statement.cases[int(str(wish.scalars[OWN_CASE])) - 1].name]
+        words = [self._statement.cases[number_of(wish) - 1].name]
         words += [f"{name}:{value}" for name, value in wish.scalars.items() if name != OWN_CASE]
         if isinstance(told, Undrawn):
             case = wish.model_copy(update={"id": wish.id or _as_id(words) or "its own inputs"})
@@ -109,7 +115,7 @@ class ProblemSuite:
         dtype = next(dtypes, "float32")
         label = _as_id(["x".join(map(str, told.shape)) or "scalar", SHORT_DTYPE[dtype], *words])
         found = {"id": wish.id or label, "shape": told.shape, "dtype": dtype, "inputs": inputs}
-        self._peaks[wish.id or label] = told.peak
+        self._peaks[number_of(wish)] = max(self._peak(wish), told.peak)
         return wish.model_copy(update=found)
 
 

@@ -15,12 +15,18 @@ from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.places import Place
+from kvet_workers.harness.problems import weakness
+from kvet_workers.harness.problems.subject import Solution
 from kvet_workers.harness.trial import Run, Trial
 
 _INCOMING = "the incoming gradient"
 
 
 def run(trial: Trial) -> None:
+    is_example = trial.case.id == trial.check.example.id
+    if isinstance(trial.subject, Solution) and is_example and not trial.expectation.is_random:
+        about = (trial.case, trial.arguments, trial.expectation.scribbled)
+        trial.record.faults += weakness.warnings(trial.subject, *about)
     with trial.pace.kept():
         _check_calls(trial)
 
@@ -34,7 +40,9 @@ def _check_calls(trial: Trial) -> None:
     changed += _check_inputs(trial, first, observer, "backward", changed)
     changed += _check_backward_writes(trial, first, observer)
     if misses := trial.misses(first):
-        raise explain(trial, first, misses, observer)
+        fault = explain(trial, first, misses, observer)
+        fault.hint = fault.hint or _unfilled_buffer(trial, misses[0].got)
+        raise fault
     if trial.assignment.op.reference:
         judging.measure(trial, first)
     elif not trial.heavy:
@@ -50,6 +58,13 @@ def _check_calls(trial: Trial) -> None:
         _check_all_zeros(trial)
     if trial.assignment.deterministic and not trial.check.heavy:
         determinism.check(trial)
+
+
+def _unfilled_buffer(trial: Trial, got: torch.Tensor) -> str | None:
+    given = trial.arguments.tensors
+    names = (name for name in trial.arguments.scratch if given[name].isnan().any())
+    name = next(names, None) if got.isnan().any() else None
+    return name and f"The problem only allocates `{name}`, which here starts as NaN."
 
 
 def _check_inputs(

@@ -104,7 +104,7 @@ def _with_its_rows(call: ReferenceCall) -> ReferenceCall:
     del whole
     names = [name for name, t in call.inputs.items() if t.dim() and len(t) == length]
     for split in filter(None, [names, names[:1]]):
-        with suppress(Skip):
+        with suppress(Skip, RuntimeError):
             if _are_independent(call, split, length, ends):
                 return replace(call, axis=0, split=split, peak=survey.peak)
     return call

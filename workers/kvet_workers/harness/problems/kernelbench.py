@@ -77,10 +77,10 @@ class KernelBench(Adapter):
 
     def _drawn(self, seed: int) -> Any:
         """On the card, as a CPU takes seconds for each GiB. Some problems can draw only there."""
-        device = self.assignment.device
-        with suppress(RuntimeError, TypeError), seeded(SEED + seed, device), torch.device(device):
+        device, seed = self.assignment.device, 2**31 + seed  # never that of the weights
+        with suppress(RuntimeError, TypeError), seeded(seed, device), torch.device(device):
             return self._get_inputs()
-        with seeded(SEED + seed, device):
+        with seeded(seed, device):
             return self._get_inputs()
 
     def _placed(self, values: list[Any], casts_integers: bool) -> list[Any]:

@@ -1,0 +1,73 @@
+"""Warns of a problem whose own inputs would let a wrong solution through."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.inputs import tensors, trees
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.problems import comparing
+from kvet_workers.harness.problems.subject import Solution
+
+if TYPE_CHECKING:
+    from kvet_workers.commands import Case
+
+MOST_INPUTS = 8  # each costs a call of the reference
+_HINT = "This is the problem's weakness, not the solution's."
+
+
+def warnings(
+    subject: Solution, case: Case, arguments: Arguments, written: Collection[str]
+) -> list[Fault]:
+    """`written` names the tensors that the reference writes."""
+    found = []
+    with suppress(Skip, torch.OutOfMemoryError):
+        for argument, message in _weaknesses(subject, case, arguments, written):
+            place = subject.reference.place
+            found.append(Fault("weak_problem", message, "warning", argument, place, hint=_HINT))
+    return found
+
+
+def _weaknesses(
+    subject: Solution, case: Case, arguments: Arguments, written: Collection[str]
+) -> Iterator[tuple[str | None, str]]:
+    def passes(results: Any) -> bool:
+        given = arguments.holding(list(tensors.copies_of(arguments.tensors).values()))
+        own, reference = subject.source.own_case(case), subject.reference.function
+        assert reference
+        with subject.asking_reference(case), torch.no_grad():
+            return (
+                subject.adapter.compare(own, [*given.values()], results, reference).status
+                == "passed"
+            )
+
+    answer = subject.answer(arguments, case)
+    if not any(tensor.numel() for tensor in comparing.tensors_in(answer)):
+        return
+    if passes(trees.mapped(lambda v: torch.zeros_like(v) if isinstance(v, Tensor) else v, answer)):
+        yield None, "the reference is all but zero: zeros pass the benchmark's own rule"
+        return
+    other = subject.arguments(case, variant=1)
+    if other.form != arguments.form:
+        return
+    names = [
+        n for n, t in arguments.tensors.items() if not tensors.same_values(t, other.tensors[n])
+    ]
+    if passes(subject.answer(other, case)):
+        cause = "the reference is all but constant" if names else "its inputs are always the same"
+        yield None, f"{cause}: the results of one draw pass the benchmark's own rule for another"
+        return
+    # Integers may fit only the others of their draw.
+    floats = [
+        name for name in names if other.tensors[name].is_floating_point() and name not in written
+    ]
+    for name in floats[:MOST_INPUTS] if len(names) > 1 else []:
+        mixed = arguments.holding(list((arguments.tensors | {name: other.tensors[name]}).values()))
+        if comparing.are_same(answer, subject.answer(Arguments(mixed, []), case)):
+            yield name, f"the reference is blind to `{name}`: other values give the same results"
