@@ -67,7 +67,7 @@ class Runner:
         return (task.mode, task.case.id) in self.checks
 
     def needs_whole_device(self, task: Task) -> bool:
-        is_large = task.is_large or plan.is_heavy(task.case, self.environment)
+        is_large = task.runs_alone or plan.is_heavy(task.case, self.environment)
         return is_large or MODES[task.mode].reach == "timed"
 
     def reason_against(self, task: Task) -> str | None:
