@@ -154,6 +154,25 @@ def test_a_weak_problem_gets_a_warning(cpu_lab, body, weakness):
     assert weakness in finding.message
 
 
+@pytest.mark.gpu
+def test_a_launch_on_the_default_stream_is_a_warning(gpu_lab):
+    launch = "with torch.cuda.stream(torch.cuda.default_stream()):\n            kernel[(6,)]"
+    job = checked(gpu_lab, SOLUTION.replace("kernel[(6,)]", launch))
+    assert (job.verdict, job.score.passed) == ("pass", True)
+    assert {(found.mode, found.severity) for found in job.findings} == {("cudagraph", "warning")}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("axis", [1, 0], ids=["in chunks", "whole"])
+def test_inputs_of_2_gib_are_judged_to_their_last_element(gpu_lab, axis):
+    problem = forward(f"return x - x.mean({axis}, keepdim=True)").replace("6, 32", "2**14, 2**15")
+    right = "class ModelNew(Model):\n    def forward(self, x):\n        y = super().forward(x)\n"
+    for last, verdict in (("pass", "pass"), ("y[-1, -1] += 1", "fail")):
+        solution = f"{right}        {last}\n        return y\n"
+        job = checked(gpu_lab, solution, problem, suite="quick")
+        assert (job.verdict, job.score.passed) == (verdict, verdict == "pass")
+
+
 def test_a_problem_of_many_gib_is_not_drawn_for_the_interpreter(cpu_lab):
     job = checked(cpu_lab, SOLUTION, PROBLEM.replace("6, 32", "2**20, 2**20"))
     assert (job.verdict, job.bad_input, job.score.passed) == ("incomplete", False, None)

@@ -64,3 +64,15 @@ def test_a_reference_that_means_something_else_in_float64_blames_nobody():
     found = judge(function)
     assert not found.misses({OUTPUT: function(A, B)}) and found.caveat
     assert found.misses({OUTPUT: A + B * 5})
+
+
+def test_a_result_that_is_only_rounding_may_round_another_way():
+    def function(a, b):
+        return (a - a.mean(1, keepdim=True)).mean(1, keepdim=True).relu().repeat(1, 8)
+
+    inputs = {"a": torch.rand(4096, 6, generator=torch.Generator().manual_seed(0)), "b": B}
+    call = ReferenceCall(lambda *given: (function(*given),), inputs, {0: OUTPUT}, {}, [], A.dtype)
+    found, own = ProblemOracle(call, 0, is_large=False), function(inputs["a"].flip(1), B)
+    assert oracle.Oracle(call).misses({OUTPUT: own})
+    assert not found.misses({OUTPUT: own})
+    assert found.misses({OUTPUT: own + 1e-4})

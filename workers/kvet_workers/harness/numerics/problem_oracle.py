@@ -40,16 +40,22 @@ class ProblemOracle(Oracle):
     def misses(self, got: Results) -> list[Miss]:
         if not self.caveat:
             with suppress(Skip, RuntimeError):
-                if not (found := super().misses(got)) or self._is_fair():
+                if (found := self._wide_misses(got)) is not None:
                     return found
             self.caveat, self._exact, self._moves = _NARROW, None, {}
         return self._narrow_misses(got)
 
-    def _is_fair(self) -> bool:
+    def _wide_misses(self, got: Results) -> list[Miss] | None:
+        """None if PyTorch's own results would be wrong too."""
+        if not (found := super().misses(got)):
+            return []
+        plain = self.call.plain(nullcontext())
+        if not (found := [miss for miss in found if not _is_only_rounding(miss, plain)]):
+            return []
         if self.roundoff not in self._admits_pytorch:
-            plain = self.call.plain(nullcontext())
-            self._admits_pytorch[self.roundoff] = not super().misses(plain)
-        return self._admits_pytorch[self.roundoff]
+            own = super().misses(plain)
+            self._admits_pytorch[self.roundoff] = all(_is_only_rounding(m, plain) for m in own)
+        return found if self._admits_pytorch[self.roundoff] else None
 
     def _narrow_misses(self, got: Results) -> list[Miss]:
         survey, self.proofs = _Survey(), {}
@@ -79,6 +85,14 @@ class _Survey(TorchDispatchMode):
         made = [] if func.is_view else tree_leaves(result)
         self.peak = max([self.peak, *(leaf.numel() for leaf in made if isinstance(leaf, Tensor))])
         return result
+
+
+def _is_only_rounding(miss: Miss, plain: Results) -> bool:
+    """As is a result that is zero in truth, such as a mean after a norm."""
+    if miss.start or not plain[miss.key].is_floating_point():
+        return False
+    size = plain[miss.key].double().abs().max()
+    return bool(miss.exact.abs().max() < size / 2**20 and miss.got.abs().max() <= size * 2**6)
 
 
 def _chunks(got: Tensor, plain: Tensor) -> Iterator[tuple[list[int] | None, Tensor, Tensor]]:
