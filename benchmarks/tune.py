@@ -1,6 +1,6 @@
 """Times launch settings around those that `kvet_kernels.tiling` chooses.
 
-python benchmarks/tune.py [MxN ...]
+python benchmarks/tune.py [forward | backward] [MxN ...]
 """
 
 import itertools
@@ -17,7 +17,9 @@ from triton.runtime.errors import OutOfResources
 from kvet_kernels import ops, plans, tiling
 from kvet_kernels.tiling import WARP_COLS, Tiling, ceil_div, power_of_two
 
-SHOWN = 6
+SHOWN = 8
+PHASES = ("forward", "backward")
+SHARING = (1, 2, 4)  # programs on a multiprocessor
 MOST_HELD = 20480  # elements that a multiprocessor's registers hold in backward, beside dw
 
 
@@ -34,14 +36,17 @@ def blocks(width: int, warps: int, most: int) -> Iterator[tuple[int, int, int]]:
 
 def settings(phase: str, width: int) -> Iterator[Tiling | None]:
     """None stands for the rule's own choice."""
+    width -= width % 8 if width >= 72 else 0  # a ragged row's edges take a piece of their own
     yield None
     for warps in (4, 8, 16, 32):
         if phase == "forward":
             yield from (Tiling(*block, warps) for block in blocks(width, warps, 64))
             continue
-        for block, stages, programs in itertools.product(blocks(width, warps, 32), (3, 4), (1, 2)):
-            if programs * math.prod(block) <= MOST_HELD and programs * warps <= 16:
-                yield Tiling(*block, warps, stages, programs)
+        for block, stages, programs in itertools.product(blocks(width, warps, 32), (3, 5), SHARING):
+            if 4096 <= programs * math.prod(block) <= MOST_HELD and programs * warps <= 32:
+                registers = min(2048 // (programs * warps) // 8 * 8, 255)
+                if block[1] * block[2] >= min(width, 4096):
+                    yield Tiling(*block, warps, stages, programs, registers)
 
 
 def call(phase: str, tile: Tiling | None, x, weight, dy, rstd):
@@ -63,8 +68,9 @@ def fits(job: tuple[str, tuple[int, int], Tiling | None]) -> bool:
 
 
 def main() -> None:
-    shapes = [tuple(map(int, shape.split("x"))) for shape in sys.argv[1:]] or SHAPES
-    work = list(itertools.product(("forward", "backward"), shapes))
+    phases = [word for word in sys.argv[1:] if word in PHASES] or PHASES
+    shapes = [tuple(map(int, word.split("x"))) for word in sys.argv[1:] if word not in PHASES]
+    work = list(itertools.product(phases, shapes or SHAPES))
     compile_ahead(fits, [(phase, s, tile) for phase, s in work for tile in settings(phase, s[1])])
     torch.cuda.set_stream(torch.cuda.Stream())
     for phase, shape in work:

@@ -52,14 +52,18 @@ def forward(width: int, shifted: bool, element_bytes: int) -> Tiling:
 
 def backward(width: int, shifted: bool, read_bytes: int, card: Card) -> Tiling:
     """`read_bytes` is the size of an element of x, one of dy, and one of any gradient to add."""
+    whole, programs = power_of_two(width), 2 if width <= 128 else 1
     if width > WIDEST_BLOCK:  # a program takes a part of each row, and holds three at a time
-        rows, cols, pieces, warps = 1, 2048, 4 if read_bytes <= 6 else 2, 8
+        # One works while the other waits for its row. It has a lane for each of the row's parts.
+        warps, programs = (4, 2) if width <= 2**18 else (8, 1)
+        rows, cols, pieces = 1, warps * WARP_COLS, 4 if read_bytes <= 6 else 2
+    elif shifted and whole <= 4096:  # one works while the other waits for its rows' edges
+        rows, cols, warps, programs = 4096 // whole, min(whole, 512), 4, 2
+        pieces = ceil_div(width, cols)
     else:
-        whole = power_of_two(width)
         rows = max((4096 if whole <= 1024 else 8192) // whole, 1)
         warps = rows * whole // 1024
         cols, pieces = _cut(width, shifted, warps)
-    programs = 2 if width <= 128 else 1
     # Each stage but the one in registers holds a tile of each input in shared memory.
     column_bytes = programs * rows * read_bytes
     wanted = round(card.bytes_in_flight / (min(width, cols * pieces) * column_bytes))
