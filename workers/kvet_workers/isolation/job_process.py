@@ -30,10 +30,12 @@ from kvet_workers.protocol import (
     Result,
     Undrawn,
 )
+from kvet_workers.sanitizer.report import SUMMARY
 
 REPLY_BYTES = 2**22
 KEPT_OUTPUT_BYTES = 2**18
 START_LIMIT_S = 300
+LAST_WORDS_S = 10
 _POLL_S = 0.05
 
 
@@ -110,6 +112,17 @@ class JobProcess:
         if isinstance(reply, Described | Undrawn) and isinstance(command, Describe):
             return reply
         raise Died("sent a reply that makes no sense")
+
+    def let_end(self) -> None:
+        """Waits for its last output. compute-sanitizer prints a fault a while after it happens."""
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + LAST_WORDS_S
+        while self._output in self._selector.get_map() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+            self._drain_output()
+            if SUMMARY.encode() in (self._head + self._tail)[-256:]:
+                return
 
     def take_output(self) -> str:
         """What it printed since the last call; of a flood, the start and the end."""

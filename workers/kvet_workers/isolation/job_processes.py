@@ -200,6 +200,9 @@ class JobProcesses:
             reply = process.ask(command, stop)
         except Died as error:
             reply, death = Result(spent=True), error
+        is_sanitized = mode in MODES and MODES[mode].tool
+        if is_sanitized and isinstance(reply, Result) and reply.spent:
+            process.let_end()
         output = process.take_output()
         with self._lock:
             self.log = (self.log + output)[:LOG_CHARACTERS]
@@ -215,7 +218,7 @@ class JobProcesses:
             elif death:
                 reply.findings.append(self._crash(death, output, mode))
                 reply.artifacts["output"] = output[-LOG_CHARACTERS // 4 :]
-            if mode in MODES and MODES[mode].tool:
+            if is_sanitized:
                 self._add_report(reply, output, mode, process)
         return reply
 

@@ -10,6 +10,7 @@ from kvet_workers.sanitizer.frames import Frame, frame_in
 
 PREFIX = "========="
 BANNER = f"{PREFIX} COMPUTE-SANITIZER"
+SUMMARY = " SUMMARY: "  # in its last line
 
 _KINDS: list[tuple[str, Kind]] = [
     (r"is misaligned|Misaligned", "misaligned"),
