@@ -34,6 +34,7 @@ PARTS = ("one-case", "rmsnorm", "quick", "standard", "peer")
 ONE_CASE = {"shapes": ["2x3x257"], "dtypes": ["bf16"]}
 BACK_TO_BACK = 50
 PAUSE_S = 2  # in which the lab replaces the processes that the last job used
+EDIT_S = 6  # between a verdict and the edited kernel's job
 PEER_OP = "rms_norm"
 
 
@@ -57,7 +58,7 @@ class Stopwatch:
     folder: Path | None  # for each job as JSON
 
     def time(self, what: str, *request, cold: bool = True, **fields) -> Timed:
-        time.sleep(PAUSE_S)
+        time.sleep(PAUSE_S if cold else EDIT_S)
         if cold:
             self.forget()
         start, first = time.perf_counter(), None

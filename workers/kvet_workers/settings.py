@@ -41,6 +41,7 @@ class WorkerSettings(BaseSettings):
     sandbox: Literal["required", "preferred", "off"] = "required"
     processes: int | None = Field(None, ge=1, description="For one job; by default one per core.")
     spares: int = Field(3, ge=0, description="Processes that each slot starts ahead of time.")
+    suite_spares: int = Field(13, ge=0, description="On a GPU, after a job that used so many.")
     scratch_bytes: int = Field(2**31, ge=2**24)
     output_bytes: int = Field(2**26, ge=2**16, description="That one check may print.")
     job_memory_bytes: int = Field(default_factory=_default_memory, ge=2**28)

@@ -106,3 +106,25 @@ def test_a_launch_that_cannot_be_undone_runs_once():
 
     assert turns.run(launch, launch.extents, EVERY_SITE) == (None, [])
     assert launch.y.tolist() == [1, 2, 2]
+
+
+@triton.jit
+def first_of_block(X, BLOCK: tl.constexpr):
+    tl.store(X, BLOCK)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("block", "options", "warps"),
+    [
+        (2**14, {}, 4),
+        (2**15, {}, 32),
+        (2**17, {"num_warps": 8}, 32),
+        (2**17, {"num_warps": 1}, 1),
+        (2**17, {"num_warps": 8, "maxnreg": 128}, 8),
+    ],
+)
+def test_only_a_very_wide_twin_gets_more_warps(twins, block, options, warps):
+    first_of_block[(1,)](torch.zeros(1), block, **options)
+
+    assert twins[0].metadata.num_warps == warps

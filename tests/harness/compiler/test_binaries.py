@@ -148,7 +148,7 @@ def test_with_no_time_to_compile_only_what_is_compiled_runs(trial_of, launched):
     ("width", "assigned", "warps", "avoided"),
     [
         (100, {}, {1, 2, 32}, 0),
-        (100, {"most": 1}, {1}, 0),
+        (100, {"most": 1}, {32}, 0),
         (100, {"most": 2}, {1, 32}, 0),
         (4096, {}, {2, 32}, 1),
         (4096, {"most": 2}, {2, 32}, 1),

@@ -22,6 +22,7 @@ class Pool:
         self.launcher, self.card = launcher, card
         self._owner: str | None = owner
         self._spares: list[tuple[str | None, JobProcess]] = []
+        self._taken = 0  # plain processes, by the latest job
         self._lock = threading.Lock()
         self._table = ProcessTable()
 
@@ -34,7 +35,7 @@ class Pool:
         if (owner, launcher) != (self._owner, self.launcher):
             self.close()
             self._owner, self.launcher = owner, launcher
-        cache = self._cache()
+        cache, self._taken = self._cache(), 0
         self.watch = Watch(launcher.settings, cache.folder if cache else None, self._table)
         with cache.in_use() if cache else nullcontext(), self.watch:
             yield
@@ -52,6 +53,7 @@ class Pool:
 
     def take(self, tool: str | None) -> JobProcess:
         with self._lock:
+            self._taken += tool is None
             spare = next((spare for spare in self._spares if spare[0] == tool), None)
             if spare:
                 self._spares.remove(spare)
@@ -66,6 +68,9 @@ class Pool:
         return self.launcher.start(None, cache.folder if cache else None, None)
 
     def stock(self, tool: str | None, count: int) -> None:
+        """CUDA starts in one process after another, so a rerun would wait seconds for a dozen."""
+        if count and self.card and not tool:
+            count = max(count, min(self._taken, self.launcher.settings.suite_spares))
         with self._lock:
             for _ in range(count - sum(kind == tool for kind, _ in self._spares)):
                 self._spares.append((tool, self._start(tool)))

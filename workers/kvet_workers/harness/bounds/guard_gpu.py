@@ -12,12 +12,13 @@ from kvet_workers.harness import watchdog
 from kvet_workers.harness.bounds import guard_compiler, turns
 from kvet_workers.harness.bounds import guard_device as layout
 from kvet_workers.harness.bounds.model import Experiment, Extent, Sightings, Site, Violation
-from kvet_workers.harness.compiler.binaries import TooSlow
+from kvet_workers.harness.compiler.binaries import CHEAP_PER_THREAD, TooSlow, per_thread
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.launches import Launch
 
 # Past these, it would take long to run one program at a time.
 MOST_TURNS, MOST_ELEMENTS_IN_TURN = 256, 2**22
+MOST_WARPS = 32
 _launch = JITFunction.run  # as it is before anything intercepts it
 
 
@@ -127,8 +128,14 @@ class _Guarded:
 
 
 def _options(launch: Launch) -> dict[str, Any]:
-    is_argument = "num_stages" in launch.kernel.arg_names
-    return launch.kwargs if is_argument else launch.kwargs | {"num_stages": 1}
+    """These change no address, and make the twin quicker to compile."""
+    quicker = {"num_stages": 1}
+    warps = launch.kwargs.get("num_warps") or 4
+    # A lone warp may do without barriers, and more warps would not fit a set number of registers.
+    may_grow = warps > 1 and not launch.kwargs.get("maxnreg")
+    if may_grow and per_thread(launch.constants, warps) > 2 * CHEAP_PER_THREAD:
+        quicker["num_warps"] = MOST_WARPS
+    return launch.kwargs | {n: v for n, v in quicker.items() if n not in launch.kernel.arg_names}
 
 
 def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) -> list[int]:

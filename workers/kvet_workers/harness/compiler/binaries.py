@@ -5,7 +5,7 @@ Whatever else goes wrong in the fork goes wrong again in the launch, which repor
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,15 @@ from triton.runtime.jit import JITFunction
 from kvet_workers.harness import places
 from kvet_workers.harness.compiler.forks import Work
 from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks.launches import Launch
 from kvet_workers.harness.hooks.patching import patched
 
 # Of a block's elements. Compile time grows faster than this number.
 CHEAP_PER_THREAD = 64
 # For a binary that is not wide. What makes that one slow is likely to hold on every case.
 _PATIENCE = 6
+
+_run = JITFunction.run  # as it is before anything intercepts it
 
 Announce = Callable[[str | None], None]
 
@@ -34,7 +37,7 @@ Announce = Callable[[str | None], None]
 class Binary:
     function: Callable[..., Any]
     label: str
-    per_thread: float  # elements of its widest block, going by its constants
+    per_thread: float
 
     @property
     def is_wide(self) -> bool:
@@ -119,6 +122,11 @@ class Compiler:
             if ending := next((error for error in missing if not error.is_forgone), None):
                 raise ending
 
+    def begin(self, launch: Launch) -> None:
+        """Starts on the launch's binary. Whatever goes wrong is for the launch itself to report."""
+        with self.not_waiting(), suppress(Exception):
+            _run(launch.kernel, *launch.args, grid=None, warmup=True, **launch.kwargs)
+
     def not_waiting(self) -> AbstractContextManager[None]:
         """A launch that needs a new binary raises `NotYet`."""
         return patched(self, _waits=False)
@@ -155,6 +163,11 @@ def _binary(kernel: Any, constants: dict[tuple[int, ...], Any], options: Any) ->
         if parameter.is_constexpr
     }
     numbers = {name: value for name, value in declared.items() if type(value) is int}
-    widest = max((value for value in numbers.values() if value.bit_count() == 1), default=1)
     label = " ".join(f"{n}={v}" for n, v in (numbers | {"num_warps": options.num_warps}).items())
-    return Binary(kernel.fn, label, widest / (options.num_warps * options.warp_size))
+    return Binary(kernel.fn, label, per_thread(declared, options.num_warps))
+
+
+def per_thread(constants: dict[str, Any], warps: int) -> float:
+    """Elements of the widest block, going by the constants that are powers of two."""
+    sizes = [size for size in constants.values() if type(size) is int and size.bit_count() == 1]
+    return max(sizes, default=1) / (32 * warps)

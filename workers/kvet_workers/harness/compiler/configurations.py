@@ -37,6 +37,8 @@ class Selection:
         if self._rule.most:
             configs = [configs[0], *configs[:0:-1]]
         if compiler := self._rule.compiler:
+            if self._rule.most == 1 or self._rule.ignores_options:
+                configs = self._most_warps_first(configs)
             self._costly = dict(self._begin(compiler, configs, kwargs))
             if len(self._costly) == len(configs):
                 self._last_resort = min(self._costly, key=lambda c: self._costly[c].per_thread)
@@ -61,6 +63,14 @@ class Selection:
         if math.isfinite(times[0]):
             self._ran.add(self._kind(config))
         return times
+
+    def _most_warps_first(self, configs: list[Any]) -> list[Any]:
+        """Among those with the same blocks. With less for each thread, it compiles sooner."""
+        alike: dict[object, list[Any]] = {}
+        for config in configs:
+            kind = self._kind(config) if self._rule.ignores_options else repr(config.kwargs)
+            alike.setdefault(kind, []).append(config)
+        return [c for group in alike.values() for c in sorted(group, key=lambda c: -c.num_warps)]
 
     def _begin(
         self, compiler: Compiler, configs: list[Any], kwargs: dict[str, Any]

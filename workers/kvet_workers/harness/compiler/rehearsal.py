@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 
 import torch
-from triton.runtime.jit import JITFunction
 
 from kvet_workers.commands import Rehearse
 from kvet_workers.harness import checking
@@ -19,8 +18,6 @@ from kvet_workers.harness.compiler.binaries import NotYet
 from kvet_workers.harness.hooks.launches import Launch, intercepting
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.trial import Trial
-
-_run = JITFunction.run  # as it is before anything intercepts it
 
 
 def rehearse(subject: Subject, command: Rehearse) -> None:
@@ -42,11 +39,9 @@ def _start_compiling(trial: Trial, every: bool) -> None:
 
 
 def _begin(trial: Trial, launch: Launch) -> None:
-    with trial.record.compiler.not_waiting(), suppress(NotYet):
-        if trial.mode == "bounds":
-            table = torch.empty(1, dtype=torch.int64, device=trial.device)
-            with suppress(guard_gpu.Unguardable):
-                extents = extents_of(launch.arguments, launch.constants)
-                guard_gpu.compile_twin(launch, extents, table)
-        else:
-            _run(launch.kernel, *launch.args, grid=None, warmup=True, **launch.kwargs)
+    if trial.mode != "bounds":
+        trial.record.compiler.begin(launch)
+        return
+    table = torch.empty(1, dtype=torch.int64, device=trial.device)
+    with trial.record.compiler.not_waiting(), suppress(NotYet, guard_gpu.Unguardable):
+        guard_gpu.compile_twin(launch, extents_of(launch.arguments, launch.constants), table)

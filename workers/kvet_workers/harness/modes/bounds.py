@@ -3,6 +3,7 @@
 from kvet_workers.harness.bounds.checker import Checker
 from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Clash, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks.launches import Launch
 from kvet_workers.harness.numerics.oracle import Results
 from kvet_workers.harness.trial import Run, Trial
 
@@ -34,9 +35,16 @@ def run(trial: Trial) -> None:
 
 
 def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
+    def note(launch: Launch) -> None:
+        trial.record.launches.note(launch)
+        # For `eager`. A rehearsal misses the launches that depend on an earlier one's results.
+        is_inert = not (launch.interpreted or launch.kernel.pre_run_hooks)
+        if is_inert and trial.check.most_configurations == 1:
+            trial.record.compiler.begin(launch)
+
     checker = Checker(after=after)
     # The last of these sees a launch first, and the checker hands none on.
-    with checker.checking(trial.record.launches.note), trial.pace.kept():
+    with checker.checking(note), trial.pace.kept():
         return checker, trial.run()
 
 
