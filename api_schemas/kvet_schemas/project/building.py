@@ -72,7 +72,7 @@ def for_kernel(
     return _build(
         kernel.entry,
         _with_op(project, folder, kernel.entry, overrides),
-        _with_captures(tree, folder, fields | _given(overrides)),
+        _with_captures(tree, folder, fields | given_fields(overrides)),
         lambda entries: collect(tree, entries, folder, extra),
     )
 
@@ -89,7 +89,7 @@ def for_entry(
     return _build(
         entry,
         _with_op(project, folder, entry, overrides),
-        _with_captures(tree, here, _given(overrides)),
+        _with_captures(tree, here, given_fields(overrides)),
         lambda entries: collect(tree, entries, here),
     )
 
@@ -112,7 +112,7 @@ def for_imported(
         entries = [os.path.relpath(e, root) if entry_file(e) else e for e in entries]
         return Bundle(dict.fromkeys(filter(None, map(entry_file, entries)), ""), entries, root)
 
-    fields = _with_captures(tree, here, _given(overrides))
+    fields = _with_captures(tree, here, given_fields(overrides))
     return _build(entry, _with_op(project, folder, entry, overrides), fields, named, parameters)
 
 
@@ -120,15 +120,16 @@ def for_text(files: dict[str, str], entry: str | None, overrides: Overrides) -> 
     """Files that were pasted. With no entry, the op's own implementation."""
     chosen = _with_op(ProjectFile(), PurePath(), entry, overrides)
     return _build(
-        entry, chosen, _given(overrides), lambda entries: Bundle(files, entries, PurePath())
+        entry, chosen, given_fields(overrides), lambda entries: Bundle(files, entries, PurePath())
     ).request
 
 
 def for_earlier(request: JobRequest, overrides: Overrides) -> JobRequest:
     """An earlier job's kernel, with other cases and modes."""
-    kernel = request.model_dump(include=_KERNEL_FIELDS, exclude_defaults=True)
+    kept = _KERNEL_FIELDS | ({"problem", "dtypes", "captures"} if request.problem else set())
+    kernel = request.model_dump(include=kept, exclude_defaults=True)
     sizes = {"sizes": {**request.sizes, **overrides.sizes}}
-    return JobRequest.model_validate(kernel | _given(overrides) | sizes)
+    return JobRequest.model_validate(kernel | given_fields(overrides) | sizes)
 
 
 def anchored(entry: str, folder: PurePath) -> str:
@@ -233,7 +234,7 @@ def _spec(op: Any) -> OpSpec:
     return op if isinstance(op, OpSpec) else builtin_op(op)
 
 
-def _given(overrides: Overrides) -> dict[str, Any]:
+def given_fields(overrides: Overrides) -> dict[str, Any]:
     given, only = (
         {name: value for name, value in fields.items() if value not in (None, [])}
         for fields in (overrides.fields, overrides.only)

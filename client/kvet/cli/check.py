@@ -44,6 +44,12 @@ def check(
         ),
     ] = None,
     op: Op = None,
+    problem: Annotated[
+        Path | None, Option(metavar="FILE", help="A public benchmark's, which the targets solve.")
+    ] = None,
+    workloads: Annotated[
+        Path | None, Option(metavar="FILE", help="Of a definition. By default those beside it.")
+    ] = None,
     inputs: Inputs = None,
     shape: Shapes = None,
     size: Sizes = None,
@@ -97,6 +103,8 @@ def check(
 
         if as_json and form not in (Format.TEXT, Format.JSON):
             exits.fail(f"--json and --format {form} ask for two reports", exits.BAD_INPUT)
+        if form == Format.BENCHMARK and not problem:
+            exits.fail("--format benchmark is the form of a --problem's results", exits.BAD_INPUT)
         if watch and key:
             exits.fail("--watch makes many jobs, which one key cannot name", exits.BAD_INPUT)
         fields = {
@@ -108,6 +116,7 @@ def check(
         options = project.CheckOptions(
             None, op, reference, arg or [], config, dict(fields), python,
             inputs=inputs, mutates=mutates or [], sizes=size or [], env=env or [],
+            problem=problem, workloads=workloads,
         )  # fmt: skip
         options, targets, folders = project.with_folder(options, targets or [])
         failures = Failures()

@@ -14,6 +14,8 @@ from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.numerics.rounding import TF32_ROUNDOFF
+from kvet_workers.harness.problems import oracles
+from kvet_workers.harness.problems.subject import Solution
 
 if TYPE_CHECKING:
     from kvet_workers.harness.trial import Run, Trial
@@ -81,6 +83,8 @@ def measure(trial: Trial, run: Run) -> None:
 def _oracle_for(trial: Trial, run: Run) -> Oracle:
     """A case's checks come one after another, and each begins with the same call."""
     call = trial.expectation.reference_call(run.inputs, {**run.incoming}, [*run.trained])
+    if isinstance(trial.subject, Solution):
+        return oracles.oracle_for(trial.subject, trial, call)
     if trial.expectation.is_random:
         return RandomOracle(call)
     if not trial.assignment.op.reference:  # its calls belong to this check

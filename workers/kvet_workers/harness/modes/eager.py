@@ -15,12 +15,18 @@ from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.numerics.oracle import Key
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.places import Place
+from kvet_workers.harness.problems import weakness
+from kvet_workers.harness.problems.subject import Solution
 from kvet_workers.harness.trial import Run, Trial
 
 _INCOMING = "the incoming gradient"
 
 
 def run(trial: Trial) -> None:
+    is_example = trial.case.id == trial.check.example.id
+    if isinstance(trial.subject, Solution) and is_example and not trial.expectation.is_random:
+        about = (trial.case, trial.arguments, trial.expectation.scribbled)
+        trial.record.faults += weakness.warnings(trial.subject, *about)
     with trial.pace.kept():
         _check_calls(trial)
 
@@ -34,7 +40,9 @@ def _check_calls(trial: Trial) -> None:
     changed += _check_inputs(trial, first, observer, "backward", changed)
     changed += _check_backward_writes(trial, first, observer)
     if misses := trial.misses(first):
-        raise explain(trial, first, misses, observer)
+        fault = explain(trial, first, misses, observer)
+        fault.hint = fault.hint or _unfilled_buffer(trial, misses[0].got)
+        raise fault
     if trial.assignment.op.reference:
         judging.measure(trial, first)
     elif not trial.heavy:
@@ -52,6 +60,13 @@ def _check_calls(trial: Trial) -> None:
         determinism.check(trial)
 
 
+def _unfilled_buffer(trial: Trial, got: torch.Tensor) -> str | None:
+    given = trial.arguments.tensors
+    names = (name for name in trial.arguments.scratch if given[name].isnan().any())
+    name = next(names, None) if got.isnan().any() else None
+    return name and f"The problem only allocates `{name}`, which here starts as NaN."
+
+
 def _check_inputs(
     trial: Trial, run: Run, observer: Observer, phase: str, known: list[str]
 ) -> list[str]:
@@ -60,9 +75,12 @@ def _check_inputs(
         for name, original in run.inputs.items()
         if name not in known and not tensors.same_bits(run.given[name], original)
     ]
-    if mistake := trial.expectation.undeclared(changed):
+    # A problem declares nothing, so its solution may write what its reference does.
+    offered = [*trial.arguments.scratch, *trial.expectation.scribbled]
+    forbidden = [name for name in changed if not (trial.assignment.problem and name in offered)]
+    if mistake := trial.expectation.undeclared(forbidden):
         raise BadInput(mistake)
-    for name in changed:
+    for name in forbidden:
         _report_write(trial, observer, phase, name, f"the input `{name}`", run.given[name])
     return changed
 
@@ -71,7 +89,9 @@ def _check_aliasing(trial: Trial, run: Run, changed: list[str]) -> None:
     for index, output in run.outputs.items():
         for name, tensor in run.given.items():
             shared = output.untyped_storage().data_ptr() == tensor.untyped_storage().data_ptr()
-            expected = name in changed or index in trial.expectation.aliases
+            expected = (
+                name in (*changed, *trial.arguments.scratch) or index in trial.expectation.aliases
+            )
             if shared and output.numel() and not expected:
                 message = f"{trial.expectation.keys[index]} shares its memory with `{name}`"
                 trial.record.faults.append(Fault("aliased_output", message, argument=name))
@@ -83,7 +103,7 @@ def _check_backward_writes(trial: Trial, run: Run, observer: Observer) -> list[s
         given = run.given_incoming[index]
         if not trial.assignment.overwrites_grad and not tensors.same_bits(given, original):
             _report_write(trial, observer, "backward", "grad", _INCOMING, given)
-    for key in _changed_outputs(trial, run) if not trial.call.written else []:
+    for key in _changed_outputs(trial, run) if run.incoming and not trial.call.written else []:
         if not any(fault.kind == "input_mutated" for fault in trial.record.faults):
             _report_write(trial, observer, "backward", key.name, str(key), None)
         changed.append(key.name)
