@@ -4,6 +4,8 @@ import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import pytest
+
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import JobRequest
@@ -103,3 +105,29 @@ def test_past_its_time_shrinking_compiles_nothing(monkeypatch):
 
     assert [event for event in host.events if getattr(event, "compile_limit_s", 1) == 0]
     assert finding.case.id in {check.case.id for check in checks}
+
+
+def finding_where(is_found, kind):
+    def run(command):
+        found = Finding(kind=kind, mode=command.mode, message=kind)
+        return Result(findings=[found]) if is_found(command) else PASSED
+
+    return Host(run)
+
+
+@pytest.mark.parametrize(("mode", "kinds"), [("bounds", []), ("eager", ["timeout"])])
+def test_the_guard_s_slowness_on_a_huge_case_is_not_the_kernel_s(mode, kinds):
+    host = finding_where(lambda c: c.mode == mode and c.case.elements > 2**31, "timeout")
+
+    checks, findings = host.check(modes=["bounds", "eager"])
+
+    huge = {c.outcome for c in checks if c.mode == mode and c.case.elements > 2**31}
+    assert ([finding.kind for finding in findings], "passed" in huge) == (kinds, False)
+
+
+def test_a_sanitizer_is_not_started_again_for_each_mild_failure():
+    host = finding_where(lambda command: command.mode == "memcheck", "input_mutated")
+
+    checks, _ = host.check(modes=["memcheck"])
+
+    assert [check.outcome for check in checks].count("failed") == 1 < len(checks)

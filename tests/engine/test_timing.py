@@ -90,8 +90,8 @@ def on_a_card(us, operations=0, launches=(), host_us=None):
         (11, 500_000, 10 / 11, "Memory limits it"),
         (100, 9_000_000, 0.9, "Arithmetic limits it: it multiplies at 90%"),
         (100, 5_000_000, 0.5, None),
-        (100, 18_000_000, None, "it skips work that the reference does"),
-        (2, 0, None, "it skips work that the reference does"),
+        (100, 18_000_000, None, "it does less than the reference"),
+        (2, 0, None, "it does less than the reference"),
     ],
 )
 def test_a_call_is_judged_by_the_nearer_limit(us, operations, share, words):

@@ -111,13 +111,17 @@ def _print_findings(findings: list[Finding], console: Console, verbose: bool) ->
 
 
 def _print_results(job: Job, console: Console, verbose: bool) -> None:
-    for part in (_outcomes(job.checks), _errors(job), _timings(job.checks), _launches(job.checks)):
+    for part in (_outcomes(job.checks), _errors(job)):
         if part.row_count:
             console.print()
             console.print(part)
-    for check in job.checks:
+    for check in filter(lambda check: check.timings, job.checks):
+        console.print()
+        console.print(plain(f"timed on {check.case.id}", "dim"), soft_wrap=True)
+        for part in filter(lambda part: part.row_count, (_timings(check), _launches(check))):
+            console.print(part)
         for timing in filter(lambda timing: timing.limited_by, costs.own(check.timings)):
-            label = plain(f"{check.case.id} {timing.phase}: ", "dim")
+            label = plain(f"{timing.phase}: ", "dim")
             console.print(label + plain(str(timing.limited_by)), soft_wrap=True)
     for check in filter(lambda check: check.profiles, job.checks):
         console.print()
@@ -204,33 +208,29 @@ def _errors(job: Job) -> Table:
     return errors
 
 
-def _timings(checks: list[Check]) -> Table:
-    arithmetic = ["TFLOP/s"] * any(t.tflop_per_s for check in checks for t in check.timings)
-    timings = table(
-        "case", "timed", "us", "95% interval", "GB/s", *arithmetic, "of limit", "host us"
-    )
-    for check in checks:
-        for timing in sorted(check.timings, key=lambda timing: timing.phase, reverse=True):
-            clock = "" if timing.clock == "graph" else f" ({timing.clock})"
-            timings.add_row(
-                plain(check.case.id),
-                f"{timing.subject} {timing.phase}{clock}",
-                f"{timing.median_us:.1f}",
-                f"{timing.low_us:.1f}-{timing.high_us:.1f}",
-                f"{timing.gb_per_s:.4g}" if timing.gb_per_s else "-",
-                *[f"{timing.tflop_per_s:.4g}" if timing.tflop_per_s else "-" for _ in arithmetic],
-                f"{timing.share:.0%}" if timing.share else "-",
-                f"{timing.host_us:.0f}" if timing.host_us else "-",
-            )
+def _timings(check: Check) -> Table:
+    arithmetic = ["TFLOP/s"] * any(timing.tflop_per_s for timing in check.timings)
+    timings = table("timed", "us", "95% interval", "GB/s", *arithmetic, "of limit", "host us")
+    for timing in sorted(check.timings, key=lambda timing: timing.phase, reverse=True):
+        clock = "" if timing.clock == "graph" else f" ({timing.clock})"
+        timings.add_row(
+            f"{timing.subject} {timing.phase}{clock}",
+            f"{timing.median_us:.1f}",
+            f"{timing.low_us:.1f}-{timing.high_us:.1f}",
+            f"{timing.gb_per_s:.4g}" if timing.gb_per_s else "-",
+            *[f"{timing.tflop_per_s:.4g}" if timing.tflop_per_s else "-" for _ in arithmetic],
+            f"{timing.share:.0%}" if timing.share else "-",
+            f"{timing.host_us:.0f}" if timing.host_us else "-",
+        )
     return timings
 
 
-def _launches(checks: list[Check]) -> Table:
-    launches = table("case", "phase", *costs.HEADERS)
-    for check in checks:
-        for timing in costs.own(check.timings):
-            for launch in timing.launches:
-                launches.add_row(*map(plain, [check.case.id, timing.phase, *costs.cells(launch)]))
+def _launches(check: Check) -> Table:
+    launches = table("phase", *costs.HEADERS)
+    launches.columns[1].overflow = "fold"
+    for timing in costs.own(check.timings):
+        for launch in timing.launches:
+            launches.add_row(*map(plain, [timing.phase, *costs.cells(launch)]))
     return launches
 
 

@@ -115,15 +115,16 @@ def test_a_bare_launch_fails_only_if_tracing_was_demanded(cpu_lab, fields, verdi
     assert "custom_op" in finding.hint
 
 
-def test_a_branch_on_values_is_a_failure_even_beside_a_bare_launch(cpu_lab):
+@pytest.mark.parametrize(("fields", "verdict"), [({}, "pass"), ({"modes": ["dynamo"]}, "fail")])
+def test_a_branch_on_values_beside_a_bare_launch_is_a_limit_too(cpu_lab, fields, verdict):
     source = BARE_LAUNCH.replace(
         "    return right", "    if x.sum() > 1e9: x = x + 1\n    return right"
     )
 
-    job = cpu_lab.check(written(source), **CASE)
+    job = cpu_lab.check(written(source), **CASE, **fields)
 
-    assert [finding.kind for finding in errors(job)] == ["trace_failure"], told(job)
-    assert "x.sum() > 1e9" in job.findings[0].location.source
+    assert (job.verdict, {f.kind for f in job.findings}) == (verdict, {"not_traceable"}), told(job)
+    assert any("x.sum() > 1e9" in finding.location.source for finding in job.findings)
 
 
 def test_export_keeps_to_the_guards_and_stores_the_graph(cpu_lab):

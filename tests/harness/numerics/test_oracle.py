@@ -389,3 +389,20 @@ def test_an_early_pass_does_not_hide_that_zeros_would_pass():
 
     assert not judge.misses({OUTPUT: x * 0.9})
     assert judge.proofs[OUTPUT].strength == Strength.HIDDEN
+
+
+def test_like_terms_may_all_underflow_in_float16():
+    def loss(x, classes):
+        return (x @ classes.T).logsumexp(-1).mean()
+
+    x, classes = torch.ones(64, 8), torch.tensor([[0.0] * 8, [-1.7] * 8])
+    inputs = {"x": x.half().requires_grad_(), "classes": classes.half().requires_grad_()}
+    key, one = Key("gradient", "classes"), torch.ones((), dtype=torch.float16)
+    [got] = torch.autograd.grad(loss(*inputs.values()), inputs["classes"])
+    call = ReferenceCall(
+        lambda *t: (loss(*t),), inputs, {0: OUTPUT}, {0: one}, [*inputs], one.dtype
+    )
+
+    assert got[1, 0] == 0 < 1e-6 < Oracle(call).exact[key][1, 0]
+    assert not Oracle(call).misses({key: got})
+    assert Oracle(call).misses({key: got + 1e-4})

@@ -10,7 +10,7 @@ LOW_OCCUPANCY = 0.125
 
 def limit_of(timing: Timing) -> str | None:
     if timing.beats_its_limit:
-        return "No limit is given: it skips work that the reference does, as behind a mask."
+        return "No limit is given: it does less than the reference, as with a mask or shared data."
     share = timing.share_of_roofline
     if share is None:
         return None

@@ -1,7 +1,5 @@
 """Reasons not to run a check. Named cases always run, unless the job fails fast."""
 
-from collections import Counter
-
 from kvet_schemas.jobs import Check
 from kvet_schemas.modes import MODES
 from kvet_workers.engine.plan import Task
@@ -13,25 +11,27 @@ _MILD = {"input_mutated", "aliased_output"}
 
 class Gates:
     def __init__(self, fail_fast: bool = False) -> None:
-        self._fail_fast, self._failed = fail_fast, False
+        self._fail_fast = fail_fast
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
         self._faulted: set[str] = set()  # cases that ended in a CUDA fault
-        self._failures: Counter[str] = Counter()
+        self._is_wrong = False
+        self._failed_modes: set[str] = set()
         self._hangs = 0
 
     def note(self, check: Check) -> None:
         kinds = {finding.kind for finding in check.findings if finding.severity == "error"}
-        self._failed |= bool(kinds)
         self._hangs += "timeout" in kinds
+        if kinds:
+            self._failed_modes.add(check.mode)
         if kinds - _MILD:
-            self._failures[check.mode] += 1
+            self._is_wrong = True
             if MODES[check.mode].reach == "every":
                 self._broken.setdefault(check.case.id, check.mode)
         if kinds & {"crash", "misaligned"}:
             self._faulted.add(check.case.id)
 
     def reason(self, task: Task) -> str | None:
-        if self._fail_fast and self._failed:
+        if self._fail_fast and self._failed_modes:
             return "the job stops at its first failure"
         if task.named:
             return None
@@ -40,8 +40,8 @@ class Gates:
         can_say_more = MODES[task.mode].explains_faults and task.case.id in self._faulted
         if (mode := self._broken.get(task.case.id)) and not can_say_more:
             return f"the case already failed in {mode}"
-        if self._failures and (task.heavy or MODES[task.mode].reach == "timed"):
+        if self._is_wrong and (task.heavy or MODES[task.mode].reach == "timed"):
             return "costly, and the candidate has already failed"
-        if MODES[task.mode].tool and self._failures[task.mode]:
+        if MODES[task.mode].tool and task.mode in self._failed_modes:
             return f"{task.mode} already failed another case, and is slow to start again"
         return None

@@ -12,6 +12,8 @@ BAD_INPUT = "the op's own code has a mistake"
 
 
 def check_of(request: JobRequest, task: Task, result: Result) -> Check:
+    if task.mode == "bounds" and task.heavy and any(f.kind == "timeout" for f in result.findings):
+        result = Result(skipped="with the guard on each access, so large a case takes too long")
     findings = [_judged(request, task, finding) for finding in result.findings]
     outcome: Outcome = "passed"
     reason = None

@@ -37,7 +37,7 @@ def signature(finding: Finding) -> tuple[object, ...]:
     if finding.kind in ("out_of_bounds", "race", "input_mutated", "trace_failure") and place:
         return finding.kind, place, finding.argument
     if finding.kind in ("not_traceable", "timeout"):
-        return (finding.kind,)
+        return finding.kind, finding.hint
     if finding.kind in ("uninitialized", "refused", "bad_registration") and place:
         return finding.kind, place
     if finding.kind == "exception" and finding.launch:  # only some modes know the kernel itself
@@ -102,7 +102,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
         return same_cases or same_conditions or same_tensor or same_launch
     if cause.kind == "out_of_bounds" and is_numbers and cause.location == other.location:
         return True
-    if other.kind in ("crash", "misaligned"):
+    # What lies past a tensor differs from call to call, on a case that `bounds` did not get.
+    if other.kind in ("crash", "misaligned") or (other.kind == "race" and is_numbers):
         return same_cases or same_conditions or same_launch
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)

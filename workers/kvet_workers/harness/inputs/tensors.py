@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from kvet_schemas.captures import Stored
     from kvet_workers.commands import Case
 
+_MOST_SAMPLED = 2**20
+
 Tensors = dict[str, Tensor]
 Name = TypeVar("Name")
 
@@ -85,7 +87,9 @@ def integers(
         many = f"fewer than {count} integers lie" if unique else "no integer lies"
         needs = low + (count if unique else 1)
         raise Impossible(f"the case is impossible: {many} from {low} to below {high}", needs)
-    if unique:
+    if unique and count > _MOST_SAMPLED:
+        flat.copy_(_spread(count, bounds, kind, generator))
+    elif unique:
         flat.copy_(torch.tensor(_distinct(count, bounds, kind, generator.initial_seed())))
     elif kind in ("lowest", "highest"):
         flat.fill_(low if kind == "lowest" else high - 1)
@@ -172,6 +176,15 @@ def same_values(first: Tensor, second: Tensor) -> bool:
 
 def _like(tensor: Tensor, memory: Tensor) -> Tensor:
     return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach()
+
+
+def _spread(count: int, bounds: range, kind: str, generator: torch.Generator) -> Tensor:
+    """Distinct integers, too many for Python to sample: evenly spaced, in any order."""
+    places = torch.randperm(count, generator=generator, device=generator.device)
+    if kind in ("lowest", "highest"):
+        return places + (bounds.start if kind == "lowest" else bounds.stop - count)
+    steps, rest = divmod(len(bounds) - 1, count - 1)
+    return bounds.start + places * steps + places.clamp(max=rest)
 
 
 def _distinct(count: int, bounds: range, kind: str, seed: int) -> list[int]:

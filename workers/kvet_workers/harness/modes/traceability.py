@@ -20,8 +20,7 @@ def require(trial: Trial, loses_backward: bool = False) -> None:
     observer = Observer()
     run = trial.run(observer=observer)
     if fault := limit(run, observer, loses_backward and trial.differentiates):
-        # Nobody has said of a recorded call that it should ever be traced.
-        if observer.reads_on_host and not trial.assignment.op.calls:
+        if observer.reads_on_host:
             _look_for_branches(trial)
         raise fault
     skip_triton_ops_on_cpu(trial, observer)
@@ -45,7 +44,8 @@ def limit(run: Run, observer: Observer, loses_backward: bool = False) -> Fault |
 
 
 def _look_for_branches(trial: Trial) -> None:
-    """A branch on values stops every tracer, and registering the launches would not cure it."""
+    """A branch on values stops every tracer, and registering the launches would not cure it.
+    It is a limit too, since code that registers nothing has not promised to be traced."""
     given, function = trial.prepare().given, trial.function
     try:
         with trial.blaming("tracing"), without_data(list(given.values())) as fakes:
@@ -54,6 +54,7 @@ def _look_for_branches(trial: Trial) -> None:
                 output.backward(output.detach())
     except Fault as fault:
         if errors.depends_on_data(fault):
+            fault.kind = "not_traceable"
             raise
     except Skip:
         pass  # it could not be tried, and the limit is reported all the same

@@ -15,6 +15,7 @@ from kvet_workers.harness.numerics.float64 import Float64, leaves_of, shares_mem
 FLOAT32_ROUNDOFF = 2.0**-24
 # Triton's default for a float32 `dot` is tf32, which cuts each operand to ten bits.
 TF32_ROUNDOFF = 2.0**-10
+_FLOAT16_ROUNDOFF, _FLOAT16_STEP = 2.0**-11, 2.0**-24
 
 # A true float32 product may be made of three in tf32, which leave out the least term.
 _THREE_TF32_ROUNDOFF = 2.0**-22
@@ -108,6 +109,8 @@ class Rounding(Float64):
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
         if name.startswith("grid_sampler"):
             args = self._displaced(args, 2 if name.endswith("backward") else 1, roundoff)
+        if name in _PRODUCTS and roundoff == _FLOAT16_ROUNDOFF:
+            args = tuple(map(_underflowed, args))
         results = func(*args, **kwargs)
         # A sum's terms may cancel, so its error goes by their size.
         sums = name in _ADDING_UP
@@ -217,6 +220,11 @@ def _is_float64(value: object) -> TypeGuard[Tensor]:
 def _can_run_again(func: Any, results: list[Any]) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in func.tags
     return not (func._schema.is_mutable or is_random) and any(map(_is_float64, results))
+
+
+def _underflowed(value: Any) -> Any:
+    """As a factor in float16, whose least step is a fixed one. Like terms all lose alike."""
+    return (value / _FLOAT16_STEP).round() * _FLOAT16_STEP if _is_float64(value) else value
 
 
 def _squared(value: Any) -> Any:
