@@ -7,6 +7,11 @@ def _laid_out(x, transposed):
     return x.mT.contiguous().mT if transposed else x.clone()
 
 
+def _spaced(x, apart):
+    """The same values, perhaps with a zero after each."""
+    return torch.stack([x, torch.zeros_like(x)], -1)[..., 0] if apart else x.clone()
+
+
 def _one_block():
     """Caches of one block, a table that names it, and the length of its one sequence."""
     table, lengths = torch.zeros(1, 1, dtype=torch.int32), torch.tensor([16], dtype=torch.int32)
@@ -25,6 +30,13 @@ def paged_attention_with_transposed_query(provoked):
 
     query, cache = torch.randn(1, 2, 64), _one_block()
     return paged_attention(_laid_out(query, provoked), *cache), paged_attention(query, *cache)
+
+
+def paged_attention_with_sliced_query(provoked):
+    from conch.ops.attention.paged_attention import paged_attention
+
+    query, cache = torch.randn(1, 2, 64), _one_block()
+    return paged_attention(_spaced(query, provoked), *cache), paged_attention(query, *cache)
 
 
 def varlen_attention_with_transposed_query(provoked):
@@ -56,6 +68,24 @@ def rotary_with_transposed_query(provoked):
         rotary_embedding(torch.arange(4), _laid_out(query, transposed), key.clone(), 64, table)[0]
         for transposed in (provoked, False)
     ]
+
+
+def rotary_with_sliced_query(provoked):
+    from conch.ops.embedding.rotary_embedding import rotary_embedding
+
+    query, key, table = torch.randn(3, 4, 64)
+    return [
+        rotary_embedding(torch.arange(4), _spaced(query, apart), key.clone(), 64, table)[0]
+        for apart in (provoked, False)
+    ]
+
+
+def quantise_with_sliced_input(provoked):
+    from conch.ops.quantization.fp8 import static_scaled_fp8_quant
+
+    x, out = torch.randint(1, 8, (4, 8)).float(), torch.zeros(4, 8, dtype=torch.float8_e4m3fn)
+    static_scaled_fp8_quant(out, _spaced(x, provoked), torch.ones(1))
+    return out, x
 
 
 def quantise_with_transposed_input(provoked):
