@@ -161,6 +161,7 @@ class RunCheck:
     parts: list[Case] = field(default_factory=list)  # the case with smaller batches
     most_configurations: int | None = None  # that tuning tries for one key
     compile_limit_s: int = 3600  # of CPU time, for one wide binary. With 0, none is compiled
+    ends_process: bool = False  # so that a sanitizer has said all
     scoring: str | None = None  # "compared" or "timed": by the benchmark's rule, not by the mode
 
 

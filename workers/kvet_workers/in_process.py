@@ -83,7 +83,7 @@ class LocalExecutor:
 
 
 class _LocalCandidate:
-    log, size, compiling = "", 1, ()
+    log, size, compiling, build_s = "", 1, (), 0.0
 
     def __init__(self, answers: Answers, load: Load, root: Path, given: Mapping[str, Any]) -> None:
         self._answers, self._load, self._root, self._given = answers, load, root, given

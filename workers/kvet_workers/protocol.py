@@ -98,6 +98,16 @@ class Compiling(Model):
 
     type: Literal["compiling"] = "compiling"
     binary: str | None
+    is_build: bool = Field(False, description="It is an extension, and no kernel of Triton's.")
+
+
+class Held(Model):
+    """A tensor's memory."""
+
+    start: int
+    size: int
+    name: str
+    argument: str | None
 
 
 class Samples(Model):
@@ -139,6 +149,8 @@ class Result(Model):
     coverage: list[Coverage] = []
     lead: Lead | None = None
     score: CaseScore | None = None
+    memory: list[Held] = []
+    is_native: bool = Field(False, description="The candidate has kernels that are not Triton's.")
     spent: bool = Field(False, description="The process cannot be trusted with another check.")
 
 

@@ -7,15 +7,16 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from pathlib import PurePath
 
-from kvet_schemas import limits
+from kvet_schemas import cuda_source, limits
 from kvet_schemas.project import imports
 from kvet_schemas.trees import SourceError, Tree, normal, read_text
 
 # Files that a string may name, for kernels that are compiled when they load.
 _DATA = re.compile(r"[\w./-]+\.(cu|cuh|cpp|cc|h|hpp|json|toml|ya?ml|txt)")
+_HEADER_FOLDERS = ("", "include", "csrc", "src")
 _TELLING = (ast.Import, ast.ImportFrom, ast.Constant)
 Wanted = tuple[PurePath, str | None]  # a file, and a name that is asked of it
 Searched = tuple[PurePath, ...]  # the folders in which an import looks
@@ -165,7 +166,19 @@ class _Reader:
                 taken = imports.attributes(module) if lean else {}
                 telling = (node for node in nodes if isinstance(node, _TELLING))
                 waiting += [need for node in telling for need in self._needs(path, node, taken)]
+            if path.suffix in (".py", *cuda_source.SUFFIXES):
+                waiting += [(header, None) for header in self._headers(path, texts[path])]
         return texts
+
+    def _headers(self, path: PurePath, text: str) -> Iterator[PurePath]:
+        """The flags that name their folders are known only when it runs, so the usual ones do."""
+        names = cuda_source.INCLUDE.findall(text) if "#" in text else []
+        homes = (path.parent, *self._searched, *path.parents[1:2])
+        for name, home, below in product(names, homes, _HEADER_FOLDERS):
+            header = normal(home / below / name)
+            is_own = any(map(header.is_relative_to, self._searched))
+            if is_own and self._tree.is_file(header):
+                yield header
 
     def _needs(self, path: PurePath, node: ast.AST, taken: imports.Attributes) -> Iterator[Wanted]:
         if isinstance(node, ast.Import | ast.ImportFrom):

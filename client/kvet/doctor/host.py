@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from kvet.doctor.diagnosis import Diagnosis
 from kvet.doctor.trial_job import small_job
 from kvet_schemas.base import explain
+from kvet_workers import toolkit
 from kvet_workers.isolation import pythons, sandbox
 from kvet_workers.profiler import tool as profiler
 from kvet_workers.sanitizer import proof
@@ -43,6 +44,8 @@ def examine() -> Iterator[Diagnosis]:
     yield from other_pythons()
     yield compiler("C compiler", "CC", "gcc", "c", has_gpu)
     yield compiler("C++ compiler", "CXX", "g++", "c++", False)
+    yield nvcc()
+    yield ninja()
     if has_gpu:
         yield compute_sanitizer()
         yield nsight_compute()
@@ -132,6 +135,31 @@ def compiler(subject: str, variable: str, default: str, language: str, vital: bo
             remedy = f"Install {default} and Python's headers (python3-dev), or set {variable}."
             return Diagnosis(subject, "problem" if vital else "limit", str(error), remedy)
     return Diagnosis(subject, "ok", shutil.which(program) or program)
+
+
+def nvcc() -> Diagnosis:
+    """It also turns down a host's compiler that is too new for it."""
+    program = str(toolkit.home() / "bin/nvcc")
+    remedy = "For CUDA C++, install the toolkit of torch's CUDA, and set CUDA_HOME to its folder."
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            (source := Path(folder, "probe.cu")).write_text("__global__ void probe() {}\n")
+            _output(program, "-c", str(source), "-o", f"{source}.o")
+        own = _output(program, "--version").partition("cuda_")[2].partition(".r")[0]
+        script = "import torch.version as version; print(version.cuda or '')"
+        torch_s = _output(sys.executable, "-P", "-c", script)
+    except _Failed as error:
+        return Diagnosis("nvcc", "limit", str(error), remedy)
+    if torch_s and own.partition(".")[0] != torch_s.partition(".")[0]:
+        return Diagnosis("nvcc", "limit", f"it is of CUDA {own}, and torch of {torch_s}", remedy)
+    return Diagnosis("nvcc", "ok", f"{program}, CUDA {own}")
+
+
+def ninja() -> Diagnosis:
+    if program := shutil.which("ninja"):
+        return Diagnosis("ninja", "ok", program)
+    found = "it is not installed, so CUDA C++ builds in a job, but not in a repro script"
+    return Diagnosis("ninja", "limit", found, "Run `pip install ninja`.")
 
 
 def compute_sanitizer() -> Diagnosis:

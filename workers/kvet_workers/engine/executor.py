@@ -36,6 +36,10 @@ class LoadedCandidate(Protocol):
     def compiling(self) -> Sequence[str]:
         """The binaries that its checks are waiting for."""
 
+    @property
+    def build_s(self) -> float:
+        """The time that its extensions took to build."""
+
     def expect(self, *kinds: str | None) -> None:
         """The job will soon want these processes, the first most urgently."""
 

@@ -2,6 +2,7 @@
 
 from kvet_schemas.jobs import Check
 from kvet_schemas.modes import MODES
+from kvet_workers.engine.diagnosis.merging import is_by_margins
 from kvet_workers.engine.plan import Task
 
 MOST_HANGS = 2
@@ -13,7 +14,7 @@ class Gates:
     def __init__(self, fail_fast: bool = False) -> None:
         self._fail_fast = fail_fast
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
-        self._faulted: set[str] = set()  # cases that ended in a CUDA fault
+        self._faulted: set[str] = set()  # cases with a bad access whose line is not known
         self._is_wrong = False
         self._failed_modes: set[str] = set()
         self._hangs = 0
@@ -27,7 +28,7 @@ class Gates:
             self._is_wrong = True
             if MODES[check.mode].reach == "every":
                 self._broken.setdefault(check.case.id, check.mode)
-        if kinds & {"crash", "misaligned"}:
+        if kinds & {"crash", "misaligned"} or any(map(is_by_margins, check.findings)):
             self._faulted.add(check.case.id)
 
     def reason(self, task: Task) -> str | None:

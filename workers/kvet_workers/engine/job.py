@@ -50,6 +50,8 @@ def run(
         findings = [_self_contained(runner, finding) for finding in findings]
         script = repro.script(runner.load.assignment, findings, partial(_as_it_ran, runner))
         score = scoring.score(runner)
+        if seconds := runner.candidate.build_s:
+            runner.time_spent = {"build": round(seconds, 3), **runner.time_spent}
     return findings, Ending(
         out_of_time=out_of_time,
         bad_input=runner.bad_input or runner.rejections.mistake(bool(request.spec.function)),
@@ -67,6 +69,7 @@ def _run_checks(runner: Runner) -> bool:
     try:
         with runner.stage("load"):
             _plan(runner)
+        runner.time_spent["load"] = round(runner.time_spent["load"] - runner.candidate.build_s, 3)
         if runner.planner:
             stages.run_all(runner)
     except Interrupted:

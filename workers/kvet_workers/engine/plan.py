@@ -25,6 +25,7 @@ HEAVY_ELEMENTS = {"cuda": 2**26, "cpu": 2**22}
 BUDGETS = {"cuda": Budget(2**24, 2**26, 2000), "cpu": Budget(2**19, 2**22, 2000)}
 # Originals, the candidate's copies, gradients, outputs and their snapshots.
 COPIES_OF_INPUTS = 8
+CASES_OF_OTHER_TOOLS = 10
 COPIES_FOR_A_PROBLEM = 2  # its outputs may be small, and it has no gradients
 TOO_SLOW = "would take the interpreter more than"
 
@@ -100,6 +101,17 @@ class Planner:
                 if is_refused(plain.case) is False:
                     yield self._new_tasks(self._suite(writer))
                     return
+
+    def for_vector_widths(self) -> list[Task]:
+        """Rows that begin on a multiple of 2 elements but not of 4, and of 4 but not of 8."""
+        writer, outline = self._writer, self.outline
+        cases = (
+            writer.plan(
+                "light", outline.sized(writer.few, ALIGNED + more), dtype, kept=[outline.inner]
+            )
+            for more, dtype in itertools.product((2, 4), (writer.full, writer.half))
+        )
+        return self._new_tasks([planned for planned in cases if planned])
 
     def smaller_batches(self, task: Task) -> list[Case]:
         """Those in which `eager` runs the case's rows again, for the claim `batch_invariant`."""
@@ -215,6 +227,17 @@ class _Tasks:
                     task.neighbours = neighbours = neighbours or self._neighbours_of(case)
                 tasks.append(task)
         return tasks
+
+
+def under_other_tools(tasks: list[Task]) -> list[Task]:
+    """For the sanitizers that have no task: memcheck's first cases, and its largest."""
+    watched = [task for task in tasks if task.mode == "memcheck"]
+    largest = sorted(watched[CASES_OF_OTHER_TOOLS:], key=lambda task: task.case.elements)[-1:]
+    idle = [
+        name for name, mode in MODES.items() if mode.tool and all(t.mode != name for t in tasks)
+    ]
+    chosen = [*watched[:CASES_OF_OTHER_TOOLS], *largest]
+    return [replace(task, mode=tool, notes=[]) for tool in idle for task in chosen]
 
 
 def _is_timed(request: JobRequest, environment: Environment) -> bool:

@@ -40,6 +40,7 @@ class Runner:
         self.rehearses = environment.device == "cuda" and not request.untrusted
         self.rehearsals = Rehearsals(self.candidate, self.rehearses)
         self.locates = request.spec.has_reference  # which tells the edits that cure a fault
+        self.is_native = False
         self.planner: AnyPlanner | None = None
         self.tasks: list[Task] = []
         self.checks: dict[tuple[str, str], Check] = {}
@@ -99,7 +100,10 @@ class Runner:
     def command(self, task: Task) -> RunCheck:
         smaller = self.planner.smaller_batches(task) if self.planner else []
         parts = [plain_case(self.request.spec, part) for part in smaller]
-        return replace(self.bare_command(task), parts=parts)
+        # A sanitizer's report comes late. Only memcheck stops the kernel, so that we know of it.
+        goes_on = MODES[task.mode].tool and not MODES[task.mode].explains_faults
+        is_last = goes_on and task is [t for t in [task, *self.tasks] if t.mode == task.mode][-1]
+        return replace(self.bare_command(task), parts=parts, ends_process=is_last)
 
     def bare_command(self, task: Task) -> RunCheck:
         """Without what a process would have to be asked for."""
@@ -117,6 +121,8 @@ class Runner:
                 self.rejections.note(task.case, result)
             self.bad_input = self.bad_input or result.bad_input
             self.coverage.add(result.coverage)
+            self.is_native |= result.is_native
+            self.locates &= not self.is_native  # only Triton has an interpreter
             if (
                 self.locates
                 and not self._expects_interpreter

@@ -61,6 +61,7 @@ def _run_side_by_side(runner: Runner) -> None:
             with runner.stage("first checks"):
                 _run_first(runner, runner.tasks)
                 _replace_refused(runner)
+                _add_for_native_code(runner)
         finally:
             with runner.progress:
                 first_have_ended.set()
@@ -91,6 +92,17 @@ def _replace_refused(runner: Runner) -> None:
             _run_first(runner, more)
     except NotLoaded as failure:
         runner.bad_input = failure.result.bad_input or outcomes.BAD_INPUT
+
+
+def _add_for_native_code(runner: Runner) -> None:
+    """Triton's compiler rules out some faults that other languages allow."""
+    if not runner.is_native or runner.request.generated_suite in (None, "quick"):
+        return
+    if isinstance(runner.planner, plan.Planner):
+        runner.add(more := runner.planner.for_vector_widths())
+        _run_first(runner, more)
+    if not runner.request.asked_modes:
+        runner.add(plan.under_other_tools(runner.tasks))
 
 
 def _later(runner: Runner) -> list[list[Task]]:

@@ -29,6 +29,7 @@ from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.inputs.table import TableSource
 from kvet_workers.harness.inputs.tensors import Tensors
+from kvet_workers.harness.native import launches as native_launches
 from kvet_workers.harness.numerics import own_results
 from kvet_workers.harness.numerics.expectation import Expectation
 from kvet_workers.harness.numerics.mismatch import describe
@@ -54,6 +55,7 @@ class Record:
     artifacts: dict[str, str] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
     profiles: list[dict[str, Any]] = field(default_factory=list)
+    memory: list[dict[str, Any]] = field(default_factory=list)  # for a sanitizer's addresses
     launches: Launches = field(default_factory=Launches)
     tuning: Tuning = field(default_factory=Tuning)
     compiler: Compiler = field(default_factory=Compiler)
@@ -105,6 +107,7 @@ class Trial:
         self.assignment = self.subject.assignment
         self.mode, self.case, self.device = self.check.mode, self.check.case, self.assignment.device
         self.hang_limit_s = self.assignment.hang_limit_s
+        self.is_under_a_tool = False  # which is CUPTI's one subscriber
         self.differentiates &= self.assignment.backward is not False
         self.pace = Pace(self.subject.paces, self.check.budget_s)
 
@@ -283,7 +286,7 @@ class Trial:
         """What goes wrong in this block is the candidate's doing, not the lab's."""
         try:
             with watchdog.watching(self.hang_limit_s):
-                with observer.watching(self.record.launches.note) if observer else nullcontext():
+                with self._observed(observer) if observer else nullcontext():
                     yield
                 if self.device == "cuda":
                     torch.cuda.synchronize()
@@ -294,7 +297,32 @@ class Trial:
                 raise
             self.record.artifacts["traceback"] = "".join(traceback.format_exception(error))
             small = self.case.elements <= SMALL_ELEMENTS
-            raise blame(error, self.device, small, tracer) from error
+            raise blame(error, self.device, small, tracer, self.subject.native) from error
+
+    def names_in(self, run: Run) -> dict[int, tuple[str | None, str]]:
+        """By the address of its memory: a tensor's argument, and what a message calls it."""
+        named: list[tuple[Tensor, str | None, str]] = [
+            *((t, None, str(self.expectation.keys[index])) for index, t in run.outputs.items()),
+            *((t, None, str(key)) for key, t in run.results.items() if key.role == "gradient"),
+            *((t, "grad", "the incoming gradient") for t in run.given_incoming.values()),
+            *((t, name, f"`{name}`") for name, t in run.given.items()),
+        ]
+        return {t.untyped_storage().data_ptr(): (argument, told) for t, argument, told in named}
+
+    @contextmanager
+    def _observed(self, observer: Observer) -> Iterator[None]:
+        code, device = self.subject.native, "cpu" if self.is_under_a_tool else self.device
+        with observer.watching(self.record.launches.note):
+            if not code.is_present:
+                yield
+                return
+            try:
+                with native_launches.watching(code, observer, device, self.record.note):
+                    yield
+                    if self.device == "cuda":  # here, a fault is still pinned on its launch
+                        torch.cuda.synchronize()
+            finally:
+                self.record.launches.note_native(observer.launches)
 
     @property
     def _captured_gradient(self) -> Stored | None:

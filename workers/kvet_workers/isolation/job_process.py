@@ -66,6 +66,7 @@ class JobProcess:
         self._head, self._tail, self._printed = b"", b"", 0
         self.launches: dict[str, Launching] = {}
         self.compiling: str | None = None  # the binary that its check is waiting for
+        self.build_s = 0.0  # that it has waited for extensions
         self._reply = b""
         self._starting, self._ending = threading.Lock(), threading.Lock()
         os.set_blocking(output, False)
@@ -99,10 +100,15 @@ class JobProcess:
     def ask(self, command: Command, stop: Callable[[], bool]) -> Answer:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(protocol.encode(command))
+        since = time.monotonic()
         try:
             while isinstance(reply := self._receive(stop), Launching | Compiling):
                 if isinstance(reply, Compiling):
                     self.compiling = reply.binary
+                    self.build_s += (
+                        time.monotonic() - since if reply.is_build and not reply.binary else 0
+                    )
+                    since = time.monotonic()
                 else:
                     self.launches[reply.name] = reply
         finally:

@@ -88,6 +88,10 @@ class JobProcesses:
     def compiling(self) -> list[str]:
         return [binary for process in list(self._started) if (binary := process.compiling)]
 
+    @property
+    def build_s(self) -> float:
+        return max((process.build_s for process in list(self._started)), default=0)
+
     def locate(self, command: Locate) -> Result:
         return self._result(command, "eager", INTERPRETER if self._pool.card else None)
 
@@ -200,8 +204,10 @@ class JobProcesses:
             reply = process.ask(command, stop)
         except Died as error:
             reply, death = Result(spent=True), error
+        is_last = isinstance(command, RunCheck) and command.ends_process
         is_sanitized = mode in MODES and MODES[mode].tool
-        if is_sanitized and isinstance(reply, Result) and reply.spent:
+        if is_sanitized and isinstance(reply, Result) and (reply.spent or is_last):
+            reply.spent = True
             process.let_end()
         output = process.take_output()
         with self._lock:
@@ -234,7 +240,9 @@ class JobProcesses:
 
     def _add_report(self, result: Result, output: str, mode: str, process: JobProcess) -> None:
         report = sanitizer_report.report_in(output)
-        found = sanitizer_report.findings(report, mode, self._load.files, process.launches)
+        found = sanitizer_report.findings(
+            report, mode, self._load.files, process.launches, result.memory
+        )
         if report:
             result.artifacts["report"] = report[: LOG_CHARACTERS // 2]
             # Past its print limit the tool says nothing more, and later cases would seem to pass.

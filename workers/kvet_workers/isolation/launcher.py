@@ -101,6 +101,7 @@ class Launcher:
                 "TORCH_EXTENSIONS_DIR": str(compiled / f"extensions{self.python.tag}"),
                 "JOB_BYTECODE_DIR": str(compiled / f"bytecode{self.python.tag}"),
                 "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
+                **({"JOB_CACHE_IS_KEPT": "1"} if cache else {}),
                 **(sanitizer.ENVIRONMENT if tool else {}),
             }
             command = []

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from kvet_workers import toolkit
 from kvet_workers.isolation import namespaces, procfs, pythons
 from kvet_workers.isolation.pythons import Python
 from kvet_workers.profiler.tool import INSTALLATIONS
@@ -130,6 +131,7 @@ def software(python: Python, profiler: Path | None = None) -> list[Path]:
     programs = map(shutil.which, ("nvcc", "gcc", "g++", "ninja", str(python.executable)))
     for program in map(Path, filter(None, [*programs, profiler])):
         folders += [program.parent, _installation_of(program.resolve())]
+    folders.append(toolkit.home())
     folders += [INSTALLATIONS] if profiler else []
     # An interpreter can be a chain of links through folders that are none of the above.
     link = python.executable

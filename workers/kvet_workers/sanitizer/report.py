@@ -1,11 +1,12 @@
 """Reads compute-sanitizer's report into findings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
+from kvet_schemas import cuda_source
 from kvet_schemas.findings import Finding, Kind, Location, Severity
-from kvet_workers.protocol import Launching
+from kvet_workers.protocol import Held, Launching
 from kvet_workers.sanitizer.frames import Frame, frame_in
 
 PREFIX = "========="
@@ -48,7 +49,11 @@ def tool_failure(report: str) -> str | None:
 
 
 def findings(
-    report: str, mode: str, files: Mapping[str, str], launches: Mapping[str, Launching]
+    report: str,
+    mode: str,
+    files: Mapping[str, str],
+    launches: Mapping[str, Launching],
+    memory: Sequence[Held] = (),
 ) -> list[Finding]:
     """One for each kind of error at each line, however many threads made it."""
     found: dict[tuple[object, ...], Finding] = {}
@@ -63,7 +68,7 @@ def findings(
             continue
         functions = [frame.function for frame in frames]  # innermost first
         kernel = next(filter(launches.__contains__, functions), functions[0] if frames else "")
-        launch = launches.get(kernel)
+        launch = launches.get(kernel) or _in_sources(functions, files)
         definition = launch.definition if launch else None
         location = next(
             filter(None, (_located(frame, files, definition) for frame in frames)), None
@@ -77,6 +82,11 @@ def findings(
             location=location or definition,
             launch=launch.site if launch else None,
         )
+        if tensor := _tensor_of(text, memory):
+            finding.message, finding.argument = (
+                f"{finding.message}. That is {tensor.name}",
+                tensor.argument,
+            )
         if finding.kind == "race" and launch and not launch.manages_shared_memory:
             finding.severity = "warning"
             finding.hint = "Triton's compiler, not this kernel, decides how shared memory is used."
@@ -84,6 +94,36 @@ def findings(
             (finding.kind, finding.severity, kernel, location and location.line), finding
         )
     return list(found.values())
+
+
+def _in_sources(functions: list[str], files: Mapping[str, str]) -> Launching | None:
+    """A kernel in CUDA C++, whose launch the process could not announce."""
+    names = set(map(cuda_source.short_name, functions))
+    defined = (
+        (kernel, _line(files, file, line))
+        for file, text in files.items()
+        for kernel, line in cuda_source.kernels_in(text)
+        if kernel in names
+    )
+    for name, definition in defined:
+        sites = (
+            _line(files, file, launch.line)
+            for file, text in files.items()
+            for launch in cuda_source.launches_in(text)
+            if launch.kernel == name
+        )
+        site = next(sites, None)
+        return Launching(name=name, definition=definition, site=site, manages_shared_memory=True)
+    return None
+
+
+def _tensor_of(record: str, memory: Sequence[Held]) -> Held | None:
+    """The one that an access has just left, or else that holds its address."""
+    said = re.search(r"allocation at (0x[0-9a-f]+)", record) or re.search(
+        r"(?:Address|Access to) (0x[0-9a-f]+)", record
+    )
+    address = int(said[1], 16) if said else -1
+    return next((t for t in reversed(memory) if t.start <= address < t.start + t.size), None)
 
 
 def _records(report: str) -> list[list[str]]:
@@ -113,8 +153,10 @@ def _located(
     named = [file for file in files if PurePosixPath(file).name == name]
     if definition and PurePosixPath(definition.file).name == name:
         named = [definition.file]
-    if not named:
-        return None
-    lines = files.get(named[0], "").splitlines()
+    return _line(files, named[0], line) if named else None
+
+
+def _line(files: Mapping[str, str], file: str, line: int) -> Location:
+    lines = files.get(file, "").splitlines()
     source = lines[line - 1].strip()[:300] if 0 < line <= len(lines) else ""
-    return Location(file=named[0], line=line, source=source)
+    return Location(file=file, line=line, source=source)

@@ -50,6 +50,11 @@ def is_plain(finding: Finding) -> bool:
     return finding.mismatch is None or finding.mismatch.allowances >= 20
 
 
+def is_by_margins(finding: Finding) -> bool:
+    """Such an overrun of native code has its kernel, but no line."""
+    return (finding.kind, finding.mode, finding.access) == ("out_of_bounds", "bounds", None)
+
+
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     return absorb(grouped(findings))
 
@@ -105,6 +110,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
     # What lies past a tensor differs from call to call, on a case that `bounds` did not get.
     if other.kind in ("crash", "misaligned") or (other.kind == "race" and is_numbers):
         return same_cases or same_conditions or same_launch
+    if is_by_margins(other) and not is_by_margins(cause):
+        return same_cases or same_launch
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)
     return same_cases or same_conditions
@@ -126,7 +133,9 @@ def _clearest_first(finding: Finding) -> tuple[object, ...]:
     return (
         finding.severity != "error",
         _KINDS.index(finding.kind),
-        finding.mode == "eager" and finding.kind in ("misaligned", "crash"),  # it has no line
+        # These have no line.
+        finding.mode in ("bounds", "eager") and finding.kind in ("misaligned", "crash"),
+        is_by_margins(finding),
         list(MODES).index(finding.mode) if finding.mode in MODES else 0,
         not is_plain(finding),
         not (finding.access and finding.access.suspect),

@@ -10,6 +10,7 @@ import torch
 from kvet_workers.harness.candidate import loading, packages
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.native.code import NativeCode
 
 if TYPE_CHECKING:
     from kvet_schemas.findings import Kind
@@ -19,12 +20,19 @@ _ASKS_FOR_CUDA = re.compile(r"cuda|is_cpu|device\.type", re.IGNORECASE)
 _WRITES_A_LEAF = re.compile(r"leaf Variable that requires grad is being used in an in-place")
 
 
-def blame(error: BaseException, device: str, small_case: bool, tracer: str | None) -> Fault | Skip:
+def blame(
+    error: BaseException,
+    device: str,
+    small_case: bool,
+    tracer: str | None,
+    native: NativeCode | None = None,
+) -> Fault | Skip:
     """For an exception from the candidate, or from `tracer` at work on it."""
     error = packages.cause_of(error)
     summary, location, launch = errors.summary(error), errors.location(error), None
     if seen := getattr(error, "failed_launch", None):
         location, launch = (seen.definition if location == seen.site else location), seen.site
+        location = location if seen.function else seen.definition or location
     source = location.source if location else ""
     if errors.is_cuda_fault(error):
         message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"
@@ -32,11 +40,12 @@ def blame(error: BaseException, device: str, small_case: bool, tracer: str | Non
         return Fault(kind, f"{message}: {summary}", location=location, launch=launch)
     if errors.is_out_of_memory(error) and not (small_case and _memory_is_plentiful(device)):
         return Skip("the case is too big for this device's free memory")
-    if errors.is_refusal(error) and not tracer:
+    check = native.refusal(error, location) if native and not tracer else None
+    if check or (errors.is_refusal(error) and not tracer):
         if device == "cpu" and _refuses_cpu(f"{summary} {source}", error):
             return Skip(f"the candidate refuses the CPU: {summary}")
         message = f"the candidate turned this case down with {summary}"
-        return Fault("refused", message, location=location)
+        return Fault("refused", message, location=check or location)
     if device == "cpu" and errors.needs_cuda(error):
         return Skip(f"the candidate needs a GPU: {summary}")
     if device == "cpu" and errors.is_interpreter_limit(error):

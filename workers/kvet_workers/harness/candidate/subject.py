@@ -22,6 +22,7 @@ from kvet_workers.harness.inputs.arguments import Arguments, Source
 from kvet_workers.harness.inputs.function import FunctionSource, at
 from kvet_workers.harness.inputs.recorded import RecordedSource
 from kvet_workers.harness.inputs.table import TableSource
+from kvet_workers.harness.native.code import NativeCode
 
 if TYPE_CHECKING:
     from kvet_workers.commands import Assignment, Case
@@ -43,6 +44,7 @@ class Subject:
         self.written_by_reference: set[str] | None = None  # on the example
         self.oracle: tuple[object, Oracle] | None = None  # the latest case, and its first call's
         self.timers: dict[str, list[Any]] = {}  # of the case that `bench` timed last
+        self.native = NativeCode(root)
         self._imports: dict[str, namesakes.Imports] = {}  # by role
         self._redefined: set[str] = set()  # custom ops, by the candidate's files
 

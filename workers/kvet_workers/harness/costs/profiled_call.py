@@ -10,8 +10,10 @@ from pathlib import Path
 import torch
 
 from kvet_workers.harness import checking
+from kvet_workers.harness.candidate.loading import text_of
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.costs.phases import phases_of
+from kvet_workers.harness.hooks.extensions import Builder
 from kvet_workers.harness.trial import Trial
 
 
@@ -28,7 +30,9 @@ def main(order: Path) -> None:
     os.chdir(root)
     subject = Subject(assignment, root)
     trial = Trial(subject, check)
-    with checking.prepared(assignment.device), checking.compiled(trial):
+    builder = Builder(assignment.device, lambda _: None, lambda: None)
+    builder.files = {str(p.relative_to(root)): text_of(p) for p in root.rglob("*") if p.is_file()}
+    with checking.prepared(assignment.device), builder.building(), checking.compiled(trial):
         subject.load()
         call, _ = phases_of(trial, trial.function, trial.run())[phase]
         call()  # the last of the tuning, and of whatever else a first call does

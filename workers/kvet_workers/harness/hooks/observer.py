@@ -39,9 +39,10 @@ class SeenLaunch:
     in_backward: bool
     adds_atomically: bool
     manages_shared_memory: bool
-    function: Any
+    function: Any  # None if it is not Triton's
     storages: dict[str, int]
     known: dict[str, Any]  # the arguments that are fixed when it compiles
+    on_default_stream: bool = False
 
 
 class Observer(TorchDispatchMode):
@@ -58,7 +59,10 @@ class Observer(TorchDispatchMode):
         self.launches: list[SeenLaunch] = []
         self.calls: list[OpCall] = []
         self.allocations: list[Place] = []
+        self.made: dict[int, tuple[int, str]] = {}  # by address: a tensor's bytes, and its op
+        self.extension_calls: list[tuple[str, Place | None]] = []  # outside any registered op
         self.reads_on_host = False
+        self.is_busy = False  # in a launch of Triton's, or an op of PyTorch's own
         self.before_launch: Callable[[SeenLaunch], None] | None = None
         self._launches_before_op = 0
         self._origins: dict[int, int] = {}
@@ -79,22 +83,48 @@ class Observer(TorchDispatchMode):
         launches = [launch for launch in self.launches if launch.in_backward == in_backward]
         for launch in reversed(launches) if isinstance(tensor, Tensor) else []:
             names = [name for name, at in launch.storages.items() if at == self._origin(tensor)]
-            if store := kernel_source.store_to(launch.function, names, launch.known):
+            if names and not launch.function:
+                return launch.definition, launch.site
+            if launch.function and (
+                store := kernel_source.store_to(launch.function, names, launch.known)
+            ):
                 return store, launch.site
         return (launches[0].definition, launches[0].site) if launches else (None, None)
 
+    def note_native(self, name: str, definition: Place | None, site: Place | None) -> SeenLaunch:
+        about = (self._depth > 0, _is_in_backward(), False, True, None)
+        return self._noted(SeenLaunch(name, definition, site, {}, *about, {}, {}))
+
+    def note_extension(self, name: str, site: Place | None) -> None:
+        if not self._depth:
+            self.extension_calls.append((name, site))
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(func, torch._ops.OpOverload) and func.namespace not in _BUILT_IN:
+            return self._custom_op(func, args, kwargs)
+        with self._busy():
+            return self._built_in(func, args, kwargs)
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        before, self.is_busy = self.is_busy, True
+        try:
+            yield
+        finally:
+            self.is_busy = before
+
+    def _built_in(self, func: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(func, torch._ops.OpOverload):
             return func(*args, **kwargs)
-        if func.namespace not in _BUILT_IN:
-            return self._custom_op(func, args, kwargs)
         name = func.overloadpacket.__name__
         self.reads_on_host |= name in _HOST_READS
         result = func(*args, **kwargs)
         if isinstance(result, Tensor) and not func.is_view and result.layout == torch.strided:
             derived = name in _REWORKINGS and isinstance(args[0], Tensor)
             self._origins[_storage(result)] = self._origin(args[0]) if derived else _storage(result)
+            if not func._schema.is_mutable:
+                self.made[_storage(result)] = result.untyped_storage().nbytes(), name
         if name in ALLOCATIONS and self._poison is not None and (site := places.caller()):
             if site not in self.allocations:
                 self.allocations.append(site)
@@ -134,20 +164,17 @@ class Observer(TorchDispatchMode):
             launch.site,
             {name: repr(value) for name, value in launch.constants.items()},
             inside_op=self._depth > 0,
-            in_backward=torch._C._current_graph_task_id() != -1,
+            in_backward=_is_in_backward(),
             adds_atomically="atomic_add" in launch.kernel.fn.__code__.co_names,
             manages_shared_memory=not launch.interpreted and launch.kernel.is_gluon(),
             function=launch.kernel.fn,
             storages={n: _storage(v) for n, v in tensors_among(launch.arguments).items()},
             known={n: None for n, v in launch.arguments.items() if v is None} | launch.constants,
         )
-        if seen.inside_op and len(self.launches) == self._launches_before_op:
-            self.calls[-1].site = seen.site or self.calls[-1].site
-        self.launches.append(seen)
-        if self.before_launch:
-            self.before_launch(seen)
+        self._noted(seen)
         try:
-            result = launch.proceed()
+            with self._busy():
+                result = launch.proceed()
             if not launch.interpreted:
                 # Waiting here pins a fault or a hang on this kernel, not on a later line.
                 watchdog.progress(seen.definition)
@@ -157,6 +184,18 @@ class Observer(TorchDispatchMode):
             vars(error)["failed_launch"] = seen
             raise
         return result
+
+    def _noted(self, seen: SeenLaunch) -> SeenLaunch:
+        if seen.inside_op and len(self.launches) == self._launches_before_op:
+            self.calls[-1].site = seen.site or self.calls[-1].site
+        self.launches.append(seen)
+        if self.before_launch:
+            self.before_launch(seen)
+        return seen
+
+
+def _is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def _kept(tensor: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
-"""Every Triton access stays inside its argument, and no result leans on a GPU's good will."""
+"""Every access stays inside its argument, and no result leans on a GPU's good will."""
 
 from kvet_workers.harness.bounds.checker import Checker
 from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Clash, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.launches import Launch
+from kvet_workers.harness.native import strays
 from kvet_workers.harness.numerics.oracle import Results
 from kvet_workers.harness.trial import Run, Trial
 
@@ -11,6 +12,9 @@ MOST_RERUNS = 8
 
 
 def run(trial: Trial) -> None:
+    has_margins = trial.subject.native.is_present and not trial.heavy
+    if has_margins:
+        strays.check(trial)
     checker, plain = _guarded(trial, None)
     for _ in range(MOST_RERUNS):
         if not checker.dropped:
@@ -20,7 +24,7 @@ def run(trial: Trial) -> None:
             unused.hint = "Its value is never used, so the compiler drops it."
             trial.record.faults.append(unused)
         checker, plain = _guarded(trial, checker)
-    if not checker.guarded:
+    if not (checker.guarded or has_margins):
         raise Skip("; ".join(checker.not_checked) or "no Triton kernel is launched on this case")
     for note in checker.not_checked:
         trial.record.note(note)

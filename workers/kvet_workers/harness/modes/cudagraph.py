@@ -3,11 +3,14 @@
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.modes.graphs import TRACER, Graphs
+from kvet_workers.harness.native import streams
 from kvet_workers.harness.numerics.mismatch import describe
 from kvet_workers.harness.trial import Trial
 
 
 def run(trial: Trial) -> None:
+    if trial.subject.native.is_present:
+        streams.check(trial)
     static = trial.prepare()
     graphs = Graphs(trial, trial.function, [static])
     fresh = trial.prepare(variant=1)

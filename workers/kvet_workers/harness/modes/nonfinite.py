@@ -73,7 +73,7 @@ def _fault(trial: Trial, plain: Run, probe: Probe) -> Fault | None:
         return None
     fault, key = describe(misses, probe.when), misses[0].key
     fault.location, fault.launch = writer_of(trial, run, key, observer)
-    for launch in observer.launches if probe.is_unread else []:
+    for launch in (seen for seen in observer.launches if probe.is_unread and seen.function):
         at = given[probe.name].untyped_storage().data_ptr()
         names = [name for name, storage in launch.storages.items() if storage == at]
         if load := kernel_source.load_from(launch.function, names, launch.known):

@@ -20,7 +20,8 @@ def require(trial: Trial, loses_backward: bool = False) -> None:
     observer = Observer()
     run = trial.run(observer=observer)
     if fault := limit(run, observer, loses_backward and trial.differentiates):
-        if observer.reads_on_host:
+        # Native code would be handed tensors that have no memory.
+        if observer.reads_on_host and not trial.subject.native.is_present:
             _look_for_branches(trial)
         raise fault
     skip_triton_ops_on_cpu(trial, observer)
@@ -35,6 +36,9 @@ def limit(run: Run, observer: Observer, loses_backward: bool = False) -> Fault |
     if bare := [launch for launch in observer.launches if not launch.inside_op]:
         message = f"`{bare[0].name}` is launched outside a registered op"
         return Fault("not_traceable", message, location=bare[0].site, hint=HOW_TO_REGISTER)
+    for name, site in observer.extension_calls[:1]:
+        message = f"`{name}` of an extension is called outside a registered op"
+        return Fault("not_traceable", message, location=site, hint=HOW_TO_REGISTER)
     functions = registration.plain_functions(list(run.outputs.values()))
     if functions and loses_backward:
         message = f"tracers drop the backward of `{functions[0].__name__}`, an autograd.Function"

@@ -106,6 +106,8 @@ class Answers:
                 record.launches.report(record.tuning, record.compiler.left_out, judged)
             ),
             "score": record.score,
+            "memory": record.memory,
+            "is_native": bool(record.launches.native) or self._subject.native.is_built,
             "spent": self._spent(record.faults),
         }
         del trial, record, skipped
@@ -124,6 +126,10 @@ class Answers:
         if lead:
             lead.evidence = text(lead.evidence)
         return {"type": "result", "lead": lead}
+
+    def note_build(self) -> None:
+        assert self._subject, "a build came before the candidate"
+        self._subject.native.is_built = True
 
     def hung(self, fault: Fault) -> Answer:
         return self._ended_by(self._subject.hung(fault) if self._subject else fault)

@@ -17,6 +17,7 @@ from kvet_workers.commands import Describe, Load, Locate, Prepare, Rehearse, Run
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.candidate.loading import write_sources
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks.extensions import Builder
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.process import readiness
 from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
@@ -36,16 +37,22 @@ class _Process:
         self._answers = Answers(
             self._prepare.device, self._prepare.modules, self._announce, self._announce_binary
         )
+        self._builder = Builder(
+            self._prepare.device, self._announce_build, self._answers.note_build
+        )
 
     def serve(self) -> None:
-        with checking.prepared(self._prepare.device):
+        with checking.prepared(self._prepare.device), self._builder.building():
             readiness.warm_up(self._prepare)
             watchdog.start(self._hung)
             self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
             while self._commands.peek(1):
                 command = pickle.load(self._commands)
                 try:
-                    self._send(self._answer(command))
+                    answer = self._answer(command)
+                    if reason := self._builder.unbuilt:
+                        answer = {"type": "result", "skipped": text(reason), "spent": True}
+                    self._send(answer)
                 except Exception as error:
                     cause = text(f"the harness raised {type(error).__name__}: {error}")
                     details = {"traceback": text(traceback.format_exc(), ARTIFACT_CHARACTERS)}
@@ -68,6 +75,7 @@ class _Process:
         root.mkdir()
         write_sources(root, command.files)
         os.chdir(root)
+        self._builder.files = command.files
         return self._answers.load(command, root)
 
     def _announce(self, launch: SeenLaunch) -> None:
@@ -76,6 +84,10 @@ class _Process:
 
     def _announce_binary(self, binary: str | None) -> None:
         self._send({"type": "compiling", "binary": binary and text(binary)})
+
+    def _announce_build(self, extension: str | None) -> None:
+        binary = extension and text(f"the extension `{extension}`")
+        self._send({"type": "compiling", "binary": binary, "is_build": True})
 
     def _hung(self, fault: Fault) -> None:
         self._send(self._answers.hung(fault))

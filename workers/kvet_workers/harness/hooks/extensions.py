@@ -1,0 +1,130 @@
+"""Takes over the builds of `torch.utils.cpp_extension`. PyTorch still chooses every flag."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch.utils import cpp_extension
+
+from kvet_workers import toolkit
+from kvet_workers.harness import places
+from kvet_workers.harness.builds import messages, origins
+from kvet_workers.harness.builds.compiling import Build, Source
+from kvet_workers.harness.builds.store import CompilerFailed, Store
+from kvet_workers.harness.faults import Skip
+from kvet_workers.harness.hooks.patching import patched
+
+_HOPPER = "-gencode=arch=compute_90,code=sm_90"  # where there is no card to ask
+_CPU_BUILD = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"  # of PyTorch, which lacks one generated header
+_OF_A_WHOLE_TOOLKIT = re.compile(
+    r"\b((?:cublas|cusparse|cusolver|curand|cufft|cudnn)\w*\.h): No such"
+)
+_PRINTED_CHARACTERS = 20_000
+
+
+class Builder:
+    def __init__(
+        self, device: str, announce: Callable[[str | None], None], loading: Callable[[], None]
+    ) -> None:
+        """`announce` is told of each extension that is waited for, and of None after it."""
+        self.files: Mapping[str, str] = {}  # the job's, which lie in the current folder
+        self.unbuilt: str | None = None  # why one cannot be had here, even if the candidate goes on
+        self._device, self._announce, self._loading = device, announce, loading
+        self._folders = Path(tempfile.gettempdir(), "extensions")
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        write, run = cpp_extension._write_ninja_file, cpp_extension._run_ninja_build
+
+        def write_or_build(**asked: Any) -> None:
+            self._build(**asked) if asked["library_target"] else write(**asked)
+
+        def run_if_written(folder: str, *args: Any, **kwargs: Any) -> None:
+            if Path(folder, "build.ninja").exists():
+                run(folder, *args, **kwargs)
+
+        def nothing(*_: Any) -> None:
+            pass
+
+        with (
+            patched(
+                cpp_extension,
+                _write_ninja_file=write_or_build,
+                _run_ninja_build=run_if_written,
+                # A folder of its own has no lock that a killed build has left.
+                _get_build_directory=lambda name, verbose: str(self._folder_for(name)),
+                CUDA_HOME=str(toolkit.home()),
+                verify_ninja_availability=nothing,
+                _check_and_build_extension_h_precompiler_headers=nothing,
+            ),
+            patched(cpp_extension, _get_cuda_arch_flags=_architectures)
+            if self._device == "cpu"
+            else nullcontext(),
+        ):
+            yield
+
+    def _folder_for(self, name: str) -> Path:
+        (folder := self._folders / name).mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _build(self, path: str, library_target: str, sources: list[str], **asked: Any) -> None:
+        name, folder = Path(library_target).stem, Path(path).parent
+        build = self._planned(folder, [self._source(Path(s).absolute()) for s in sources], asked)
+        if not build.library.exists():
+            self._announce(name)
+            try:
+                build.make()
+            except CompilerFailed as failure:
+                print(printed := str(failure)[:_PRINTED_CHARACTERS])
+                if header := _OF_A_WHOLE_TOOLKIT.search(printed):
+                    self._give_up(f"`{name}` cannot be built here: CUDA's {header[1]} is missing")
+                raise messages.fault_of(name, printed, build.sources, self.files) from None
+            finally:
+                self._announce(None)
+        if build.link_flags is None:
+            self._give_up(f"the candidate needs a GPU: its CUDA extension `{name}` compiles")
+        self._loading()
+        shutil.copy(build.library, folder / library_target)
+
+    def _planned(self, folder: Path, sources: list[Source], asked: dict[str, Any]) -> Build:
+        def words(*names: str) -> list[str]:
+            return shlex.split(" ".join(flag for name in names for flag in asked[name] or []))
+
+        only_compiles = asked["with_cuda"] and self._device == "cpu"
+        more = [_CPU_BUILD] if only_compiles and not torch.version.cuda else []
+        cxx, nvcc = [cpp_extension.get_cxx_compiler(), *words("cflags", "post_cflags"), *more], []
+        if asked["with_cuda"]:
+            program = cpp_extension._join_cuda_home("bin", "nvcc")
+            nvcc = [program, *words("cuda_cflags", "cuda_post_cflags"), "-lineinfo", *more]
+        for program in (*cxx[:1], *nvcc[:1]):
+            if not shutil.which(program):
+                self._give_up(
+                    f"the candidate cannot be built here: there is no {Path(program).name}"
+                )
+        store = Store(Path(os.environ["TORCH_EXTENSIONS_DIR"]), [Path.cwd(), self._folders])
+        link_flags = None if only_compiles else words("ldflags")
+        return Build(
+            sources, cxx, nvcc, link_flags, folder, store, "JOB_CACHE_IS_KEPT" in os.environ
+        )
+
+    def _source(self, path: Path) -> Source:
+        source = Source(path, path.read_text(errors="replace"))
+        if (name := places.short_name(str(path))) in self.files:
+            return Source(path, f'#line 1 "{name}"\n{source.text}')
+        # The binding is slow to compile, and must not change when lines above its string do.
+        return Source(path, origins.marked(source.text, self.files)) if source.is_cuda else source
+
+    def _give_up(self, reason: str) -> NoReturn:
+        self.unbuilt = reason
+        raise Skip(reason)
+
+
+def _architectures(flags: list[str] | None = None) -> list[str]:
+    return [] if any("arch" in flag for flag in flags or []) else [_HOPPER]

@@ -1,0 +1,100 @@
+"""Shows an observer the launches that neither Triton nor PyTorch makes."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+from typing import Any
+
+import torch
+
+from kvet_schemas.cuda_source import short_name
+from kvet_workers.harness import places, watchdog
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
+from kvet_workers.harness.native import cupti
+from kvet_workers.harness.native.code import NativeCode
+from kvet_workers.harness.native.cupti import KernelCall
+
+MOST_THREADS, MOST_ON_LATER_AXES = 1024, 65_535
+
+
+@contextmanager
+def watching(
+    code: NativeCode, observer: Observer, device: str, note: Callable[[str], None]
+) -> Iterator[None]:
+    """Raises for a launch that CUDA refused, whether or not the candidate noticed."""
+    calls: list[tuple[KernelCall, SeenLaunch]] = []
+
+    def begun(call: KernelCall) -> None:
+        name = short_name(torch._C._demangle(call.symbol)) or "a kernel"
+        site = code.site(name, call.on_default_stream) or places.caller()
+        seen = observer.note_native(name, code.definition(name), site)
+        seen.adds_atomically, seen.on_default_stream = code.adds_atomically, call.on_default_stream
+        calls.append((call, seen))
+        watchdog.progress(seen.definition)
+
+    def ended(call: KernelCall) -> None:
+        calls[-1][1].storages = {hex(word): word for word in call.words}
+        watchdog.progress()
+
+    with ExitStack() as stack:
+        stack.enter_context(_noting_extensions(observer))
+        try:
+            if device == "cuda":
+                stack.enter_context(cupti.subscribed(lambda: not observer.is_busy, begun, ended))
+        except cupti.Unavailable as reason:
+            note(f"not checked: launches that are not Triton's, as {reason}")
+        try:
+            yield
+        except Exception as error:
+            if seen := next((seen for call, seen in calls if call.has_faulted), None):
+                vars(error)["failed_launch"] = seen
+            else:
+                _require_started(calls)
+            raise
+        _require_started(calls)
+
+
+def _require_started(calls: list[tuple[KernelCall, SeenLaunch]]) -> None:
+    for call, seen in calls:
+        if call.has_faulted:
+            return
+        if call.refusal:
+            # CUDA keeps the error for whoever asks next, which PyTorch does after each launch.
+            with suppress(RuntimeError):
+                torch.ones(1, device="cuda")
+            message = f"CUDA refused to launch `{seen.name}`: {_why_refused(call)}"
+            hint = "Unless the launcher checks, the error surfaces in some later call."
+            raise Fault("exception", message, location=seen.site, launch=seen.site, hint=hint)
+
+
+def _why_refused(call: KernelCall) -> str:
+    if 0 in (*call.grid, *call.block):
+        return f"its grid {call.grid} of blocks {call.block} is empty"
+    if math.prod(call.block) > MOST_THREADS:
+        return f"a block {call.block} has more than {MOST_THREADS:,} threads"
+    if max(call.grid[1:]) > MOST_ON_LATER_AXES:
+        return f"the second and third axes of its grid {call.grid} end at {MOST_ON_LATER_AXES:,}"
+    return f"error {call.refusal}, as for too much shared memory or too many registers"
+
+
+@contextmanager
+def _noting_extensions(observer: Observer) -> Iterator[None]:
+    """No tracer can follow a call into one, even if it launches nothing."""
+
+    def notice(frame: FrameType, event: str, function: Any) -> None:
+        if event != "c_call" or not places.short_name(frame.f_code.co_filename):
+            return
+        holder = type(function.__self__)
+        is_bound = holder.__name__ == "PyCapsule" or "pybind11" in holder.__name__
+        if is_bound and str(function.__module__).partition(".")[0] not in ("torch", "triton"):
+            observer.note_extension(function.__name__, places.caller(frame))
+
+    before = sys.getprofile()
+    sys.setprofile(notice)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
