@@ -119,6 +119,9 @@ def test_a_solution_that_is_not_imported_has_the_problem_s_names_and_may_keep_a_
     assert {check.case.id for check in job.checks} == {
         "6x32 fp16", "6x32 fp16 values:tiny", "6x32 fp16 weights:other",
     }  # fmt: skip
+    forgetful = "class ModelNew(Model):\n    def forward(self, x):\n        return x.log()\n"
+    job = checked(cpu_lab, forgetful, problem, suite="quick")
+    assert (job.verdict, job.score.passed, job.score.cases[0].trials) == ("fail", False, 1)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
-import yaml  # type: ignore[import-untyped]
 from pydantic import AfterValidator, Field
 
 from kvet_schemas import limits
@@ -69,15 +68,7 @@ def read(file: str, files: Mapping[str, str]) -> Statement:
 
 
 def _task(file: str, text: str) -> _Task:
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"{file} is past the limit of {MOST_CHARACTERS:,} characters")
-    try:
-        _require_plain(text)
-        data = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
-        # A value that does not fit its tag raises whatever its constructor does.
-        raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    task = validated(_Task, data, file)
+    task = validated(_Task, _parsed(file, text), file)
     if task.multi_gpu:
         raise ValueError(f"{file} needs several GPUs, and a job has one")
     if REFERENCE not in task.sources:
@@ -87,13 +78,21 @@ def _task(file: str, text: str) -> _Task:
     return task
 
 
-def _require_plain(text: str) -> None:
-    """A few aliases can stand for billions of values."""
+def _parsed(file: str, text: str) -> object:
+    import yaml  # type: ignore[import-untyped]  # here, as every command would wait for it
+
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"{file} is past the limit of {MOST_CHARACTERS:,} characters")
     depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if isinstance(event, yaml.AliasEvent):
-            raise ValueError("write out what its aliases stand for")
-        if depth > MOST_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit of {MOST_DEPTH}")
+    try:
+        for event in yaml.parse(text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.AliasEvent):  # a few can stand for billions of values
+                raise ValueError("write out what its aliases stand for")
+            if depth > MOST_DEPTH:
+                raise ValueError(f"it is nested deeper than the limit of {MOST_DEPTH}")
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
+        # A value that does not fit its tag raises whatever its constructor does.
+        raise ValueError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None

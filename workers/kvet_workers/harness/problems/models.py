@@ -11,12 +11,14 @@ from torch.nn.modules.batchnorm import _NormBase
 
 
 class Stateless:
-    """Each call goes to a replica, which shares the parameters and has its own other tensors."""
+    """Each call goes to a replica, which shares the parameters and has its own other tensors.
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
+    A module that keeps a state, as a recurrent one may, takes two steps and gives the second's.
+    """
+
+    def __init__(self, module: nn.Module, keeps_state: bool = False) -> None:
+        self._module, self.keeps_state = module, keeps_state
         self._parameters: dict[tuple[int, str], Tensor] = {}
-        self.keeps_state = False  # a call has changed what the next one would start from
         self.has_weights = bool([*module.parameters(), *_state(module)])
 
     def __call__(self, *arguments: Any) -> Any:
@@ -29,9 +31,9 @@ class Stateless:
         is_opaque = is_wide and any(isinstance(each, nn.RNNBase) for each in module.modules())
         with torch.backends.cudnn.flags(enabled=False) if is_opaque else nullcontext():
             result = module(*arguments)
-        after = {(id(tensor), tensor._version) for tensor in _state(module)}
-        self.keeps_state |= after != {(id(tensor), version) for tensor, version in before}
-        return result
+            after = {(id(tensor), tensor._version) for tensor in _state(module)}
+            self.keeps_state |= after != {(id(tensor), version) for tensor, version in before}
+            return module(*arguments) if self.keeps_state else result
 
     def _converted(self, tensor: Tensor, form: str) -> Tensor:
         dtype = torch.float64 if form == "wide" and tensor.is_floating_point() else tensor.dtype

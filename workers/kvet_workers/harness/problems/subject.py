@@ -87,10 +87,11 @@ class Solution(Subject):
     def candidate(self) -> Positional:
         def built(weights: int) -> Function:
             function = self.adapter.solution(self.target, weights)
-            # Any other is called as it is, so that what it wrongly keeps shows.
-            keeps_state = getattr(self.reference.function, "keeps_state", False)
-            is_module = isinstance(function, nn.Module)
-            return Stateless(function) if is_module and keeps_state else function  # type: ignore[arg-type]
+            reference = self.reference.function
+            keeps_state = isinstance(reference, Stateless) and reference.keeps_state
+            if keeps_state and isinstance(function, nn.Module):
+                return Stateless(function, keeps_state)
+            return function  # as it is, so that what it wrongly keeps shows
 
         return Positional(self.target, self.assignment.entry, self.assignment, built)
 
