@@ -48,6 +48,7 @@ class ProblemSuite:
         self._is_interpreted = environment.device != "cuda"
         self._peaks: dict[int, int] = {}  # by own case. Only its first draw builds its weights
         self.unfit: dict[str, str] = {}  # why a case cannot run here, by its id
+        self._too_big: set[str] = set()
         numbers = [
             number
             for number, own in enumerate(self._statement.cases, 1)
@@ -72,7 +73,7 @@ class ProblemSuite:
             return
         for name, value in list(HARDER)[: 1 if self._request.suite == "quick" else None]:
             case = self._drawn(Case(scalars={**self.example.scalars, name: value}))
-            if case.id not in self.unfit:
+            if case.id not in self.unfit or case.id in self._too_big:  # then shown as skipped
                 yield self._planned(case, "every")
 
     def is_small(self, case: Case) -> bool:
@@ -109,6 +110,7 @@ class ProblemSuite:
             case = wish.model_copy(update={"id": wish.id or _as_id(words) or "its own inputs"})
             is_too_large = told.too_big and self._is_interpreted
             self.unfit[case.id] = _TOO_LARGE * is_too_large + told.reason
+            self._too_big |= {case.id} if told.too_big else set()
             return case
         inputs = {name: tensor.case for name, tensor in told.tensors.items()}
         dtypes = (d for tensor in inputs.values() for d in FLOAT_DTYPES if d == tensor.dtype)

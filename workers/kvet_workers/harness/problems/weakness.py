@@ -42,10 +42,8 @@ def _weaknesses(
         own, reference = subject.source.own_case(case), subject.reference.function
         assert reference
         with subject.asking_reference(case), torch.no_grad():
-            return (
-                subject.adapter.compare(own, [*given.values()], results, reference).status
-                == "passed"
-            )
+            found = subject.adapter.compare(own, list(given.values()), results, reference)
+        return found.status == "passed"
 
     answer = subject.answer(arguments, case)
     if not any(tensor.numel() for tensor in comparing.tensors_in(answer)):
@@ -56,18 +54,15 @@ def _weaknesses(
     other = subject.arguments(case, variant=1)
     if other.form != arguments.form:
         return
-    names = [
-        n for n, t in arguments.tensors.items() if not tensors.same_values(t, other.tensors[n])
-    ]
+    first, second = arguments.tensors, other.tensors
+    names = [name for name in first if not tensors.same_values(first[name], second[name])]
     if passes(subject.answer(other, case)):
         cause = "the reference is all but constant" if names else "its inputs are always the same"
         yield None, f"{cause}: the results of one draw pass the benchmark's own rule for another"
         return
     # Integers may fit only the others of their draw.
-    floats = [
-        name for name in names if other.tensors[name].is_floating_point() and name not in written
-    ]
+    floats = [name for name in names if first[name].is_floating_point() and name not in written]
     for name in floats[:MOST_INPUTS] if len(names) > 1 else []:
-        mixed = arguments.holding(list((arguments.tensors | {name: other.tensors[name]}).values()))
+        mixed = arguments.holding(list((first | {name: second[name]}).values()))
         if comparing.are_same(answer, subject.answer(Arguments(mixed, []), case)):
             yield name, f"the reference is blind to `{name}`: other values give the same results"
