@@ -1,7 +1,8 @@
-"""The most that one job may ask for."""
+"""The most that one job, or one batch, may ask for."""
 
 REQUEST_BYTES = 80 * 2**20
-# Parsing holds up the whole service for a time that goes by a body's commas, colons and brackets.
+# Parsing holds up the whole service for a time that goes by the commas, colons and brackets
+# outside a body's strings.
 PUNCTUATION = 1_000_000
 ITEMS = 1000  # of one list or object
 VALUES = 200_000
@@ -14,5 +15,7 @@ CASES = 1000
 RANK = 8
 ELEMENTS = 2**40
 TIMEOUT_S = 7200
+BATCH_JOBS = 10_000
+BATCH_BYTES = 2**30  # with what its jobs share counted for each of them
 INPUTS = 32
 RECORDED_CALLS, RECORDED_VALUES = 32, 4096  # of one op, and of one integer tensor

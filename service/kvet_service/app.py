@@ -10,7 +10,7 @@ from kvet_service.lab import Lab
 from kvet_service.metrics import Timed
 from kvet_service.outages import Outages
 from kvet_service.pages.gateway import Pages
-from kvet_service.routes import github, health, jobs, metrics, ops, tokens, workers
+from kvet_service.routes import batches, github, health, jobs, metrics, ops, tokens, workers
 from kvet_service.settings import ServiceSettings
 
 
@@ -31,7 +31,7 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         openapi_url=None,  # the pages serve it, and its reference
     )
     app.state.lab = lab
-    for resource in (jobs, ops, workers, tokens, github, health, metrics):
+    for resource in (jobs, batches, ops, workers, tokens, github, health, metrics):
         app.include_router(resource.router)
     errors.install(app)
     app.add_middleware(Bodies)

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import PydanticSerializationError
 
+from kvet_service.store.batches import BatchKeyReused, NoSuchBatch
 from kvet_service.store.jobs import KeyReused, NoSuchJob, Pruned, QueueFull
 from kvet_service.store.leases import LeaseLost
 from kvet_service.store.tokens import NameTaken
@@ -14,9 +15,11 @@ from kvet_service.store.workers import NameInUse, NoSuchWorker
 MOST_MISTAKES = 20
 _ANSWERS: dict[type[Exception], tuple[int, str]] = {
     NoSuchJob: (404, "there is no job {!r}"),
+    NoSuchBatch: (404, "there is no batch {!r}"),
     NoSuchWorker: (404, "there is no worker {!r}"),
     NameInUse: (403, "the worker {!r} is online with another token"),
     KeyReused: (409, "this Idempotency-Key made job {}, from another request"),
+    BatchKeyReused: (409, "this Idempotency-Key made batch {}, from other requests"),
     Pruned: (410, "job {} is pruned: its sources and its repro script are gone"),
     QueueFull: (429, "{}; cancel some, or wait"),
     PydanticSerializationError: (422, "the request holds text that cannot be stored: {}"),

@@ -24,6 +24,7 @@ class JobFilter(Model):
     owner: str | None = Field(None, description="The name of the token that sent the job.")
     repository: str | None = Field(None, description="As in `owner/name`, or its URL.")
     pull_request: int | None = Field(None, ge=1, lt=2**31, description="Its number.")
+    batch: str | None = Field(None, description="Its id.")
     card: str | None = Field(None, description="Words of the name of the card that ran the job.")
     kernel: str | None = Field(None, description="Its name in kvet.toml, or else its entry.")
     commit: str | None = Field(None, pattern="^[0-9a-fA-F]{1,64}$", description="Any prefix.")

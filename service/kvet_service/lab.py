@@ -12,6 +12,7 @@ from kvet_service.metrics import Metrics
 from kvet_service.pruner import Pruner
 from kvet_service.scheduler import Scheduler
 from kvet_service.settings import ServiceSettings
+from kvet_service.store.batches import Batches
 from kvet_service.store.database import Database
 from kvet_service.store.jobs import Jobs
 from kvet_service.store.leases import Leases
@@ -29,6 +30,7 @@ class Lab:
         self.database = Database(settings.url())
         self.database.migrate()
         self.jobs = Jobs(self.database, settings)
+        self.batches = Batches(self.database, settings)
         self.queue = Queue(self.database, settings.only_worker)
         self.leases = Leases(self.database, settings, self.queue)
         self.workers = Workers(self.database, settings.only_worker)

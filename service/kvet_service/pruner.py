@@ -10,7 +10,7 @@ from kvet_service.store.pruning import prune
 log = logging.getLogger(__name__)
 
 IDLE_S = 600
-# Between batches, so that a backlog of years does not slow the lab.
+# Between rounds, so that a backlog of years does not slow the lab.
 PAUSE_S = 0.2
 DAY_S = 86400
 

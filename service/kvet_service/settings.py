@@ -21,6 +21,7 @@ class ServiceSettings(BaseSettings):
     lease_s: float = Field(15, gt=0)
     attempts: int = Field(3, ge=1, description="Workers that one job may be lost with.")
     queued_per_user: int = Field(1000, ge=1)
+    batched_per_user: int = Field(20_000, ge=1, description="Queued jobs of batches, apart.")
     keep_days: float | None = Field(None, gt=0, description="Then a job is pruned. Null: never.")
     # Several `kvet check` commands share a database, and each must run only its own job.
     only_worker: str | None = None

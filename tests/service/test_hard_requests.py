@@ -40,7 +40,7 @@ REFUSED = {
     "modes": ({"modes": [f"eagre{n}" for n in range(100_000)]}, 422, "past the limit of 1,000"),
     "shape": ({"shapes": [["a"] * 1001]}, 422, "past the limit of 1,000"),
     "values": ({"shapes": [["a"] * 1000] * 201}, 422, "past the limit of 200,000"),
-    "commas": ({"op": "," * limits.PUNCTUATION}, 413, "commas"),
+    "commas": ({"op": [0] * limits.PUNCTUATION}, 413, "commas"),
     "nesting": (nested(limits.NESTING + 1), 422, "nested deeper"),
     "same file": (with_files("./ k.py", "k.py"), 422, "given twice"),
     "outside": (with_files("./ ../a.py", "k.py"), 422, "inside the submitted folder"),

@@ -1,6 +1,6 @@
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.concurrency import run_in_threadpool
@@ -32,7 +32,7 @@ def reference(x):
 def double(x):
     return x + x
 """
-_EXAMPLES = [
+EXAMPLES: list[dict[str, Any]] = [
     {"shapes": ["8x2048x256"], "dtypes": ["bf16"], "modes": ["eager", "sanitizer"]},
     {
         "op": {"inputs": "k.py:inputs", "reference": "k.py:reference"},
@@ -48,7 +48,7 @@ Key = Annotated[
         alias="Idempotency-Key",
         min_length=1,
         max_length=200,
-        description="A request that is sent again with the same key gives the same job.",
+        description="A request that is sent again with the same key makes nothing new.",
     ),
 ]
 
@@ -58,7 +58,7 @@ def submit(
     lab: TheLab,
     caller: AsSubmitter,
     response: Response,
-    request: Annotated[JobRequest | None, SkipValidation, Body(examples=_EXAMPLES)] = None,
+    request: Annotated[JobRequest | None, SkipValidation, Body(examples=EXAMPLES)] = None,
     key: Key = None,
 ) -> Job:
     """The job is stored before this answers."""
@@ -76,12 +76,7 @@ async def get(
     lab: TheLab, _: AsViewer, job_id: str, wait: Annotated[float, Query(ge=0)] = 0
 ) -> Job:
     """With `wait`, answers when the job ends or after that many seconds, at most 600."""
-    deadline = time.monotonic() + min(wait, LONGEST_WAIT_S)
-    with lab.changes.watching(job_id) as watch:
-        while (left := deadline - time.monotonic()) > 0:
-            if (await run_in_threadpool(lab.jobs.summary, job_id)).ended:
-                break
-            await watch.change(left)
+    await handling.wait_for_end(lab, job_id, time.monotonic() + min(wait, LONGEST_WAIT_S))
     return await run_in_threadpool(lambda: handling.explained(lab, lab.jobs.get(job_id)))
 
 

@@ -4,16 +4,18 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer_group
 
+from kvet_schemas import sharing
 from kvet_schemas.jobs import Check, Job, JobSummary
 from kvet_schemas.requests import JobRequest, Origin
 from kvet_service.placement import Needs
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
-from kvet_service.store.tables import CapturesRow, CheckRow, JobRow
+from kvet_service.store.tables import CapturesRow, CheckRow, JobRow, SharedPartRow
 from kvet_service.turns import PRIORITIES
 
 _PLAIN = (
@@ -48,21 +50,10 @@ class Jobs:
         """With a `key` that the owner has used before, gives the job that it made then."""
         shown = request.model_copy(update={"captures": {}})
         row = JobRow(
-            id=secrets.token_hex(6),
-            owner=owner,
-            op=request.spec.name,
-            entry=request.subject.entry,
-            seed=str(request.seed),
-            **dict(request.origin),
-            lineage=request.origin.kernel or request.subject.entry,
-            needs=Needs.of(request).model_dump_json(),
-            priority=PRIORITIES.index(request.priority),
+            **new_columns(request, owner, self._settings.only_worker),
             idempotency_key=key,
             rerun_of=rerun_of,
-            only_worker=self._settings.only_worker,
-            status="queued",
             request=shown.model_dump_json(),
-            created_at=time.time(),
         )
         with self._database.writing(alone_on=f"jobs of {owner}") as session:
             if not (earlier := _made_before(session, row, request)):
@@ -83,12 +74,8 @@ class Jobs:
         return self.add(request, owner, key, rerun_of=job_id)
 
     def _require_room(self, session: Session, owner: str) -> None:
-        queued = select(func.count()).where(
-            JobRow.status == "queued",
-            JobRow.only_worker == self._settings.only_worker,
-            JobRow.owner == owner,
-        )
-        if (session.scalar(queued) or 0) >= (limit := self._settings.queued_per_user):
+        queued = count_queued(session, owner, self._settings.only_worker, in_batch=False)
+        if queued >= (limit := self._settings.queued_per_user):
             raise QueueFull(f"{owner} is at the limit of {limit:,} queued jobs")
 
     def summary(self, job_id: str) -> JobSummary:
@@ -99,7 +86,7 @@ class Jobs:
         with self._database.reading() as session:
             row = find(session, job_id, detailed=True)
             details = {
-                "request": json.loads(row.request),
+                "request": json.loads(shown_request(session, row)),
                 "findings": json.loads(row.findings),
                 "coverage": json.loads(row.coverage),
                 "time_spent": json.loads(row.time_spent),
@@ -156,12 +143,50 @@ def find(session: Session, job_id: str, locked: bool = False, detailed: bool = F
     return row
 
 
+def new_columns(request: JobRequest, owner: str, only_worker: str | None) -> dict[str, Any]:
+    return {
+        "id": secrets.token_hex(6),
+        "owner": owner,
+        "op": request.spec.name,
+        "entry": request.subject.entry,
+        "seed": str(request.seed),
+        **dict(request.origin),
+        "lineage": request.origin.kernel or request.subject.entry,
+        "needs": Needs.of(request).model_dump_json(),
+        "priority": PRIORITIES.index(request.priority),
+        "only_worker": only_worker,
+        "status": "queued",
+        "created_at": time.time(),
+    }
+
+
+def count_queued(session: Session, owner: str, only_worker: str | None, in_batch: bool) -> int:
+    query = select(func.count()).where(JobRow.status == "queued", JobRow.only_worker == only_worker)
+    return session.scalar(query.where(JobRow.owner == owner, JobRow.in_batch == in_batch)) or 0
+
+
+def shown_request(session: Session, row: JobRow) -> str:
+    """As JSON, without its captures."""
+    if not row.in_batch:
+        return row.request
+    return _unpacked(session, row, json.loads(row.request) | {"captures": {}})
+
+
 def whole_request(session: Session, row: JobRow) -> JobRequest:
+    if row.in_batch:
+        return JobRequest.model_validate_json(_unpacked(session, row, json.loads(row.request)))
     request = JobRequest.model_validate_json(row.request)
     if request.capture_names:
         stored = session.get(CapturesRow, row.number)
         request.captures = json.loads(stored.files) if stored else {}
     return request
+
+
+def _unpacked(session: Session, row: JobRow, request: sharing.Fields) -> str:
+    def part(name: str) -> Any:
+        return json.loads(session.get_one(SharedPartRow, (row.batch, name)).part)
+
+    return json.dumps(sharing.unpacked(request, part))
 
 
 def _made_before(session: Session, new: JobRow, request: JobRequest) -> str | None:
@@ -176,11 +201,15 @@ def _made_before(session: Session, new: JobRow, request: JobRequest) -> str | No
 
 
 def summary_of(row: JobRow) -> JobSummary:
+    return JobSummary.model_validate(summary_fields(row))
+
+
+def summary_fields(row: JobRow) -> dict[str, Any]:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
     fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}
     fields["origin"] = {name: getattr(row, name) for name in Origin.model_fields}
-    return JobSummary.model_validate(fields)
+    return fields
 
 
 def _checks(session: Session, row: JobRow, after: int) -> list[tuple[int, Check]]:

@@ -5,24 +5,25 @@ import time
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, false, select, update
 from sqlalchemy.orm import Session
 
 from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Accuracy, Coverage
+from kvet_schemas.jobs import Accuracy, Coverage, Timing
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
+from kvet_service import scores
 from kvet_service.placement import may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
-from kvet_service.store.jobs import find, whole_request
+from kvet_service.store.jobs import find, shown_request, whole_request
 from kvet_service.store.queue import Queue
 from kvet_service.store.tables import CheckRow, JobRow
 from kvet_service.verdicts import Ended, decide
 
 _findings, _coverage = TypeAdapter(list[Finding]), TypeAdapter(list[Coverage])
-# A `kvet check` that has not run its job by then was killed.
+# A `kvet check` that has not run its job by then was killed. A batch waits to be resumed.
 _ABANDONED_S = 3600
 
 
@@ -90,14 +91,15 @@ class Leases:
         """Queues again the jobs whose workers had gone quiet by then. Returns their ids."""
         lost = (JobRow.status == "running") & (JobRow.lease_until < now)
         abandoned = (JobRow.status == "queued") & JobRow.only_worker.is_not(None)
-        query = select(JobRow).where(lost | abandoned & (JobRow.created_at < now - _ABANDONED_S))
+        abandoned &= (JobRow.in_batch == false()) & (JobRow.created_at < now - _ABANDONED_S)
+        query = select(JobRow).where(lost | abandoned)
         with self._database.reading() as session:
             if session.scalar(query.limit(1)) is None:
                 return []
         with self._database.writing() as session:
             rows = session.scalars(query.with_for_update(skip_locked=True)).all()
             for row in rows:
-                if row.only_worker not in (None, self._settings.only_worker):
+                if row.only_worker not in (None, self._settings.only_worker) and not row.in_batch:
                     row.status, row.finished_at = "cancelled", now
                     row.reason = "the command that ran it was stopped"
                 elif row.fence >= self._settings.attempts:
@@ -137,7 +139,7 @@ def _add_checks(session: Session, row: JobRow, report: Report) -> None:
 
 def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     query = select(CheckRow).where(CheckRow.job_number == row.number).order_by(CheckRow.number)
-    bodies = ((c, json.loads(c.body)) for c in session.scalars(query))
+    bodies = [(c, json.loads(c.body)) for c in session.scalars(query)]
     checks = [
         Ended(
             c.mode, c.case_id, c.outcome, b["reason"], b["case"]["shape"], b["case"].get("dtype"),
@@ -145,7 +147,7 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
         )
         for c, b in bodies
     ]  # fmt: skip
-    request = JobRequest.model_validate_json(row.request)
+    request = JobRequest.model_validate_json(shown_request(session, row))
     row.verdict, row.reason = decide(request, checks, ending)
     row.bad_input = bool(ending.bad_input)
     row.status, row.finished_at = "finished", time.time()
@@ -153,3 +155,8 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     row.coverage = _coverage.dump_json(ending.coverage).decode()
     waited = round((row.started_at or row.created_at) - row.created_at, 3)
     row.time_spent = json.dumps({"queue": waited, **ending.time_spent})
+    if row.in_batch and row.verdict == "pass":
+        timings = [[Timing(**timing) for timing in body["timings"]] for _, body in bodies]
+        row.time_us, row.speedup = scores.speed(timings)
+    elif row.in_batch and (cause := scores.cause(_findings.validate_json(row.findings))):
+        row.cause = cause.model_dump_json()

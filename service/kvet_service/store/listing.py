@@ -11,7 +11,7 @@ from kvet_service.store.database import Database
 from kvet_service.store.jobs import find, summary_of
 from kvet_service.store.tables import CheckRow, JobRow
 
-_EXACT = ("status", "verdict", "pull_request")
+_EXACT = ("status", "verdict", "pull_request", "batch")
 _NAMED = {name: getattr(JobRow, name) for name in ("op", "owner", "repository", "card")}
 _NAMED["kernel"] = JobRow.lineage
 

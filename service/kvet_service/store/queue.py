@@ -28,14 +28,14 @@ class Queue:
 
     def explain(self, job: JobSummary, online: Sequence[Worker]) -> None:
         """Fills in the place and the reason of a job that waits."""
-        own = select(JobRow.number, JobRow.priority, JobRow.needs)
+        own = select(JobRow.number, JobRow.priority, JobRow.in_batch, JobRow.needs)
         with self._database.reading() as session:
             if not (found := session.execute(own.where(JobRow.id == job.id, self._waits)).first()):
                 return
-            number, priority, needs = found
-            older = select(func.count()).where(self._line(job.owner, priority))
+            number, priority, in_batch, needs = found
+            older = select(func.count()).where(self._line(job.owner, priority, in_batch))
             count = session.scalar(older.where(JobRow.number < number)) or 0
-            job.place = turns.place(job.owner, priority, count, self._lines.read(session))
+            job.place = turns.place(job.owner, priority, in_batch, count, self._lines.read(session))
         job.reason = _reason(job.reason, needs, online)
 
     def head(self, limit: int, online: Sequence[Worker]) -> tuple[list[JobSummary], Counter[str]]:
@@ -46,12 +46,12 @@ class Queue:
             lines = self._lines.read(session)
             for line in lines:
                 lengths[line.owner] += line.length
-                if turns.place(line.owner, line.priority, 0, lines) > limit:
+                if turns.place(*line.key, 0, lines) > limit:
                     continue
-                query = select(JobRow.number).where(self._line(line.owner, line.priority))
+                query = select(JobRow.number).where(self._line(*line.key))
                 numbers = session.scalars(query.order_by(JobRow.number).limit(limit))
                 for older, number in enumerate(numbers):
-                    places[number] = turns.place(line.owner, line.priority, older, lines)
+                    places[number] = turns.place(*line.key, older, lines)
             first = sorted(places, key=places.__getitem__)[:limit]
             rows = session.scalars(select(JobRow).where(JobRow.number.in_(first))).all()
         jobs = []
@@ -68,15 +68,16 @@ class Queue:
         query = select(JobRow).where(JobRow.needs.in_(suited)).order_by(JobRow.number).limit(1)
         query = query.with_for_update(skip_locked=True)
         for line in turns.in_turn(self._lines.read(session)):
-            if row := session.scalar(query.where(self._line(line.owner, line.priority))):
+            if row := session.scalar(query.where(self._line(*line.key))):
                 return row
         return None
 
     def _kinds(self, session: Session) -> Sequence[str]:
         return session.scalars(select(JobRow.needs).where(self._waits).distinct()).all()
 
-    def _line(self, owner: str, priority: int) -> ColumnElement[bool]:
-        return self._waits & (JobRow.owner == owner) & (JobRow.priority == priority)
+    def _line(self, owner: str, priority: int, in_batch: bool) -> ColumnElement[bool]:
+        same = (JobRow.priority == priority) & (JobRow.in_batch == in_batch)
+        return self._waits & (JobRow.owner == owner) & same
 
 
 def _reason(why_requeued: str | None, needs: str, online: Sequence[Worker]) -> str:
@@ -92,11 +93,12 @@ class _Lines:
         same_owner = other.owner == JobRow.owner
         running = select(func.count()).where(same_owner, other.status == "running")
         served_at = select(func.max(other.started_at)).where(same_owner)
+        key = (JobRow.owner, JobRow.priority, JobRow.in_batch)
         self._query = (
-            select(JobRow.owner, JobRow.priority, func.count(), func.min(JobRow.number))
+            select(*key, func.count(), func.min(JobRow.number))
             .add_columns(running.scalar_subquery(), func.coalesce(served_at.scalar_subquery(), 0))
             .where(waits)
-            .group_by(JobRow.owner, JobRow.priority)
+            .group_by(*key)
         )
 
     def read(self, session: Session) -> list[turns.Line]:

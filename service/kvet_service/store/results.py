@@ -23,7 +23,7 @@ from kvet_schemas.jobs import (
 from kvet_schemas.names import SuiteName
 from kvet_schemas.requests import JobRequest
 from kvet_service.store.database import Database
-from kvet_service.store.jobs import Pruned, find, summary_of
+from kvet_service.store.jobs import Pruned, find, shown_request, summary_of
 from kvet_service.store.tables import CheckRow
 
 _findings = TypeAdapter(list[Finding])
@@ -106,7 +106,7 @@ def results(database: Database, job_id: str) -> Results:
         bodies = session.execute(query.order_by(CheckRow.number))
         return Results(
             job=summary_of(row),
-            request=BriefRequest.model_validate_json(row.request),
+            request=BriefRequest.model_validate_json(shown_request(session, row)),
             findings=_findings.validate_json(row.findings),
             checks=[brief_check(number, body) for number, body in bodies],
             coverage=_coverage.validate_json(row.coverage),
@@ -131,11 +131,11 @@ def whole_check(database: Database, job_id: str, number: int) -> Check | None:
 
 def sources(database: Database, job_id: str) -> dict[str, str]:
     with database.reading() as session:
-        return BriefRequest.model_validate_json(find(session, job_id).request).files
+        return BriefRequest.model_validate_json(shown_request(session, find(session, job_id))).files
 
 
 def unpruned_request(database: Database, job_id: str) -> JobRequest:
     with database.reading() as session:
         if (row := find(session, job_id)).pruned:
             raise Pruned(job_id)
-        return JobRequest.model_validate_json(row.request)
+        return JobRequest.model_validate_json(shown_request(session, row))

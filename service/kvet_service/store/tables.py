@@ -26,7 +26,10 @@ class JobRow(Table):
         UniqueConstraint("owner", "idempotency_key", name="one_job_for_a_key"),
         Index("jobs_by_status", "status", "number"),
         Index("jobs_by_verdict", "verdict", "number"),
-        Index("jobs_in_line", "status", "only_worker", "owner", "priority", "number", "needs"),
+        Index(
+            "jobs_in_line",
+            *("status", "only_worker", "owner", "priority", "in_batch", "number", "needs"),
+        ),
         Index("jobs_by_start", "owner", "started_at"),
         Index("jobs_to_prune", "pruned", "finished_at"),
         Index("jobs_by_op", "op", "number"),
@@ -35,6 +38,8 @@ class JobRow(Table):
         Index("jobs_by_pull_request", "pull_request", "number"),
         Index("jobs_by_card", "card", "number"),
         Index("jobs_by_lineage", "lineage", "repository", "number"),
+        Index("jobs_by_batch", "batch", "position"),
+        Index("jobs_by_score", "batch", "status", "verdict", "op", "time_us", "speedup", "pruned"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -68,6 +73,12 @@ class JobRow(Table):
     created_at: Mapped[float]
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
+    in_batch: Mapped[bool] = mapped_column(default=False)  # an owner's batches wait in one line
+    batch: Mapped[str | None]
+    position: Mapped[int | None]
+    cause: Mapped[str | None]
+    time_us: Mapped[float | None]
+    speedup: Mapped[float | None]
     time_spent: Mapped[str] = mapped_column(default="{}", deferred=True, deferred_group="detail")
     findings: Mapped[str] = mapped_column(default="[]", deferred=True, deferred_group="detail")
     coverage: Mapped[str] = mapped_column(default="[]", deferred=True, deferred_group="detail")
@@ -105,6 +116,28 @@ class CapturesRow(Table):
 
     job_number: Mapped[int] = mapped_column(ForeignKey("jobs.number"), primary_key=True)
     files: Mapped[str]
+
+
+class BatchRow(Table):
+    __tablename__ = "batches"
+    __table_args__ = (UniqueConstraint("owner", "idempotency_key", name="one_batch_for_a_key"),)
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    owner: Mapped[str]
+    idempotency_key: Mapped[str | None]
+    digest: Mapped[str]  # of what was sent
+    created_at: Mapped[float]
+
+
+class SharedPartRow(Table):
+    """What the stored requests of several jobs of a batch refer to."""
+
+    __tablename__ = "shared_parts"
+
+    batch: Mapped[str] = mapped_column(ForeignKey("batches.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    part: Mapped[str]
 
 
 class WorkerRow(Table):
