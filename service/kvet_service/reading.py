@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from kvet_schemas.requests import JobRequest
 
 Path = tuple[str | int, ...]
 _FREE_FORM = {("candidate", "args"), ("baseline", "args")}  # whose items are never mistakes
+_YIELD_S = 0.0001
 
 
 def job_request(body: Any, where: Path = ()) -> JobRequest:
@@ -57,6 +59,8 @@ class SentBatch:
 
     def requests(self) -> Iterator[JobRequest]:
         for position, job in enumerate(self.jobs):
+            # Each new id drops the GIL for an instant, after which no waiting thread asks for it.
+            time.sleep(_YIELD_S)
             yield job_request(sharing.unpacked(job, self._shared.__getitem__), ("jobs", position))
 
 
