@@ -208,6 +208,7 @@ def summary_fields(row: JobRow) -> dict[str, Any]:
     fields = {name: getattr(row, name) for name in _PLAIN}
     environment = row.environment and json.loads(row.environment)
     fields |= {"environment": environment, "priority": PRIORITIES[row.priority]}
+    fields["score"] = row.score and json.loads(row.score)
     fields["origin"] = {name: getattr(row, name) for name in Origin.model_fields}
     return fields
 
