@@ -35,7 +35,8 @@ class BatchJob(JobSummary):
     position: int = Field(description="In the order sent, from 0.")
     cause: Cause | None = None
     time_us: float | None = Field(
-        None, description="If it passed and was timed: the geometric mean over its timed cases."
+        None,
+        description="If it passed and was timed: its score's, or its cases' geometric mean.",
     )
     speedup: float | None = Field(None, description="Likewise, the reference's time over its own.")
 
@@ -45,6 +46,9 @@ class BatchTotals(Model):
     statuses: dict[Status, int]
     verdicts: dict[Verdict, int]
     correct: int = Field(description="The jobs that passed.")
+    accepted: int | None = Field(
+        description="Those that passed their benchmark's own rule. Null while none has a score."
+    )
     fast_p: dict[str, float] = Field(
         description="For each p, the share of all jobs that passed with a speed-up above p. "
         "Empty while no job has a speed-up."
@@ -76,7 +80,7 @@ class BatchPage(Model):
 
 
 class RankedJob(BatchJob):
-    rank: int = Field(description="Among the batch's jobs of the same op, from 1.")
+    rank: int = Field(description="Among the batch's jobs of one op on one card, from 1.")
 
 
 class Ranking(Model):

@@ -42,7 +42,7 @@ def _refers(part: Any) -> bool:
 
 
 def _with_parts(request: Fields, change: Callable[[Any], Any]) -> Fields:
-    """A part is a file, a capture, or any other field as a whole."""
+    """A part is a file, a capture, or another field that is a list or an object."""
 
     def each(texts: Any) -> Any:
         if not isinstance(texts, dict) or _refers(texts):
@@ -52,6 +52,8 @@ def _with_parts(request: Fields, change: Callable[[Any], Any]) -> Fields:
     def field(name: str, value: Any) -> Any:
         if name in ("candidate", "baseline") and isinstance(value, dict) and "files" in value:
             return value | {"files": each(value["files"])}
-        return each(value) if name == "captures" else change(value)
+        if name == "captures":
+            return each(value)
+        return change(value) if isinstance(value, list | dict) else value
 
     return {name: field(name, value) for name, value in request.items()}

@@ -3,8 +3,9 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -15,8 +16,10 @@ from pydantic import ValidationError
 
 from kvet import login, sources
 from kvet.errors import LabError
+from kvet_schemas import sharing
 from kvet_schemas.access import NewToken, Principal, Token
 from kvet_schemas.base import explain
+from kvet_schemas.batches import Batch, BatchPage, BatchSummary, Ranking
 from kvet_schemas.jobs import Check, Job, JobPage, JobSummary
 from kvet_schemas.ops import OpSpec
 from kvet_schemas.project import ProjectFile, building, problems
@@ -28,6 +31,9 @@ from kvet_workers.daemon.connection import connect
 PATIENCE_S = 60
 # Before each further try to submit a job.
 RETRY_PAUSES_S = (0.2, 0.8, 2.0)
+# The lab reads every job of a batch before it answers.
+BATCH_TIMEOUT_S = 900
+JOBS_AT_ONCE = 100  # of a batch that is followed
 
 
 class Client:
@@ -95,18 +101,14 @@ class Client:
         **fields: Any,
     ) -> Job:
         """Takes a request, or its fields. Calls with the same key make one job."""
-        with _refused_as_by_a_lab():
-            checked = JobRequest.model_validate({**dict(request or {}), **fields})
-        if not self._url:
-            self._lab().start_worker(checked)
-        body = checked.model_dump(mode="json", exclude_defaults=True)
-        return self._make_job("/v1/jobs", idempotency_key, body)
+        body = self._to_send({**dict(request or {}), **fields})
+        return Job.model_validate(self._make("/v1/jobs", idempotency_key, json=body).json())
 
     def rerun(self, job_id: str, *, idempotency_key: str | None = None) -> Job:
         """Submits a job's request again, as a new job."""
         if not self._url:
             self._lab().start_worker(self.job(job_id).request)
-        return self._make_job(f"{_path(job_id)}/rerun", idempotency_key)
+        return Job.model_validate(self._make(f"{_path(job_id)}/rerun", idempotency_key).json())
 
     def job(self, job_id: str, wait: float = 0) -> Job:
         response = self._call("GET", _path(job_id), params={"wait": wait}, timeout=wait + 30)
@@ -135,8 +137,7 @@ class Client:
                         if summary.ended:
                             return
             except LabError as error:
-                if (error.status or 500) < 500 or time.monotonic() - heard > PATIENCE_S:
-                    raise
+                _raise_unless_patient(error, heard)
             time.sleep(0.5)
 
     def jobs(self, limit: int = 50, **filters: str | int | None) -> JobPage:
@@ -149,6 +150,75 @@ class Client:
 
     def repro(self, job_id: str) -> str:
         return self._call("GET", f"{_path(job_id)}/repro").text
+
+    def batch(
+        self, requests: Iterable[JobRequest | dict[str, Any]], *, idempotency_key: str | None = None
+    ) -> Batch:
+        """Submits up to 10,000 jobs as one batch, and waits for them all."""
+        batch_id = self.submit_batch(requests, idempotency_key=idempotency_key).id
+        steps = list(self.follow_batch(batch_id))
+        return steps[-1].model_copy(update={"jobs": [job for step in steps for job in step.jobs]})
+
+    def submit_batch(
+        self, requests: Iterable[JobRequest | dict[str, Any]], *, idempotency_key: str | None = None
+    ) -> Batch:
+        """What they have in common is sent once. Calls with the same key make one batch."""
+
+        def to_send(position: int, request: JobRequest | dict[str, Any]) -> dict[str, Any]:
+            try:
+                return self._to_send(request)
+            except LabError as error:
+                raise LabError(f"jobs.{position}: {error}", error.status) from None
+
+        jobs, shared = sharing.packed(to_send(*each) for each in enumerate(requests))
+        options = {"json": {"jobs": jobs, "shared": shared}, "timeout": BATCH_TIMEOUT_S}
+        response = self._make("/v1/batches", idempotency_key, **options)
+        batch = Batch.model_validate_json(response.content)
+        self._take_over(batch)
+        return batch
+
+    def read_batch(
+        self, batch_id: str, wait: float = 0, offset: int = 0, limit: int | None = None
+    ) -> Batch:
+        """Its totals, and `limit` of its jobs, or all, from the position `offset`."""
+        params = {"wait": wait, "offset": offset} | ({} if limit is None else {"limit": limit})
+        response = self._call("GET", _batch_path(batch_id), params=params, timeout=wait + 30)
+        return Batch.model_validate_json(response.content)
+
+    def follow_batch(self, batch_id: str) -> Iterator[Batch]:
+        """About once a second: its totals, and the next jobs that have ended, in the order sent."""
+        offset, wait, heard = 0, 0, time.monotonic()
+        while True:
+            try:
+                step = self.read_batch(batch_id, wait, offset, JOBS_AT_ONCE)
+            except LabError as error:
+                _raise_unless_patient(error, heard)
+                time.sleep(0.5)
+                continue
+            step.jobs = list(takewhile(lambda job: job.ended, step.jobs))
+            yield step
+            offset, heard = offset + len(step.jobs), time.monotonic()
+            if offset == step.totals.jobs and step.ended:
+                return
+            if wait and not step.totals.statuses["running"]:
+                self._take_over(step)
+            wait = int(len(step.jobs) < JOBS_AT_ONCE)
+
+    def batches(self, limit: int = 20, **filters: str | None) -> BatchPage:
+        """Newest first. `filters` are `owner` and `before`."""
+        params = {"limit": limit, **{name: value for name, value in filters.items() if value}}
+        return BatchPage.model_validate(self._call("GET", "/v1/batches", params=params).json())
+
+    def ranking(
+        self, batch_id: str, op: str | None = None, offset: int = 0, limit: int = 50
+    ) -> Ranking:
+        params = {"offset": offset, "limit": limit, **({"op": op} if op else {})}
+        response = self._call("GET", f"{_batch_path(batch_id)}/ranking", params=params)
+        return Ranking.model_validate(response.json())
+
+    def cancel_batch(self, batch_id: str) -> BatchSummary:
+        response = self._call("POST", f"{_batch_path(batch_id)}/cancel")
+        return BatchSummary.model_validate(response.json())
 
     def ops(self, *, all: bool = False) -> list[OpSpec]:
         """The built-in ops whose inputs are a table, or with `all` also those with a function."""
@@ -178,7 +248,23 @@ class Client:
     def revoke_token(self, name: str) -> None:
         self._call("DELETE", f"/v1/tokens/{quote(name, safe='')}")
 
-    def _make_job(self, path: str, key: str | None, body: object = None) -> Job:
+    def _to_send(self, request: JobRequest | dict[str, Any]) -> dict[str, Any]:
+        """Also starts the embedded lab's worker for it."""
+        with _refused_as_by_a_lab():
+            checked = (
+                request if isinstance(request, JobRequest) else JobRequest.model_validate(request)
+            )
+        if not self._url:
+            self._lab().start_worker(checked)
+        return checked.model_dump(mode="json", exclude_defaults=True)
+
+    def _take_over(self, batch: BatchSummary) -> None:
+        """An embedded lab runs only its own jobs, and the one that had these may have stopped."""
+        if self._embedded and self._embedded.worker and not batch.ended:
+            self._embedded.require_worker()
+            self._call("POST", f"{_batch_path(batch.id)}/resume")
+
+    def _make(self, path: str, key: str | None, **options: Any) -> httpx.Response:
         """The key makes it safe to try again when only the answer was lost."""
         key = key or secrets.token_hex(16)
         if not (key.isascii() and key.isprintable() and key == key.strip()):
@@ -186,8 +272,7 @@ class Client:
         pauses = list(RETRY_PAUSES_S)
         while True:
             try:
-                response = self._call("POST", path, json=body, headers={"Idempotency-Key": key})
-                return Job.model_validate(response.json())
+                return self._call("POST", path, headers={"Idempotency-Key": key}, **options)
             except LabError as error:
                 if (error.status or 500) < 500 or not pauses:
                     raise
@@ -256,8 +341,17 @@ def _refused_as_by_a_lab() -> Iterator[None]:
         raise LabError(str(error), 422) from None
 
 
+def _raise_unless_patient(error: LabError, heard: float) -> None:
+    if (error.status or 500) < 500 or time.monotonic() - heard > PATIENCE_S:
+        raise error
+
+
 def _path(job_id: str) -> str:
     return f"/v1/jobs/{quote(job_id.strip(), safe='') or '-'}"
+
+
+def _batch_path(batch_id: str) -> str:
+    return f"/v1/batches/{quote(batch_id.strip(), safe='') or '-'}"
 
 
 def _drain_path(worker: str) -> str:

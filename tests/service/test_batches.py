@@ -41,7 +41,7 @@ def finish(http, outcome="passed", own=None, reference=100, clock="graph", **fie
         if own
     ]
     checks = [check(outcome) | {"timings": timings}]
-    report(http, claim(http), checks=checks, ending={}, **fields).raise_for_status()
+    report(http, claim(http), checks=checks, **{"ending": {}} | fields).raise_for_status()
 
 
 def test_jobs_come_back_in_the_order_sent_with_totals_and_a_ranking(http):
@@ -67,6 +67,7 @@ def test_jobs_come_back_in_the_order_sent_with_totals_and_a_ranking(http):
         "statuses": {"queued": 0, "running": 0, "finished": 6, "cancelled": 1},
         "verdicts": {"pass": 5, "fail": 1, "incomplete": 0, "error": 0},
         "correct": 5,
+        "accepted": None,
         "fast_p": {"0.5": 2 / 7, "1": 2 / 7, "1.5": 1 / 7, "2": 1 / 7},
     }
     some = http.get(path, params={"offset": 2, "limit": 2}).json()
@@ -78,6 +79,25 @@ def test_jobs_come_back_in_the_order_sent_with_totals_and_a_ranking(http):
 
     assert ranks() == ([(2, 1), (0, 2), (3, 3), (6, 1)], 4)
     assert ranks(op="rmsnorm", offset=1, limit=1) == ([(0, 2)], 3)
+
+
+def test_a_problem_is_timed_by_its_own_rule_but_only_our_pass_counts(http):
+    problem = {"files": {"p.py": PROBLEM}, "file": "p.py"}
+    job = {"problem": problem, "candidate": solution("f")["candidate"], "modes": ["eager"]}
+    path = send(http, [job] * 4).headers["location"]
+    for outcome, passed in [("passed", True), ("failed", True), ("passed", False)]:
+        score = {"format": "kernelbench", "passed": passed, "time_us": 10, "speedup": 1.7}
+        finish(http, outcome, own=1, ending={"score": score})
+
+    assert prune(http.app.state.lab.database, time.time() + 1) == 3
+    http.post(f"{path}/cancel")
+    assert prune(http.app.state.lab.database, time.time() + 1) == 1
+    totals, jobs = (http.get(path).json()[part] for part in ("totals", "jobs"))
+    assert (totals["correct"], totals["accepted"]) == (2, 2)
+    assert totals["fast_p"] == {"0.5": 0.25, "1": 0.25, "1.5": 0.25, "2": 0}
+    assert [job["time_us"] for job in jobs] == [10, None, None, None]
+    assert http.get(f"/v1/jobs/{jobs[0]['id']}").json()["request"]["problem"] == problem
+    assert len(stored(http, select(SharedPartRow).where(SharedPartRow.part.contains("p.py")))) == 1
 
 
 @pytest.mark.parametrize("sent_once", [True, False])
@@ -109,7 +129,7 @@ def test_what_jobs_share_goes_when_the_last_of_them_is_pruned(http):
     for is_last in (False, True):
         finish(http)
         assert prune(database, time.time() + 1) == 1
-        assert (not stored(http, select(SharedPartRow))) == is_last
+        assert ("a problem" not in str(stored(http, select(SharedPartRow.part)))) == is_last
 
     files = http.get(f"/v1/jobs/{first['id']}").json()["request"]["candidate"]["files"]
     assert files == {"problem.py": "", "k.py": ""}

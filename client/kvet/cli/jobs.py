@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 
 from kvet.cli import exits
 from kvet.cli.options import AsJson, Key, Verbose
+from kvet.errors import LabError
 
 if TYPE_CHECKING:
     from kvet.client import Client
@@ -65,14 +66,19 @@ def show(job_id: JobId = None, as_json: AsJson = False, verbose: Verbose = False
             print(f"It is at place {job.place} in the queue.")
 
 
-def cancel(job_id: Annotated[str, Argument(metavar="JOB")]) -> None:
-    """Cancel a job. Checks that have ended are kept."""
+def cancel(job_id: Annotated[str, Argument(metavar="JOB|BATCH")]) -> None:
+    """Cancel a job, or what is left of a batch. Checks that have ended are kept."""
     with exits.reporting():
         from kvet import Client
 
         with Client() as client:
-            job = client.cancel(job_id)
-        print(f"Job {job.id} is {job.status}.")
+            try:
+                job = client.cancel(job_id)
+                print(f"Job {job.id} is {job.status}.")
+            except LabError as error:
+                if error.status != 404:
+                    raise
+                _cancel_batch(client, job_id, error)
 
 
 def rerun(job_id: JobId = None, key: Key = None, as_json: AsJson = False) -> None:
@@ -106,6 +112,14 @@ def repro(
         output = output or Path(f"repro_{job_id}.py")
         output.write_text(script, encoding="utf-8")
         print(f"Wrote {output}. Run it with Python, beside the candidate's files.", file=sys.stderr)
+
+
+def _cancel_batch(client: "Client", batch_id: str, no_job: Exception) -> None:
+    try:
+        totals = client.cancel_batch(batch_id).totals
+    except LabError as error:
+        raise no_job if error.status == 404 else error from None
+    print(f"Batch {batch_id}: {totals.statuses['cancelled']:,} of {totals.jobs:,} are cancelled.")
 
 
 def _latest(client: "Client") -> str:

@@ -1,6 +1,6 @@
 import typer
 
-from kvet.cli import check, doctor, jobs, lab, login, run, tokens
+from kvet.cli import batch, check, doctor, jobs, lab, login, run, tokens
 
 app = typer.Typer(
     help="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
@@ -16,6 +16,8 @@ for command in (
     check.compare,
     check.init,
     check.pin,
+    batch.batch,
+    batch.batches,
     jobs.jobs,
     jobs.show,
     jobs.cancel,

@@ -56,15 +56,15 @@ def page(
 def ranking(
     database: Database, batch_id: str, offset: int, limit: int, op: str | None = None
 ) -> Ranking:
-    """Of the jobs that passed and were timed. Times of different ops are not compared."""
+    """Of the jobs that passed and were timed. Each op and card has its own ranks."""
     timed = [JobRow.batch == batch_id, JobRow.status == "finished", JobRow.verdict == "pass"]
     timed += [JobRow.time_us.is_not(None), *([JobRow.op == op] if op else [])]
-    rank = func.rank().over(partition_by=JobRow.op, order_by=JobRow.time_us)
+    rank = func.rank().over(partition_by=(JobRow.op, JobRow.card), order_by=JobRow.time_us)
     query = select(JobRow.number, rank).where(*timed)
-    query = query.order_by(JobRow.op, JobRow.time_us, JobRow.number).offset(offset).limit(limit)
+    query = query.order_by(JobRow.op, JobRow.card, JobRow.time_us, JobRow.number)
     with database.reading() as session:
         find_batch(session, batch_id)
-        ranks = dict(session.execute(query).all())
+        ranks = dict(session.execute(query.offset(offset).limit(limit)).all())
         found = session.scalars(select(JobRow).where(JobRow.number.in_(ranks)))
         rows = {row.number: row for row in found}
         return Ranking(
@@ -87,12 +87,13 @@ def _summary(session: Session, row: BatchRow) -> BatchSummary:
 
 def _totals(session: Session, batch_id: str) -> BatchTotals:
     faster = [func.count().filter(JobRow.speedup > p) for p in (0, *SPEEDUPS)]
-    query = select(JobRow.status, JobRow.verdict, func.count(), *faster)
+    scored = [func.count(JobRow.accepted), func.count().filter(JobRow.accepted.is_(True))]
+    query = select(JobRow.status, JobRow.verdict, func.count(), *scored, *faster)
     query = query.where(JobRow.batch == batch_id).group_by(JobRow.status, JobRow.verdict)
     counts: Counter[str | None] = Counter()
     timed, above = 0, []
-    for status, verdict, count, *sped_up in session.execute(query):
-        counts.update({status: count, verdict: count})
+    for status, verdict, count, with_score, accepted, *sped_up in session.execute(query):
+        counts.update({status: count, verdict: count, "scored": with_score, "accepted": accepted})
         if verdict == "pass":
             timed, *above = sped_up
     statuses = {status: counts[status] for status in get_args(Status)}
@@ -102,6 +103,7 @@ def _totals(session: Session, batch_id: str) -> BatchTotals:
         statuses=statuses,
         verdicts={verdict: counts[verdict] for verdict in get_args(Verdict)},
         correct=counts["pass"],
+        accepted=counts["accepted"] if counts["scored"] else None,
         fast_p={f"{p:g}": n / jobs for p, n in zip(SPEEDUPS, above, strict=True)} if timed else {},
     )
 

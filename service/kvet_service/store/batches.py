@@ -104,15 +104,17 @@ class Batches:
             return session.scalar(query.order_by(JobRow.position.desc()).limit(1))
 
     def cancel(self, batch_id: str) -> None:
-        self._change_open(batch_id, status="cancelled", finished_at=time.time(), reason=None)
+        ended = {"status": "cancelled", "finished_at": time.time(), "reason": None}
+        with self._database.writing(alone_on=f"batch {batch_id}") as session:
+            session.connection().execute(update(JobRow).where(_open_in(batch_id)).values(ended))
 
     def resume(self, batch_id: str) -> None:
         """Its jobs that were another embedded lab's, on the same database, become this lab's."""
-        self._change_open(batch_id, only_worker=self._settings.only_worker)
-
-    def _change_open(self, batch_id: str, **values: object) -> None:
+        left = update(JobRow).where(_open_in(batch_id), JobRow.only_worker.is_not(None))
+        released = left.where(JobRow.lease_until == 0)
         with self._database.writing(alone_on=f"batch {batch_id}") as session:
-            session.connection().execute(update(JobRow).where(_open_in(batch_id)).values(values))
+            session.connection().execute(released.values(status="queued"))
+            session.connection().execute(left.values(only_worker=self._settings.only_worker))
 
 
 def find_batch(session: Session, batch_id: str) -> BatchRow:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import delete, false, select, update
@@ -12,8 +13,9 @@ from kvet_schemas.base import explain
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Accuracy, Coverage, Timing
 from kvet_schemas.requests import JobRequest
+from kvet_schemas.scores import Score
 from kvet_schemas.workers import Ending, Lease, Report, Slot, Worker
-from kvet_service import scores
+from kvet_service import standing
 from kvet_service.placement import may_take
 from kvet_service.settings import ServiceSettings
 from kvet_service.store.database import Database
@@ -23,6 +25,7 @@ from kvet_service.store.tables import CheckRow, JobRow
 from kvet_service.verdicts import Ended, decide
 
 _findings, _coverage = TypeAdapter(list[Finding]), TypeAdapter(list[Coverage])
+_timings = TypeAdapter(list[list[Timing]])
 # A `kvet check` that has not run its job by then was killed. A batch waits to be resumed.
 _ABANDONED_S = 3600
 
@@ -156,8 +159,13 @@ def _finish(session: Session, row: JobRow, ending: Ending) -> None:
     row.coverage = _coverage.dump_json(ending.coverage).decode()
     waited = round((row.started_at or row.created_at) - row.created_at, 3)
     row.time_spent = json.dumps({"queue": waited, **ending.time_spent})
-    if row.in_batch and row.verdict == "pass":
-        timings = [[Timing(**timing) for timing in body["timings"]] for _, body in bodies]
-        row.time_us, row.speedup = scores.speed(timings)
-    elif row.in_batch and (cause := scores.cause(_findings.validate_json(row.findings))):
+    if row.in_batch:
+        _note_standing(row, ending.score, [body["timings"] for _, body in bodies])
+
+
+def _note_standing(row: JobRow, score: Score | None, timings: list[list[Any]]) -> None:
+    row.accepted = bool(score.passed) if score else None
+    if row.verdict == "pass":
+        row.time_us, row.speedup = standing.speed(score, _timings.validate_python(timings))
+    elif cause := standing.cause(_findings.validate_json(row.findings)):
         row.cause = cause.model_dump_json()

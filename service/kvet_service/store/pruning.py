@@ -7,7 +7,6 @@ from sqlalchemy.orm import Session, undefer_group
 
 from kvet_service.store.batches import find_batch
 from kvet_service.store.database import Database
-from kvet_service.store.jobs import shown_request
 from kvet_service.store.tables import CapturesRow, CheckRow, JobRow, SharedPartRow
 
 # Few enough that no worker's report waits long for SQLite's one writer.
@@ -26,7 +25,7 @@ def prune(database: Database, ended_before: float) -> int:
         rows = session.scalars(query.with_for_update(skip_locked=True)).all()
         for row in rows:
             row.request, row.log, row.repro = (
-                _without_sources(shown_request(session, row)),
+                _without_sources(row.request),
                 "",
                 None,
             )
@@ -41,10 +40,11 @@ def prune(database: Database, ended_before: float) -> int:
 
 
 def _prune_batch(session: Session, batch_id: str) -> None:
-    """Once all of its jobs are."""
+    """Once all of its jobs are. Shared files and captures are strings, and no other part is."""
     whole = select(JobRow.number).where(JobRow.batch == batch_id, JobRow.pruned == false())
     if session.scalar(whole.limit(1)) is None:
-        session.execute(delete(SharedPartRow).where(SharedPartRow.batch == batch_id))
+        texts = (SharedPartRow.batch == batch_id) & SharedPartRow.part.startswith('"')
+        session.execute(delete(SharedPartRow).where(texts))
         find_batch(session, batch_id).idempotency_key = None
 
 
@@ -53,4 +53,4 @@ def _without_sources(stored: str) -> str:
     request = json.loads(stored)
     for candidate in filter(None, (request["candidate"], request["baseline"])):
         candidate["files"] = dict.fromkeys(candidate["files"], "")
-    return json.dumps(request)
+    return json.dumps(request | {"captures": {}})

@@ -39,7 +39,11 @@ class JobRow(Table):
         Index("jobs_by_card", "card", "number"),
         Index("jobs_by_lineage", "lineage", "repository", "number"),
         Index("jobs_by_batch", "batch", "position"),
-        Index("jobs_by_score", "batch", "status", "verdict", "op", "time_us", "speedup", "pruned"),
+        Index(
+            "jobs_by_rank",
+            *("batch", "status", "verdict", "op", "card", "time_us"),
+            *("speedup", "accepted", "pruned"),
+        ),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -77,6 +81,7 @@ class JobRow(Table):
     in_batch: Mapped[bool] = mapped_column(default=False)  # an owner's batches wait in one line
     batch: Mapped[str | None]
     position: Mapped[int | None]
+    accepted: Mapped[bool | None]  # by its benchmark's own rule
     cause: Mapped[str | None]
     time_us: Mapped[float | None]
     speedup: Mapped[float | None]

@@ -1,10 +1,10 @@
-"""Batches, what their jobs share, and each job's score."""
+"""Batches, what their jobs share, and what they are ranked by."""
 
 from alembic import op
 from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Text, UniqueConstraint, false
 
-revision = "4"
-down_revision = "3"
+revision = "5"
+down_revision = "4"
 
 
 def upgrade() -> None:
@@ -25,12 +25,12 @@ def upgrade() -> None:
         Column("part", Text, nullable=False),
     )
     op.add_column("jobs", Column("in_batch", Boolean, nullable=False, server_default=false()))
-    kinds = {"batch": Text, "position": Integer, "cause": Text}
+    kinds = {"batch": Text, "position": Integer, "accepted": Boolean, "cause": Text}
     for name, kind in (kinds | {"time_us": Double, "speedup": Double}).items():
         op.add_column("jobs", Column(name, kind))
     op.drop_index("jobs_in_line", "jobs")
     line = ["status", "only_worker", "owner", "priority", "in_batch"]
     op.create_index("jobs_in_line", "jobs", [*line, "number", "needs"])
     op.create_index("jobs_by_batch", "jobs", ["batch", "position"])
-    scores = ["batch", "status", "verdict", "op", "time_us", "speedup", "pruned"]
-    op.create_index("jobs_by_score", "jobs", scores)
+    rank = ["batch", "status", "verdict", "op", "card", "time_us"]
+    op.create_index("jobs_by_rank", "jobs", [*rank, "speedup", "accepted", "pruned"])

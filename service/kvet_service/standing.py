@@ -8,6 +8,7 @@ from kvet_schemas.batches import Cause
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Timing
 from kvet_schemas.reports.results import clipped
+from kvet_schemas.scores import Score
 
 CAUSE_BYTES = 500
 
@@ -17,8 +18,10 @@ class Speed(NamedTuple):
     speedup: float | None
 
 
-def speed(cases: Sequence[Sequence[Timing]]) -> Speed:
-    """Forward only, as one solution may have a backward and its rival none."""
+def speed(score: Score | None, cases: Sequence[Sequence[Timing]]) -> Speed:
+    """A problem's is by its benchmark's rule. Else forward only, which every candidate has."""
+    if score:
+        return Speed(score.time_us, score.speedup) if score.passed else Speed(None, None)
     medians = [
         {
             timing.subject: timing.median_us
