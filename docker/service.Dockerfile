@@ -4,7 +4,7 @@ ENV PIP_NO_CACHE_DIR=1 PATH=/opt/kvet/bin:$PATH
 WORKDIR /source
 COPY pyproject.toml docker/requirements.py ./
 RUN python -m venv /opt/kvet \
-    && python requirements.py torch triton numpy nvidia-ml-py > requirements.txt \
+    && python requirements.py torch triton numpy nvidia-ml-py mcp > requirements.txt \
     && pip install -r requirements.txt
 COPY . .
 RUN pip install --no-deps .

@@ -112,7 +112,10 @@ class Client:
 
     def job(self, job_id: str, wait: float = 0) -> Job:
         response = self._call("GET", _path(job_id), params={"wait": wait}, timeout=wait + 30)
-        return Job.model_validate_json(response.content)
+        job = Job.model_validate_json(response.content)
+        if self._embedded and wait and not job.ended:
+            self._embedded.require_worker()
+        return job
 
     def wait(self, job_id: str) -> Job:
         for _ in self.follow(job_id):
@@ -262,6 +265,7 @@ class Client:
         """An embedded lab runs only its own jobs, and the one that had these may have stopped."""
         if self._embedded and self._embedded.worker and not batch.ended:
             self._embedded.require_worker()
+            self._embedded.require_room()
             self._call("POST", f"{_batch_path(batch.id)}/resume")
 
     def _make(self, path: str, key: str | None, **options: Any) -> httpx.Response:

@@ -20,7 +20,7 @@ def test_help_imports_nothing_heavy():
 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "check" in done.stdout
-    assert not imported & {"torch", "pydantic", "httpx", "fastapi", "celery"}
+    assert not imported & {"torch", "pydantic", "httpx", "fastapi", "celery", "mcp"}
 
 
 def test_check_runs_the_embedded_lab_and_keeps_the_job(tmp_path):

@@ -21,7 +21,7 @@ from kvet_schemas.batches import Batch, BatchJob, BatchTotals
 from kvet_schemas.requests import JobRequest
 
 LOG_EVERY_S = 30  # a log shows no bar
-STALLED_S = 5  # with no job running, after which it says why the next one waits
+STALLED_S = 15  # with no job running, after which it says why the next one waits
 
 
 def read(source: Path, options: CheckOptions, entry: str | None) -> list[JobRequest]:
@@ -79,7 +79,7 @@ def _follow(
                 logged = now
                 _say(f"{done:,} of {totals.jobs:,} have ended: {counts(totals)}")
             busy = now if step.jobs or step.ended or totals.statuses["running"] else busy
-            if client.url and now - busy > STALLED_S:
+            if now - busy > STALLED_S:
                 busy, before, reason = now, reason, client.job(batch.jobs[len(jobs)].id).reason
                 if reason and reason != before:
                     bar.console.print(plain(f"Queued: {reason}"))

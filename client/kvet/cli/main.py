@@ -1,6 +1,6 @@
 import typer
 
-from kvet.cli import batch, check, doctor, jobs, lab, login, run, tokens
+from kvet.cli import batch, check, doctor, jobs, lab, login, mcp, run, tokens
 
 app = typer.Typer(
     help="Tests GPU kernels under sanitizers and tracers, and says which line is wrong.",
@@ -29,5 +29,6 @@ for command in (
     app.command()(command)
 for service in (lab.up, lab.serve, lab.worker, lab.workers, lab.drain):
     app.command()(service)
+app.command()(mcp.mcp)
 app.command()(doctor.doctor)
 app.add_typer(tokens.app, name="token")

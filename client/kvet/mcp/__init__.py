@@ -1,0 +1,1 @@
+"""`kvet mcp`: kernelvet as tools for a model, over the Model Context Protocol."""
