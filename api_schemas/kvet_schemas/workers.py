@@ -36,7 +36,7 @@ class Slot(Model):
     )
     job_id: str | None = None
     load: Load | None = None
-    fault: str | None = Field(None, description="Why its card is out of use.")
+    fault: str | None = Field(None, description="Why it is out of use: its card, or a full disk.")
 
 
 class Heartbeat(Model):
@@ -86,5 +86,5 @@ class Report(Model):
     findings: list[Finding] | None = Field(None, description="Replaces those reported before.")
     ending: Ending | None = None
     fault: str | None = Field(
-        None, max_length=1000, description="Why the card is out of use. The job runs again."
+        None, max_length=1000, description="Why the slot is out of use. The job runs again."
     )

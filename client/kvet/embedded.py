@@ -136,3 +136,8 @@ class PrivateLab(EmbeddedLab):
             raise LabError(f"{mistake} (names come from a worker's KVET_PYTHONS)", 400)
         if request.untrusted and not self.worker.sandboxed:
             raise LabError("an untrusted job needs the sandbox; `kvet doctor` says how", 400)
+        self.require_room()
+
+    def require_room(self) -> None:
+        if self.worker and (lack := self.worker.lack_of_room):
+            raise LabError(f"{lack}. Free some, or set KVET_CACHE_DIR", 507)

@@ -2,15 +2,17 @@
 
 import fcntl
 import os
+import shutil
 import threading
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 
-from kvet import Client
+from kvet import Client, LabError
 from kvet.embedded import EmbeddedLab
 from kvet_service.settings import ServiceSettings
+from kvet_workers import engine
 from kvet_workers.daemon import gauge
 from kvet_workers.daemon.health import Health
 from kvet_workers.isolation import pythons
@@ -104,6 +106,31 @@ def test_a_slot_that_is_stuck_in_a_job_gives_it_back(frail, monkeypatch):
             wait_for(lambda: owner.job(job_id).status == "queued", 10)
             owner.cancel(job_id)
         wait_for(lambda: not fault_of(lab), 30)
+
+
+def test_a_slot_whose_disk_fills_gives_its_job_back_and_takes_none_until_there_is_room(
+    frail, monkeypatch
+):
+    lab, _, _ = frail
+    full, runs = shutil.disk_usage("/")._replace(free=0), []
+
+    with monkeypatch.context() as disk:
+
+        def fill(*_):
+            runs.append(disk.setattr("kvet_workers.daemon.room.shutil", filled))
+            raise OSError("No space left on device")
+
+        filled = SimpleNamespace(disk_usage=lambda _: full)
+        disk.setattr(engine, "run", fill)
+        ids = [lab.submit(candidate=written(SUMMING), **SMALL).id for _ in range(2)]
+
+        assert "disk is full" in wait_for(lambda: fault_of(lab), 30)
+        wait_for(lambda: all("disk is full" in (lab.job(each).reason or "") for each in ids), 30)
+        assert [lab.job(each).status for each in ids] == ["queued"] * 2
+        with Client() as embedded, pytest.raises(LabError, match="disk is full"):
+            embedded.submit(device="cpu")
+
+    assert ([lab.wait(each).verdict for each in ids], len(runs)) == (["pass"] * 2, 1)
 
 
 def test_a_card_that_stops_answering_nvml_is_checked_with_no_job(frail, monkeypatch):

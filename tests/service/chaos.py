@@ -23,6 +23,7 @@ import psutil
 import psycopg
 import redis
 
+from kvet_schemas import sharing
 from tests.helpers import ROOT, written
 from tests.processes import KVET, connected, free_port, wait_for
 from tests.service.acting import SMALL
@@ -60,6 +61,7 @@ REQUESTS = [
 # Short, so that a freeze outlasts a lease. No job may be given up, however unlucky it is.
 LEASE_S, ATTEMPTS = 1.5, 1000
 SUBMIT_EVERY_S = 0.1
+IN_A_ROW = 8  # jobs that are sent one by one, after which as many go as a batch
 LAST_JOBS = 20  # that may run in peace
 
 
@@ -147,6 +149,7 @@ class Lab:
             for n, url in enumerate(urls)
         ]
         self.clients = [stack.enter_context(connected(p, token)) for p in ports]
+        self.batches = {}
 
     def faults(self, chance):
         """Every kind once, in a random order."""
@@ -166,15 +169,25 @@ class Lab:
         for part in [self.database, *self.services]:
             part.revive()
 
-    def submit(self, number):
-        """Tries the services in turn, with one key, until one acknowledges the job."""
-        key, request = {"Idempotency-Key": str(number)}, REQUESTS[number % len(REQUESTS)]
+    def submit(self, numbers):
+        """Gives the ids of these jobs. Several go as a batch."""
+        requests = [REQUESTS[number % len(REQUESTS)] for number in numbers]
+        if len(requests) == 1:
+            return [self._post("/v1/jobs", requests[0], numbers[0])["id"]]
+        jobs, shared = sharing.packed(requests)
+        batch = self._post("/v1/batches", {"jobs": jobs, "shared": shared}, numbers[0])
+        self.batches[batch["id"]] = ids = [job["id"] for job in batch["jobs"]]
+        return ids
+
+    def _post(self, path, body, number):
+        """Tries the services in turn, with one key, until one acknowledges it."""
+        key = {"Idempotency-Key": str(number)}
         for attempt in range(300):
-            http = self.clients[(number + attempt) % 2]
+            http = self.clients[(number // IN_A_ROW // 2 + number + attempt) % 2]
             with suppress(httpx.TransportError):
-                answer = http.post("/v1/jobs", json=request, headers=key, timeout=1)
+                answer = http.post(path, json=body, headers=key, timeout=1)
                 if answer.status_code != 503:
-                    return answer.raise_for_status().json()["id"]
+                    return answer.raise_for_status().json()
             time.sleep(0.1)
         raise AssertionError("no service takes jobs")
 
@@ -203,13 +216,13 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0, disks=None):
         lab = Lab(stack, workers, disks)
         wait_for(lambda: len(lab.clients[0].get("/v1/workers").json()) == workers)
 
-        def submit(number):
-            time.sleep(SUBMIT_EVERY_S)
-            return lab.submit(number)
+        def submit(numbers):
+            time.sleep(SUBMIT_EVERY_S * len(numbers))
+            return lab.submit(numbers)
 
         pool = ThreadPoolExecutor(1)
         stack.callback(pool.shutdown, cancel_futures=True)
-        sent = [pool.submit(submit, number) for number in range(jobs)]
+        sent = [pool.submit(submit, numbers) for numbers in _submissions(jobs)]
         while not happened or not sent[-1].done() or jobs - len(endings) > LAST_JOBS:
             for name, fault in lab.faults(chance):
                 wait_for(lambda: _listens(lab.broker_url))
@@ -219,7 +232,7 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0, disks=None):
                 lab.revive()
                 lab.note_endings(endings)
                 time.sleep(chance.uniform(0, longest_fault_s))
-        acknowledged = [future.result() for future in sent]
+        acknowledged = [job_id for future in sent for job_id in future.result()]
 
         def all_ended():
             time.sleep(0.3)
@@ -231,14 +244,26 @@ def run(jobs, seed, workers=4, longest_fault_s=3.0, disks=None):
         for number, job_id in enumerate(acknowledged):
             job = lab.clients[0].get(f"/v1/jobs/{job_id}").json()
             assert len(endings[job_id]) == 1, job
-            if disks and job["verdict"] == "error" and "disk is full" in job["reason"]:
-                happened["jobs that ended in an error for a full disk"] += 1
-            else:
-                _require_whole(job, marking=number % 2)
+            _require_whole(job, marking=number % 2)
+        for batch_id, ids in lab.batches.items():
+            _require_totals(lab.clients[1].get(f"/v1/batches/{batch_id}").json(), ids)
+            happened["jobs in batches"] += len(ids)
         with psycopg.connect(lab.database_url) as connection:
             again = connection.execute("SELECT count(*) FROM jobs WHERE fence > 1")
             [happened["jobs that ran again"]] = again.fetchone()
     return happened
+
+
+def _submissions(jobs):
+    for start in range(0, jobs, IN_A_ROW):
+        numbers = range(start, min(start + IN_A_ROW, jobs))
+        yield from [numbers] if start // IN_A_ROW % 2 else ([number] for number in numbers)
+
+
+def _require_totals(batch, ids):
+    assert [job["id"] for job in batch["jobs"]] == ids, batch
+    assert [bool(job["cause"]) for job in batch["jobs"]] == [n % 2 for n in range(len(ids))], batch
+    assert batch["totals"]["correct"] == len(ids[::2]), batch
 
 
 def _require_whole(job, marking):

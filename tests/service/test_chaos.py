@@ -14,6 +14,7 @@ def test_every_acknowledged_job_ends_once_whatever_is_killed():
     happened = chaos.run(jobs=16, seed=1, workers=2, longest_fault_s=0.5)
 
     assert happened["PostgreSQL killed"] and happened["worker frozen"]
+    assert happened["jobs in batches"] == 8
 
 
 def test_kvet_up_ends_its_job_after_kill_9_and_logs_its_id(tmp_path, capfd):

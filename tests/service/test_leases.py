@@ -113,7 +113,7 @@ def test_a_job_on_a_faulty_card_loses_its_findings_and_runs_elsewhere(http):
     assert (job["status"], job["checks"]) == ("queued", [])
     assert job["reason"] == (
         "every slot that can run it is out of use; on bad, it is on fire; "
-        "it runs again, as its card on bad went out of use"
+        "it runs again, as its slot on bad went out of use"
     )
     assert 'kvet_slots{card="card",state="faulty"} 1' in http.get("/metrics").text
     assert http.post("/v1/workers/bad/claim", json={"slot": faulty}).json() is None

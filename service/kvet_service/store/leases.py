@@ -112,9 +112,9 @@ class Leases:
             return [row.id for row in rows]
 
     def _after_fault(self, session: Session, row: JobRow, fault: str) -> None:
-        """A lab for one command has no other card, and a kernel may break every card."""
-        cause = f"its card on {row.worker} went out of use"
-        if row.only_worker or row.fence >= self._settings.attempts:
+        """A lab for one command has no other slot, and a kernel may break every card."""
+        cause = f"its slot on {row.worker} went out of use"
+        if (row.only_worker and not row.in_batch) or row.fence >= self._settings.attempts:
             _finish(session, row, Ending(error=f"{cause}: {fault}"))
         else:
             row.status, row.reason = "queued", cause

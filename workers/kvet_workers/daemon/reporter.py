@@ -50,7 +50,7 @@ class Reporter:
             self._on_check(check)
 
     def give_back(self, fault: str) -> None:
-        """The card is at fault, so nothing that was found counts. Revokes the job once told."""
+        """The slot is at fault, so nothing that was found counts. Revokes the job once told."""
         self._last_word = Report(fence=self._lease.fence, fault=fault)
         self._news.set()
 

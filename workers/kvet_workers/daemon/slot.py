@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from kvet_schemas.access import FIRST_ADMIN
 from kvet_schemas.features import FEATURES
 from kvet_schemas.findings import Finding
-from kvet_schemas.jobs import Environment
+from kvet_schemas.jobs import Check, Environment
 from kvet_schemas.modes import MODES
 from kvet_schemas.workers import Ending, Lease, Slot
 from kvet_workers import engine
 from kvet_workers.daemon.health import Health
 from kvet_workers.daemon.lab_client import LabClient
 from kvet_workers.daemon.reporter import Reporter
+from kvet_workers.daemon.room import IS_FULL, lack_of_room
 from kvet_workers.daemon.tools import ToolProofs, missing_means
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.executor import SlotExecutor
@@ -48,6 +49,8 @@ class SlotRunner:
         self._unusable = missing_means(launcher, card)
         self._reporter: Reporter | None = None
         self._job_id: str | None = None
+        self._cache = launcher.cache
+        self._lack: str | None = None  # of room, as something went wrong in the job in hand
         self._abandoned = threading.Event()
         self.health = Health(launcher, card, self._leave_use)
         self._pool.stock(None, max(spares, 1))
@@ -67,6 +70,11 @@ class SlotRunner:
             self._unusable[tool] = reason
         self._restock()
 
+    @property
+    def fault(self) -> str | None:
+        """Why it takes no job."""
+        return self.health.fault or lack_of_room(self._cache)
+
     def describe(self) -> Slot:
         modes = [mode for mode in MODES if mode not in self._unusable]
         return Slot(
@@ -77,20 +85,22 @@ class SlotRunner:
             features=sorted(FEATURES),
             job_id=self._job_id,
             load=self.health.gauge.load,
-            fault=self.health.fault,
+            fault=self.fault,
         )
 
     def run(self, lease: Lease, client: LabClient) -> None:
-        reporter = self._reporter = Reporter(client, lease, self.health.note)
-        self._job_id = lease.job_id
+        reporter = self._reporter = Reporter(client, lease, self._note)
+        self._job_id, self._lack = lease.job_id, None
         if self._abandoned.is_set():  # while it was being claimed
             reporter.revoked.set()
         with self.health.over_job(lease.request.timeout_s):
             findings, ending = self._work(lease, reporter)
+        if ending.error:
+            self._lack = self._lack or lack_of_room(self._cache)
         if ending.error or (ending.out_of_time and not reporter.revoked.is_set()):
             self.health.doubt()
         self.health.settle(reporter.revoked.is_set)
-        if fault := self.health.fault:
+        if fault := self.health.fault or self._lack:
             reporter.give_back(fault)
         reporter.finish(findings, ending)
         self._job_id = None
@@ -111,6 +121,12 @@ class SlotRunner:
         self._proofs.close()
         self._pool.close()
         self._closer.shutdown()
+
+    def _note(self, check: Check) -> None:
+        if check.outcome == "error" and not self._lack:
+            # There may be room again by now.
+            self._lack = lack_of_room(self._cache) or (IS_FULL if check.reason == IS_FULL else None)
+        self.health.note(check)
 
     def _environment(
         self, launcher: Launcher, process: JobProcess, stop: threading.Event

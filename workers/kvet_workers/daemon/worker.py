@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kvet_workers.daemon.consumer import Consumer
 from kvet_workers.daemon.lab_client import LabClient, Refused, Unreachable
+from kvet_workers.daemon.room import lack_of_room
 from kvet_workers.daemon.slot import CannotStart, SlotRunner
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.isolation import pythons, sandbox
@@ -68,6 +69,10 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
 
+    @property
+    def lack_of_room(self) -> str | None:
+        return lack_of_room(self.launchers[None].cache)
+
     def _wait_for_slots(self) -> None:
         """One dead card must not idle the host's others."""
         for slot in list(self._slots):
@@ -82,7 +87,11 @@ class Worker:
                 threading.Thread(target=slot.close, daemon=True).start()
 
     def _beat_until_stopped(self) -> None:
+        logged = None
         while not self._stopping.is_set():
+            if (lack := self.lack_of_room) != logged:
+                log.warning("%s", f"no job is taken, as {lack}" if lack else "there is room again")
+                logged = lack
             try:
                 self._client.heartbeat([slot.describe() for slot in self._slots])
                 if self._settings.health_file:
@@ -108,7 +117,7 @@ class Worker:
                 log.exception("a slot failed between jobs")
 
     def _work(self, slot: SlotRunner) -> None:
-        while not (self._stopping.is_set() or slot.health.fault):
+        while not (self._stopping.is_set() or slot.fault):
             if not (lease := self._client.claim(slot.describe())):
                 return
             log.info("job %s started", lease.job_id)
