@@ -1,25 +1,24 @@
 """The requests of a batch, from a folder of solutions or from a file of JSON Lines."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from kvet.folders import ProblemFolder, files_in
 from kvet.project import CheckOptions, assemble_for
 from kvet.sources import DISK
 from kvet_schemas import limits
-from kvet_schemas.problems import READERS
-from kvet_schemas.project.building import anchored, mistakes_named
+from kvet_schemas.project import problems
+from kvet_schemas.project.building import Assembled, Overrides, anchored, mistakes_named
 from kvet_schemas.project.bundles import may_define
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, normal
 
 MOST_MISTAKES = 10
-# As KernelBench names what it generates: `level_1_problem_19_sample_0_kernel.py`.
-_LEVEL, _NUMBER = re.compile(r"level_?(\d+)"), re.compile(r"problem_?(\d+)")
+_PATHS = ("problem", "reference", "inputs")
 
 Reader = Callable[[], JobRequest]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
@@ -27,12 +26,11 @@ Track = Callable[[Sequence[Any]], Iterable[Any]]
 
 def read(source: Path, options: CheckOptions, entry: str | None, track: Track) -> list[JobRequest]:
     """`entry` is the name to check in each file. `track` may show how far the reading is."""
-    if not source.exists():
-        raise SourceError(f"there is no folder or file {source}")
-    if options.problem and not options.problem.exists():
-        raise SourceError(f"there is no folder or file {options.problem}")
-    solutions = Solutions(options, entry)
-    readers = solutions.in_folder(source) if source.is_dir() else solutions.in_lines(source)
+    for path in (source, options.problem):
+        if path and not path.exists():
+            raise SourceError(f"there is no folder or file {path}")
+    solutions = _Solutions(_whole(source), options, entry)
+    readers = solutions.in_folder() if source.is_dir() else solutions.in_lines()
     if not 0 < len(readers) <= limits.BATCH_JOBS:
         most = f"a batch takes 1 to {limits.BATCH_JOBS:,}"
         raise SourceError(f"{source} has {len(readers):,} solutions, and {most}")
@@ -44,7 +42,7 @@ def read(source: Path, options: CheckOptions, entry: str | None, track: Track) -
         except SourceError as error:
             mistakes[name] = str(error)
     # A file that others import is no solution, unless it has the entry too.
-    for name in solutions.imported(source, readers) if source.is_dir() else []:
+    for name in (name for name in readers if _whole(source / name) in solutions.imported):
         if name in mistakes:
             del mistakes[name]
         elif not may_define(requests[name].subject.files, requests[name].subject.entry):
@@ -54,90 +52,81 @@ def read(source: Path, options: CheckOptions, entry: str | None, track: Track) -
     return list(requests.values())
 
 
-class Solutions:
-    def __init__(self, options: CheckOptions, entry: str | None) -> None:
-        self._options, self._entry = options, entry
-        self._problems: dict[str, list[Path]] = {}
-        self._files: dict[str, set[Path]] = {}  # that each solution is sent with
+class _Solutions:
+    def __init__(self, source: Path, options: CheckOptions, entry: str | None) -> None:
+        self._source, self._options, self._entry = source, options, entry
+        self._folder = source if source.is_dir() else source.parent
+        self._problems: ProblemFolder | None = None
         if options.problem and options.problem.is_dir():
-            for path in _files_in(options.problem, READERS):
-                for name in {path.stem, *re.findall(r"^\d+(?=_)", path.stem)}:
-                    self._problems.setdefault(name, []).append(path)
+            self._problems = ProblemFolder(_whole(options.problem), source)
+        self._read_problem = cache(partial(problems.read_problem, DISK))
+        self.imported: set[Path] = set()  # by the solutions read so far
 
-    def in_folder(self, folder: Path) -> dict[str, Reader]:
+    def in_folder(self) -> dict[str, Reader]:
         options = self._options
         if not (self._entry or options.problem):
             raise SourceError("say what to check in each file, with --entry NAME or --problem")
-        named = [at.rpartition(":")[0] for at in (options.reference, options.inputs) if at]
-        others = {_whole(path) for path in (*map(Path, named), options.problem) if path}
-        others |= {_whole(path) for paths in self._problems.values() for path in paths}
-        files = [file for file in _files_in(folder, [".py"]) if _whole(file) not in others]
-        names = (file.relative_to(folder).as_posix() for file in files)
-        return {name: partial(self._local, folder, name, name, options) for name in names}
+        given = self._problems.files if self._problems else list(filter(None, [options.problem]))
+        named = [Path(at.rpartition(":")[0]) for at in (options.reference, options.inputs) if at]
+        others = set(map(_whole, given + named))
 
-    def in_lines(self, file: Path) -> dict[str, Reader]:
-        lines = enumerate(DISK.read(file).split(b"\n"), 1)
-        return {
-            f"{file.name}:{number}": partial(self._line, file, number, line)
-            for number, line in lines
-            if line.strip()
-        }
+        def own(suffix: str) -> list[Path]:
+            return [file for file in files_in(self._source, [suffix]) if file not in others]
 
-    def imported(self, folder: Path, names: Iterable[str]) -> list[str]:
-        files = {f for name, own in self._files.items() for f in own - {_whole(folder / name)}}
-        return [name for name in names if _whole(folder / name) in files]
+        # The solutions of a definition may be JSON, whose sources may lie beside them.
+        are_defined = any(problem.suffix == ".json" for problem in given)
+        files = (own(".json") if are_defined else []) or own(".py")
+        names = (file.relative_to(self._source).as_posix() for file in files)
+        return {name: partial(self._local, name, name, options) for name in names}
 
-    def _line(self, file: Path, number: int, line: bytes) -> JobRequest:
+    def in_lines(self) -> dict[str, Reader]:
+        lines = enumerate(DISK.read(self._source).split(b"\n"), 1)
+        named = {f"{self._source.name}:{number}": line for number, line in lines if line.strip()}
+        return {place: partial(self._line, place, line) for place, line in named.items()}
+
+    def _line(self, place: str, line: bytes) -> JobRequest:
         try:
             fields = json.loads(line)
         except (ValueError, RecursionError) as error:
             raise SourceError(f"it is not JSON: {error}") from None
         if not isinstance(fields, dict):
-            raise SourceError(
-                'a line is a request, or like {"solution": "a.py", "problem": "p.py"}'
-            )
+            raise SourceError('a line is a request, or as in {"solution": "a.py", "op": "softmax"}')
         solution, name = fields.pop("solution", None), fields.pop("name", None)
-        fields |= {key: v for key, v in self._options.fields.items() if v not in (None, [])}
+        given = self._options
+        fields |= {key: value for key, value in given.fields.items() if value not in (None, [])}
         if solution is None:
+            if given.op or given.problem or given.reference or given.inputs or self._entry:
+                raise SourceError("it has no `solution`, so no option may name its op or its entry")
             request = JobRequest.model_validate(fields)
-            return _named(request, name or request.origin.kernel or f"{file.name}:{number}")
-        options = replace(self._options, op=fields.pop("op", self._options.op), fields=fields)
-        if problem := fields.pop("problem", None):
-            options.problem = file.parent / _text("problem", problem)
-        for key in {"reference", "inputs"} & fields.keys():
-            setattr(options, key, anchored(_text(key, fields.pop(key)), _whole(file).parent))
-        return self._local(file.parent, _text("solution", solution), name or solution, options)
+            return _named(request, name or request.origin.kernel or place)
+        op = fields.pop("op", None)
+        problem, reference, inputs = (_path(key, fields.pop(key, None)) for key in _PATHS)
+        options = CheckOptions(
+            op=given.op or op,
+            reference=given.reference or (reference and anchored(reference, self._folder)),
+            inputs=given.inputs or (inputs and anchored(inputs, self._folder)),
+            problem=given.problem or (self._folder / problem if problem else None),
+            fields=fields,
+        )
+        return self._local(_path("solution", solution) or "", name or solution, options)
 
-    def _local(self, folder: Path, solution: str, name: str, options: CheckOptions) -> JobRequest:
-        target = str(folder / solution)
-        if self._entry and solution.endswith(".py"):
-            target += f":{self._entry}"
-        problem = options.problem
-        if problem and problem == self._options.problem and problem.is_dir():
-            problem = self._problem_of(solution)
-        request, root, _ = assemble_for(replace(options, target=target, problem=problem))
-        self._files[solution] = {Path(root, file) for file in request.subject.files}
+    def _local(self, solution: str, name: str, options: CheckOptions) -> JobRequest:
+        request, root, _ = self._assembled(solution, options)
+        sent = {Path(root, file) for file in request.subject.files}
+        self.imported |= sent - {_whole(self._folder / solution)}
         return _named(request, name)
 
-    def _problem_of(self, solution: str) -> Path:
-        """The one that its file or a folder of it is named after, or else whose number it bears."""
-        path = Path(solution.partition(":")[0])
-        names = [path.stem, *reversed(path.parent.parts), *_NUMBER.findall(solution)]
-        found = next(filter(None, map(self._problems.get, names)), [])
-        level = _LEVEL.findall(solution)[-1:]
-        found = [p for p in found if not level or _LEVEL.findall(p.parent.name) in ([], level)]
-        if len(found) != 1:
-            count = f"{len(found)} problems are" if found else "no problem is"
-            raise SourceError(f"{count} named like it in {self._options.problem}")
-        return found[0]
-
-
-def _files_in(folder: Path, suffixes: Iterable[str]) -> list[Path]:
-    """With numbers in their order. Names that start with `.` or `_` are passed over."""
-    folders, files = ([n for n in names if n[0] not in "._"] for names in DISK.listing(folder))
-    found = [folder / name for name in files if Path(name).suffix in suffixes]
-    found += [file for name in folders for file in _files_in(folder / name, suffixes)]
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+    def _assembled(self, solution: str, options: CheckOptions) -> Assembled:
+        target = str(self._folder / solution)
+        target += f":{self._entry}" if self._entry and solution.endswith(".py") else ""
+        if not options.problem:
+            return assemble_for(replace(options, target=target))
+        problem = self._problems.problem_of(solution) if self._problems else options.problem
+        chosen = Overrides(
+            options.op, options.reference, fields=options.fields, inputs=options.inputs
+        )
+        read = self._read_problem(_whole(problem))
+        return problems.for_solution(DISK, target, read, chosen, Path.cwd())
 
 
 def _named(request: JobRequest, name: object) -> JobRequest:
@@ -145,9 +134,9 @@ def _named(request: JobRequest, name: object) -> JobRequest:
     return request.model_copy(update={"origin": origin})
 
 
-def _text(key: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise SourceError(f"beside a `solution`, `{key}` is a path")
+def _path(key: str, value: object) -> str | None:
+    if not isinstance(value, str | None):
+        raise SourceError(f"in a line with a `solution`, `{key}` is a path")
     return value
 
 

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from kvet_schemas import limits, sharing
 from kvet_schemas.base import unknown
 from kvet_schemas.batches import BatchRequest
+from kvet_schemas.problems import Problem
 from kvet_schemas.requests import JobRequest
 
 Path = tuple[str | int, ...]
@@ -58,10 +59,17 @@ class SentBatch:
         return digest.hexdigest()
 
     def requests(self) -> Iterator[JobRequest]:
+        problems: dict[int, Problem] = {}  # a shared one is parsed once, and found by its identity
         for position, job in enumerate(self.jobs):
             # Each new id drops the GIL for an instant, after which no waiting thread asks for it.
             time.sleep(_YIELD_S)
-            yield job_request(sharing.unpacked(job, self._shared.__getitem__), ("jobs", position))
+            fields = sharing.unpacked(job, self._shared.__getitem__)
+            given = id(fields.get("problem"))
+            fields |= {"problem": problems[given]} if given in problems else {}
+            request = job_request(fields, ("jobs", position))
+            if request.problem and fields["problem"] is not job["problem"]:
+                problems[given] = request.problem
+            yield request
 
 
 def _size(job: Any, position: int, shared: dict[str, int]) -> int:
