@@ -45,7 +45,7 @@ def show(what: str, call: Callable[[], object], times: int = 9) -> None:
 def main(url: str, folder: str) -> None:
     jobs, shared = sharing.packed(map(solution, range(limits.BATCH_JOBS)))
     body = json.dumps({"jobs": jobs, "shared": shared}).encode()
-    with service(url, folder) as (http, process), ThreadPoolExecutor(1) as pool:
+    with service(url, folder) as (http, process), ThreadPoolExecutor(2) as pool:
 
         def work() -> None:
             lease = http.post("/v1/workers/w/claim", json={"slot": SLOT}).json()
@@ -55,14 +55,22 @@ def main(url: str, folder: str) -> None:
 
         show("a job sent alone", lambda: http.post("/v1/jobs", json=solution(0)), ALONE)
         show("claiming and finishing it", work, ALONE)
-        start, waits = time.perf_counter(), []
+        start = time.perf_counter()
         sending = pool.submit(http.post, "/v1/batches", content=body, timeout=600)
-        while not sending.done():
-            waits.append(seconds(lambda: http.get("/healthz")))
-            time.sleep(0.02)
+
+        def probe(call: Callable[[], object]) -> float:
+            longest = 0.0
+            while not sending.done():
+                longest = max(longest, seconds(call))
+                time.sleep(0.02)
+            return longest
+
+        beating = pool.submit(probe, lambda: http.put("/v1/workers/idle", json={"slots": []}))
+        health = probe(lambda: http.get("/healthz"))
         path = sending.result().headers["location"]
         print(f"{len(jobs):,} jobs in {len(body) / 2**20:.0f} MiB: ", end="")
-        print(f"{time.perf_counter() - start:.1f} s, and /healthz at most {max(waits):.2f} s")
+        print(f"{time.perf_counter() - start:.1f} s, in which /healthz took at most {health:.2f} s")
+        print(f"and a worker's heartbeat, which writes, at most {beating.result():.2f} s")
         print(f"the service's memory: {process.memory_info().rss / 2**20:.0f} MiB")
         show("claiming and finishing one of them", work)
         show("the totals while it is queued", lambda: http.get(path, params={"limit": 0}))
@@ -73,6 +81,7 @@ def main(url: str, folder: str) -> None:
         for offset in (0, len(jobs) - 50):
             page = f"{path}/ranking?offset={offset}"
             show(f"50 of the ranking from {offset}", lambda page=page: http.get(page))
+        show("the list of jobs", lambda: http.get("/v1/jobs"))
         show("all its jobs", lambda: http.get(path), 3)
 
 

@@ -11,6 +11,10 @@ LEAST_BYTES = 200  # below this, a reference saves little
 Fields = dict[str, Any]
 
 
+class ReservedName(ValueError):
+    pass
+
+
 def packed(requests: Iterable[Fields]) -> tuple[list[Fields], dict[str, Any]]:
     """The requests with references to what is repeated, and that by name."""
     names: dict[str, str] = {}
@@ -18,6 +22,8 @@ def packed(requests: Iterable[Fields]) -> tuple[list[Fields], dict[str, Any]]:
     uses: Counter[str] = Counter()
 
     def refer(part: Any) -> Any:
+        if _refers(part):  # it would not read back as it is
+            raise ReservedName(f"in a batch, no file, capture or size is named {KEY}")
         if len(text := json.dumps(part)) < LEAST_BYTES:
             return part
         name = names.setdefault(text, str(len(names)))

@@ -173,7 +173,8 @@ class Client:
             except LabError as error:
                 raise LabError(f"jobs.{position}: {error}", error.status) from None
 
-        jobs, shared = sharing.packed(to_send(*each) for each in enumerate(requests))
+        with _refused_as_by_a_lab():
+            jobs, shared = sharing.packed(to_send(*each) for each in enumerate(requests))
         options = {"json": {"jobs": jobs, "shared": shared}, "timeout": BATCH_TIMEOUT_S}
         response = self._make("/v1/batches", idempotency_key, **options)
         batch = Batch.model_validate_json(response.content)

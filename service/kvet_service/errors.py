@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import PydanticSerializationError
 
+from kvet_schemas.sharing import ReservedName
 from kvet_service.store.batches import BatchKeyReused, NoSuchBatch
 from kvet_service.store.jobs import KeyReused, NoSuchJob, Pruned, QueueFull
 from kvet_service.store.leases import LeaseLost
@@ -23,6 +24,7 @@ _ANSWERS: dict[type[Exception], tuple[int, str]] = {
     Pruned: (410, "job {} is pruned: its sources and its repro script are gone"),
     QueueFull: (429, "{}; cancel some, or wait"),
     PydanticSerializationError: (422, "the request holds text that cannot be stored: {}"),
+    ReservedName: (422, "{}"),
     LeaseLost: (409, "{}"),
     NameTaken: (409, "a token named {!r} exists"),
 }

@@ -1,4 +1,4 @@
-"""Reads a submitted request at a cost that its limits bound, and off the event loop."""
+"""Reads a submitted request or batch at a cost that its limits bound, and off the event loop."""
 
 import hashlib
 import json
@@ -46,17 +46,15 @@ class SentBatch:
             raise _mistake(("jobs",), f"a batch has a list of 1 to {limits.BATCH_JOBS:,} requests")
         if not isinstance(shared, dict):
             raise _mistake(("shared",), "it is an object, of what jobs refer to by name")
-        sizes = {name: len(json.dumps(part)) for name, part in shared.items()}
-        total = sum(_size(job, position, sizes) for position, job in enumerate(jobs))
+        try:
+            sizes = {name: len(json.dumps(part)) for name, part in shared.items()}
+            total = sum(_size(job, position, sizes) for position, job in enumerate(jobs))
+            self.digest = _digest([*shared.items(), *jobs])
+        except RecursionError:
+            raise _mistake((), "it is nested too deep") from None
         if total > limits.BATCH_BYTES:
             raise _too_big("the batch", limits.BATCH_BYTES)
         self.jobs, self._shared = jobs, shared
-
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for item in (*self._shared.items(), *self.jobs):
-            digest.update(json.dumps(item).encode())
-        return digest.hexdigest()
 
     def requests(self) -> Iterator[JobRequest]:
         problems: dict[int, Problem] = {}  # a shared one is parsed once, and found by its identity
@@ -70,6 +68,13 @@ class SentBatch:
             if request.problem and fields["problem"] is not job["problem"]:
                 problems[given] = request.problem
             yield request
+
+
+def _digest(items: list[Any]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(json.dumps(item).encode())
+    return digest.hexdigest()
 
 
 def _size(job: Any, position: int, shared: dict[str, int]) -> int:

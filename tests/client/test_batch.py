@@ -14,6 +14,7 @@ from kvet.project import CheckOptions
 from kvet_schemas.trees import SourceError
 from tests.client.test_shared_lab import http, kvet  # noqa: F401
 from tests.helpers import RIGHT, written
+from tests.problems.test_gpumode import TASK
 from tests.problems.test_kernelbench import NO_RELU, PROBLEM, SOLUTION
 from tests.processes import KVET, TOKEN, stopped_after, wait_for
 from tests.service.acting import SMALL
@@ -58,11 +59,14 @@ def read(source, entry=None, **options):
 def test_a_folder_s_solutions_find_their_problems(write):
     problems = ["level1/19_ReLU.py", "level2/19_Conv.py", "level2/2_Norm.py"]
     write({f"problems/{name}": PROBLEM for name in problems})
+    task = {"task.yml": TASK, "task.py": "", "reference.py": "", "../utils.py": ""}
+    write({f"problems/twice/{name}": text for name, text in task.items()})
     expected = {
         "2_Norm/b.py": "2_Norm.py",
         "19_ReLU.py": "19_ReLU.py",
         "level_2_problem_19_sample_2_kernel.py": "19_Conv.py",
         "level_2_problem_19_sample_10_kernel.py": "19_Conv.py",
+        "twice/task.py": "twice/task.yml",
     }
     write({f"run/{name}": "import helper" for name in expected})
     write({"run/helper.py": "", "run/_draft.py": "", "run/notes.txt": ""})

@@ -1,14 +1,18 @@
 import json
+import sys
 import threading
 import time
 
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import settings as trying
 from hypothesis import strategies as st
 from sqlalchemy import event, func, select
 
 from kvet_schemas import limits, requests
+from kvet_schemas.problems import kernelbench
+from kvet_service.app import create_app
 from kvet_service.bodies import Punctuation
 from kvet_service.store import batches
 from kvet_service.store.pruning import prune
@@ -138,6 +142,11 @@ def test_what_jobs_share_goes_when_the_last_of_them_is_pruned(http):
 MISTAKES = {
     "one bad job": ({"jobs": [SMALL, {"op": "rmsnrom"}]}, 422, '"jobs", 1, "op"'),
     "no such part": ({"jobs": [{"op": {"$shared": "p"}}]}, 422, "`shared` has no 'p'"),
+    "a file like a reference": (
+        {"jobs": [{"candidate": {"entry": "k:f", "files": {"./$shared": "0"}}}]},
+        422,
+        "is named $shared",
+    ),
     "empty": ({"jobs": []}, 422, "1 to 10,000"),
     "too many": ({"jobs": [{}] * (limits.BATCH_JOBS + 1)}, 422, "1 to 10,000"),
     "misspelt": ({"job": [SMALL]}, 422, "did you mean 'jobs'"),
@@ -160,6 +169,43 @@ def test_a_mistake_stores_nothing(http, name):
 
     assert (answer.status_code, words in answer.text) == (status, True), answer.text[:500]
     assert http.get("/v1/jobs").json()["jobs"] == http.get("/v1/batches").json()["batches"] == []
+
+
+@only_on("sqlite")
+def test_what_only_just_parses_is_refused(http):
+    depths = range(sys.getrecursionlimit() - 20, sys.getrecursionlimit())
+    bodies = (f'{{"jobs": [{{"seed": {"[" * depth}{"]" * depth}}}]}}' for depth in depths)
+
+    assert {http.post("/v1/batches", content=body).status_code for body in bodies} <= {400, 422}
+
+
+@only_on("sqlite")
+def test_a_shared_problem_is_parsed_once(http, monkeypatch):
+    read, parsed = kernelbench.read, []
+    monkeypatch.setattr(kernelbench, "read", lambda *args: parsed.append(args[0]) or read(*args))
+    shared = {name: {"files": {name: ""}, "file": name} for name in ("a.py", "b.py")}
+    jobs = [{"problem": {"$shared": name}, "candidate": {"entry": "k:f"}} for name in shared] * 2
+
+    assert [job["op"] for job in send(http, jobs, shared=shared).json()["jobs"]] == [*"abab"]
+    assert parsed == list(shared)
+
+
+@only_on("sqlite")
+def test_an_embedded_lab_s_batch_waits_however_long_until_another_resumes_it(http, settings):
+    def embedded(name):
+        app = create_app(settings.model_copy(update={"only_worker": name}))
+        return TestClient(app, headers=http.headers)
+
+    with embedded("first") as first, embedded("second") as second:
+        path = send(first, [SMALL] * 2).headers["location"]
+        dropped = claim(first, "first")
+        first.delete("/v1/workers/first")
+        assert claim(second, "second") is None
+        second.post(f"{path}/resume").raise_for_status()
+        assert claim(second, "second")["job_id"] == dropped["job_id"]
+        http.app.state.lab.leases.expire(time.time() + 86400)
+
+        assert second.get(path).json()["totals"]["statuses"]["queued"] == 2
 
 
 @only_on("sqlite")

@@ -34,7 +34,7 @@ def submit(
 ) -> Response:
     """All of its jobs are stored before this answers, or none is."""
     sent = reading.SentBatch(request)
-    batch_id = lab.batches.add(sent.requests(), len(sent.jobs), sent.digest(), caller.name, key)
+    batch_id = lab.batches.add(sent.requests(), len(sent.jobs), sent.digest, caller.name, key)
     log.info("batch %s of %d jobs was submitted by %s", batch_id, len(sent.jobs), caller.name)
     lab.scheduler.nudge()
     response = _answer(lab, batch_id)
