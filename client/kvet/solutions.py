@@ -9,7 +9,7 @@ from typing import Any
 
 from kvet.folders import ProblemFolder, files_in
 from kvet.project import CheckOptions, assemble_for
-from kvet.sources import DISK
+from kvet.sources import DISK, read_problem
 from kvet_schemas import limits
 from kvet_schemas.project import problems
 from kvet_schemas.project.building import Assembled, Overrides, anchored, mistakes_named
@@ -18,7 +18,7 @@ from kvet_schemas.requests import JobRequest
 from kvet_schemas.trees import SourceError, normal
 
 MOST_MISTAKES = 10
-_PATHS = ("problem", "reference", "inputs")
+_PATHS = ("problem", "workloads", "reference", "inputs")
 
 Reader = Callable[[], JobRequest]
 Track = Callable[[Sequence[Any]], Iterable[Any]]
@@ -59,7 +59,7 @@ class _Solutions:
         self._problems: ProblemFolder | None = None
         if options.problem and options.problem.is_dir():
             self._problems = ProblemFolder(_whole(options.problem), source)
-        self._read_problem = cache(partial(problems.read_problem, DISK))
+        self._read_problem = cache(read_problem)
         self.imported: set[Path] = set()  # by the solutions read so far
 
     def in_folder(self) -> dict[str, Reader]:
@@ -77,7 +77,7 @@ class _Solutions:
         are_defined = any(problem.suffix == ".json" for problem in given)
         files = (own(".json") if are_defined else []) or own(".py")
         names = (file.relative_to(self._source).as_posix() for file in files)
-        return {name: partial(self._local, name, name, options) for name in names}
+        return {name: partial(self._local, name, None, options) for name in names}
 
     def in_lines(self) -> dict[str, Reader]:
         lines = enumerate(DISK.read(self._source).split(b"\n"), 1)
@@ -98,23 +98,26 @@ class _Solutions:
             if given.op or given.problem or given.reference or given.inputs or self._entry:
                 raise SourceError("it has no `solution`, so no option may name its op or its entry")
             request = JobRequest.model_validate(fields)
-            return _named(request, name or request.origin.kernel or place)
+            return _named(request, name, place)
         op = fields.pop("op", None)
-        problem, reference, inputs = (_path(key, fields.pop(key, None)) for key in _PATHS)
+        problem, workloads, reference, inputs = (
+            _path(key, fields.pop(key, None)) for key in _PATHS
+        )
         options = CheckOptions(
             op=given.op or op,
             reference=given.reference or (reference and anchored(reference, self._folder)),
             inputs=given.inputs or (inputs and anchored(inputs, self._folder)),
             problem=given.problem or (self._folder / problem if problem else None),
+            workloads=given.workloads or (self._folder / workloads if workloads else None),
             fields=fields,
         )
-        return self._local(_path("solution", solution) or "", name or solution, options)
+        return self._local(_path("solution", solution) or "", name, options)
 
-    def _local(self, solution: str, name: str, options: CheckOptions) -> JobRequest:
+    def _local(self, solution: str, name: object, options: CheckOptions) -> JobRequest:
         request, root, _ = self._assembled(solution, options)
         sent = {Path(root, file) for file in request.subject.files}
         self.imported |= sent - {_whole(self._folder / solution)}
-        return _named(request, name)
+        return _named(request, name, solution)
 
     def _assembled(self, solution: str, options: CheckOptions) -> Assembled:
         target = str(self._folder / solution)
@@ -125,11 +128,12 @@ class _Solutions:
         chosen = Overrides(
             options.op, options.reference, fields=options.fields, inputs=options.inputs
         )
-        read = self._read_problem(_whole(problem))
+        read = self._read_problem(problem, options.workloads)
         return problems.for_solution(DISK, target, read, chosen, Path.cwd())
 
 
-def _named(request: JobRequest, name: object) -> JobRequest:
+def _named(request: JobRequest, name: object, place: str) -> JobRequest:
+    name = name or request.origin.kernel or place
     origin = request.origin.model_copy(update={"kernel": str(name)[-200:]})
     return request.model_copy(update={"origin": origin})
 

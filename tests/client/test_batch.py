@@ -14,6 +14,7 @@ from kvet.project import CheckOptions
 from kvet_schemas.trees import SourceError
 from tests.client.test_shared_lab import http, kvet  # noqa: F401
 from tests.helpers import RIGHT, written
+from tests.problems.test_flashinfer import SOL
 from tests.problems.test_gpumode import TASK
 from tests.problems.test_kernelbench import NO_RELU, PROBLEM, SOLUTION
 from tests.processes import KVET, TOKEN, stopped_after, wait_for
@@ -77,6 +78,19 @@ def test_a_folder_s_solutions_find_their_problems(write):
     write({"run/problem_19.py": "", "run/level1/problem_2.py": ""})
     with pytest.raises(SourceError, match=r"problem_2.py: no problem.*\nproblem_19.py: 2 problems"):
         read("run", problem=Path("problems"))
+
+
+def test_a_definition_s_solutions_are_json_and_keep_their_names(write):
+    source = {"path": "main.py"}
+    spec = {"language": "triton", "entry_point": "main.py::run"}
+    solution = {"name": "mine", "definition": SOL["name"], "spec": spec, "sources": [source]}
+    write({"set/normed/definition.json": json.dumps(SOL), "set/run/normed/main.py": "run = 1"})
+    write({"set/normed/workload.jsonl": '{"uuid": "a", "axes": {"n": 4}, "inputs": {}}'})
+    write({"set/run/normed/a.json": json.dumps(solution)})
+
+    [request] = read("set/run", problem=Path("set"))
+
+    assert (request.origin.kernel, request.spec.name) == ("mine", "normed")
 
 
 def test_a_line_is_a_request_or_names_local_files(write):
@@ -174,10 +188,26 @@ def test_the_client_sends_a_problem_once_and_waits(remote, monkeypatch):
     assert b"".join(sent).count(b"get_init_inputs") == 1
 
 
+@pytest.mark.gpu
+def test_on_a_gpu_a_problem_and_an_op_are_ranked_with_speed_ups(gpu_lab):
+    solved = {
+        "problem": {"files": {"p.py": PROBLEM}, "file": "p.py"},
+        "candidate": {"files": {"a.py": SOLUTION}, "entry": "a.py:ModelNew"},
+    }
+    ours = {"shapes": ["4096x1024"], "dtypes": ["bf16"], "modes": ["eager", "bench"]}
+
+    batch = gpu_lab.batch([solved | {"suite": "quick"}, ours])
+
+    assert (batch.totals.correct, batch.totals.accepted) == (2, 1)
+    assert batch.jobs[0].speedup == batch.jobs[0].score.speedup > 0
+    assert batch.jobs[1].speedup > 0 and batch.totals.fast_p
+    assert [job.rank for job in gpu_lab.ranking(batch.id).jobs] == [1, 1]
+
+
 def test_an_embedded_batch_of_a_problem_goes_on_after_a_signal(write, tmp_path):
     write({"p.py": PROBLEM, "s/a.py": SOLUTION, "s/b.py": NO_RELU, "s/c.py": "x = ("})
     command = [*KVET, "batch", "s", "--problem", "p.py", "--device", "cpu", "--json", "-x"]
-    command += ["--mode", "eager"]
+    command += ["--mode", "eager", "--benchmark-output", "own.json"]
     options = {"env": os.environ | {"KVET_DATA_DIR": str(tmp_path / "data")}, "text": True}
 
     with stopped_after(subprocess.Popen(command, stderr=subprocess.PIPE, **options)) as first:
@@ -191,4 +221,6 @@ def test_an_embedded_batch_of_a_problem_goes_on_after_a_signal(write, tmp_path):
     assert [job["cause"] and job["cause"]["kind"] for job in jobs] == [
         None, "wrong_output", "bad_candidate",
     ]  # fmt: skip
+    samples = json.loads(Path("own.json").read_text())["p"]
+    assert [sample["correctness"] for sample in samples] == [True, True, False]
     assert "own rule: 2 of 3" in done.stderr and "correct: 1 of 3" in done.stderr

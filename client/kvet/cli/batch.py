@@ -20,6 +20,9 @@ def batch(
         Path | None,
         Option(metavar="FILE|FOLDER", help="A public benchmark's, or a folder to match by name."),
     ] = None,
+    workloads: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="A definition's, if not found beside it.")
+    ] = None,
     entry: Annotated[str | None, Option(metavar="NAME", help="What to check in each file.")] = None,
     op: Annotated[str | None, Option(help="A built-in op, or one of kvet.toml.")] = None,
     inputs: Annotated[
@@ -51,6 +54,9 @@ def batch(
         Path | None, Option("--output", "-o", help="Write a line of JSON for each job here.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print those lines.")] = False,
+    benchmark_output: Annotated[
+        Path | None, Option(help="Write the scores here, in their benchmark's own form.")
+    ] = None,
 ) -> None:
     """Check up to 10,000 solutions, and total and rank them. Exits as `kvet check` does.
 
@@ -65,12 +71,14 @@ def batch(
             "card": card, "priority": priority, "seed": seed, "timeout_s": timeout,
             "fail_fast": fail_fast or None, "untrusted": untrusted or None,
         }  # fmt: skip
-        problem = problem and problem.expanduser()
         options = CheckOptions(
-            op=op, reference=reference, inputs=inputs, fields=dict(fields), problem=problem
-        )
+            op=op, reference=reference, inputs=inputs, fields=dict(fields),
+            problem=problem and problem.expanduser(), workloads=workloads,
+        )  # fmt: skip
         requests = batching.read(source.expanduser(), options, entry)
-        raise Exit(batching.run(requests, key, output, as_json))
+        if benchmark_output and not any(request.problem for request in requests):
+            exits.fail("--benchmark-output is for the solutions of problems", exits.BAD_INPUT)
+        raise Exit(batching.run(requests, key, as_json, output, benchmark_output))
 
 
 def batches(limit: int = 20, as_json: AsJson = False) -> None:

@@ -18,6 +18,9 @@ from kvet.reports.batches import MOST_ROWS, counts, print_batch
 from kvet.reports.terminal import plain
 from kvet.resuming import KeptKey
 from kvet_schemas.batches import Batch, BatchJob, BatchTotals
+from kvet_schemas.findings import Finding
+from kvet_schemas.jobs import Job
+from kvet_schemas.reports import benchmark_forms
 from kvet_schemas.requests import JobRequest
 
 LOG_EVERY_S = 30  # a log shows no bar
@@ -31,13 +34,22 @@ def read(source: Path, options: CheckOptions, entry: str | None) -> list[JobRequ
         )
 
 
-def run(requests: Sequence[JobRequest], key: str | None, output: Path | None, as_json: bool) -> int:
+def run(
+    requests: Sequence[JobRequest],
+    key: str | None,
+    as_json: bool,
+    output: Path | None,
+    benchmark_output: Path | None,
+) -> int:
     with ExitStack() as stack:
-        sinks = [sys.stdout] * as_json
-        try:
-            sinks += [stack.enter_context(output.open("w", encoding="utf-8"))] if output else []
+        try:  # now, and not after hours
+            lines, scores = (
+                stack.enter_context(path.open("w", encoding="utf-8")) if path else None
+                for path in (output, benchmark_output)
+            )
         except OSError as error:
             exits.fail(error, exits.BAD_INPUT)
+        sinks = [sys.stdout] * as_json + ([lines] if lines else [])
         client = stack.enter_context(Client(warm=True))
         kept, batch = KeptKey(client.url, requests), None
         try:
@@ -48,6 +60,8 @@ def run(requests: Sequence[JobRequest], key: str | None, output: Path | None, as
             totals, jobs = _follow(client, batch, sinks)
         except KeyboardInterrupt:
             exits.fail(_stopped(client, batch), exits.NO_VERDICT)
+        if scores:
+            print(benchmark_forms.render(list(map(_as_job, jobs, requests))), file=scores)
         ranking = client.ranking(batch.id, limit=MOST_ROWS)
         print_batch(totals, jobs, ranking, Console(stderr=as_json, highlight=False))
         if not key:
@@ -84,6 +98,12 @@ def _follow(
                 if reason and reason != before:
                     bar.console.print(plain(f"Queued: {reason}"))
     return totals, jobs
+
+
+def _as_job(job: BatchJob, request: JobRequest) -> Job:
+    """Enough of it for a benchmark's form, without asking the lab for each."""
+    findings = [Finding(**dict(job.cause), mode="")] if job.cause else []
+    return Job.model_validate(dict(job) | {"request": request, "findings": findings})
 
 
 def _begun(batch: Batch) -> str:

@@ -45,10 +45,11 @@ def _others(jobs: Sequence[BatchJob]) -> Table:
 
 
 def _fastest(ranking: Ranking) -> Table:
-    rows = table("op", "rank", "solution", "job", "time (us)", "speed-up")
+    rows = table("op", "rank", "solution", "job", "time (us)", "speed-up", "card")
     for job in ranking.jobs:
         figures = f"{job.time_us:,.1f}", f"{job.speedup:.2f}" if job.speedup else "-"
-        rows.add_row(plain(job.op), str(job.rank), _name(job), job.id, *figures)
+        card = plain(job.environment and job.environment.card)
+        rows.add_row(plain(job.op), str(job.rank), _name(job), job.id, *figures, card)
     return _folded(rows)
 
 
@@ -63,7 +64,8 @@ def _totals(totals: BatchTotals, jobs: Sequence[BatchJob]) -> Iterator[Text]:
         yield plain(f"accepted by the benchmark's own rule: {share(totals.accepted)}")
     yield plain(f"correct: {share(totals.correct)}", "bold")
     shares = ", ".join(f"fast_{p} {value:.1%}" for p, value in totals.fast_p.items())
-    yield plain(shares, "bold") if shares else plain("no fast_p: no correct one was timed", "dim")
+    untimed = "no fast_p: no correct solution was timed beside its reference"
+    yield plain(shares, "bold") if shares else plain(untimed, "dim")
 
 
 def _name(job: BatchJob) -> Text:
