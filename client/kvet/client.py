@@ -254,13 +254,12 @@ class Client:
 
     def _to_send(self, request: JobRequest | dict[str, Any]) -> dict[str, Any]:
         """Also starts the embedded lab's worker for it."""
-        with _refused_as_by_a_lab():
-            checked = (
-                request if isinstance(request, JobRequest) else JobRequest.model_validate(request)
-            )
+        if not isinstance(request, JobRequest):
+            with _refused_as_by_a_lab():
+                request = JobRequest.model_validate(request)
         if not self._url:
-            self._lab().start_worker(checked)
-        return checked.model_dump(mode="json", exclude_defaults=True)
+            self._lab().start_worker(request)
+        return request.model_dump(mode="json", exclude_defaults=True)
 
     def _take_over(self, batch: BatchSummary) -> None:
         """An embedded lab runs only its own jobs, and the one that had these may have stopped."""

@@ -24,11 +24,7 @@ def prune(database: Database, ended_before: float) -> int:
     with database.writing(alone_on="pruning") as session:
         rows = session.scalars(query.with_for_update(skip_locked=True)).all()
         for row in rows:
-            row.request, row.log, row.repro = (
-                _without_sources(row.request),
-                "",
-                None,
-            )
+            row.request, row.log, row.repro = _without_sources(row.request), "", None
             row.pruned, row.idempotency_key = True, None
             session.execute(delete(CapturesRow).where(CapturesRow.job_number == row.number))
             for check in session.scalars(select(CheckRow).where(CheckRow.job_number == row.number)):
