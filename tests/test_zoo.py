@@ -47,7 +47,7 @@ def names_its_line(finding, animal):
 def test_each_faulty_kernel_marks_one_line():
     files = [animal["entry"].partition(":")[0] for animal in ZOO["faulty"]]
 
-    assert [file for file in files if (ROOT / file).read_text().count("  # fault\n") != 1] == []
+    assert [file for file in files if (ROOT / file).read_text().count(" # fault\n") != 1] == []
 
 
 def test_at_most_half_are_rms_norms():

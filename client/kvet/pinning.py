@@ -20,6 +20,8 @@ from kvet_schemas.trees import SourceError, read_text
 
 def pin(job: Job, config: Path | None) -> tuple[Path, list[Case]]:
     """The file, and the cases that it did not hold yet."""
+    if job.request.problem:
+        raise SourceError("a problem's cases always run, so none needs pinning")
     if not job.failing_cases:
         raise SourceError(f"job {job.id} has no failing case to pin")
     if not (path := config or project.project_file(job.entry)):

@@ -2,7 +2,7 @@
 
 from kvet_schemas.jobs import Check
 from kvet_schemas.modes import MODES
-from kvet_workers.engine.diagnosis.merging import is_by_margins
+from kvet_workers.engine.diagnosis.merging import is_native
 from kvet_workers.engine.plan import Task
 
 MOST_HANGS = 2
@@ -14,7 +14,8 @@ class Gates:
     def __init__(self, fail_fast: bool = False) -> None:
         self._fail_fast = fail_fast
         self._broken: dict[str, str] = {}  # case -> the mode that it failed in
-        self._faulted: set[str] = set()  # cases with a bad access whose line is not known
+        self._faulted: set[str] = set()  # cases that ended in a CUDA fault
+        self._native: set[str] = set()  # cases that failed at a line that only a sanitizer can tell
         self._is_wrong = False
         self._failed_modes: set[str] = set()
         self._hangs = 0
@@ -28,8 +29,10 @@ class Gates:
             self._is_wrong = True
             if MODES[check.mode].reach == "every":
                 self._broken.setdefault(check.case.id, check.mode)
-        if kinds & {"crash", "misaligned"} or any(map(is_by_margins, check.findings)):
+        if kinds & {"crash", "misaligned"}:
             self._faulted.add(check.case.id)
+        if any(map(is_native, check.findings)):
+            self._native.add(check.case.id)
 
     def reason(self, task: Task) -> str | None:
         if self._fail_fast and self._failed_modes:
@@ -39,6 +42,7 @@ class Gates:
         if self._hangs >= MOST_HANGS:
             return "the candidate hung on other cases"
         can_say_more = MODES[task.mode].explains_faults and task.case.id in self._faulted
+        can_say_more |= MODES[task.mode].tool and task.case.id in self._native
         if (mode := self._broken.get(task.case.id)) and not can_say_more:
             return f"the case already failed in {mode}"
         if self._is_wrong and (task.heavy or MODES[task.mode].reach == "timed"):

@@ -50,9 +50,8 @@ def is_plain(finding: Finding) -> bool:
     return finding.mismatch is None or finding.mismatch.allowances >= 20
 
 
-def is_by_margins(finding: Finding) -> bool:
-    """Such an overrun of native code has its kernel, but no line."""
-    return (finding.kind, finding.mode, finding.access) == ("out_of_bounds", "bounds", None)
+def is_native(finding: Finding) -> bool:
+    return bool(finding.launch and "<<<" in finding.launch.source)
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
@@ -101,6 +100,8 @@ def _explains(cause: Finding, other: Finding) -> bool:
     same_conditions |= bool(strided and cause.conditions and strided == _strided(other))
     same_tensor = cause.argument == other.argument and cause.mismatch is not None
     same_launch = cause.launch is not None and cause.launch == other.launch
+    if same_launch and is_native(cause) and _is_a_tool_s(cause) and not _is_a_tool_s(other):
+        return True
     is_numbers = other.kind in _WRONG or (other.kind == "race" and other.mismatch is not None)
     if cause.kind in ("race", "uninitialized") and is_numbers:
         # Whether these show as such or as plain wrong numbers varies from case to case.
@@ -110,11 +111,14 @@ def _explains(cause: Finding, other: Finding) -> bool:
     # What lies past a tensor differs from call to call, on a case that `bounds` did not get.
     if other.kind in ("crash", "misaligned") or (other.kind == "race" and is_numbers):
         return same_cases or same_conditions or same_launch
-    if is_by_margins(other) and not is_by_margins(cause):
-        return same_cases or same_launch
     if cause.kind == other.kind == "out_of_bounds":
         return same_cases or (same_launch and same_conditions)
     return same_cases or same_conditions
+
+
+def _is_a_tool_s(finding: Finding) -> bool:
+    """In native code, only a sanitizer knows an access's line."""
+    return finding.mode in MODES and MODES[finding.mode].tool
 
 
 def _is_traced(finding: Finding) -> bool:
@@ -135,7 +139,7 @@ def _clearest_first(finding: Finding) -> tuple[object, ...]:
         _KINDS.index(finding.kind),
         # These have no line.
         finding.mode in ("bounds", "eager") and finding.kind in ("misaligned", "crash"),
-        is_by_margins(finding),
+        is_native(finding) and not _is_a_tool_s(finding),
         list(MODES).index(finding.mode) if finding.mode in MODES else 0,
         not is_plain(finding),
         not (finding.access and finding.access.suspect),

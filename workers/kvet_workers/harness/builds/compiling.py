@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kvet_schemas.cuda_source import short_name
-from kvet_workers.harness.builds import splitting
+from kvet_workers.harness.builds import headers, splitting
 from kvet_workers.harness.builds.store import CompilerFailed, Store, headers_of, run, version_of
 
 # nvcc's flags that the host's compiler needs too, and those that say nothing of the host's code.
@@ -24,11 +24,10 @@ _TAKES_A_WORD = re.compile(
     r"--?(gencode|generate-code|arch|Xptxas|maxrregcount|threads|ccbin|compiler-options|Xcompiler"
     r"|isystem)"
 )
-# Nothing but other headers may come first, as a macro might change what PyTorch's say.
-_STARTS_WITH_PYTORCH = re.compile(
-    r"(\s*(#\s*include\s*<[^>]*>|#line .*|//.*))*?"
-    r"\s*#\s*include\s*<torch/(extension|types|torch)\.h>"
-)
+
+
+class _DoesNotLink(CompilerFailed):
+    pass
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Build:
         return self.store.make(self.library, self._make)
 
     def _make(self, library: Path) -> None:
-        with suppress(CompilerFailed, splitting.Unsplittable):
+        with suppress(_DoesNotLink):
             return self._link(self._quickly, library)
         return self._link(self._plainly, library)
 
@@ -73,22 +72,25 @@ class Build:
             objects = [path for paths in threads.map(objects_of, self.sources) for path in paths]
         if self.link_flags is None:
             library.touch()
-        else:
+            return
+        try:
             run(self.cxx[0], *objects, *self.link_flags, "-o", library, cwd=self.folder)
+        except CompilerFailed as failure:
+            raise _DoesNotLink(*failure.args) from None
 
     def _plainly(self, source: Source) -> list[Path]:
         return [self._object(source, source.text, self.nvcc if source.is_cuda else self.cxx)]
 
     def _quickly(self, source: Source) -> list[Path]:
-        if not source.is_cuda:
-            return [self._object(source, source.text, self._precompiled(source, self.cxx))]
-        with suppress(splitting.Unsplittable):
-            return self._in_halves(source)
+        with suppress(CompilerFailed, splitting.Unsplittable):
+            if source.is_cuda:
+                return self._in_halves(source)
+            return [self._for_host(source, source.text, self.cxx)]
         return self._plainly(source)
 
     def _in_halves(self, source: Source) -> list[Path]:
-        headers = "".join(self._headers(source).values())
-        if sum(s.is_cuda for s in self.sources) > 1 or re.search("__(global|device)__", headers):
+        included = "".join(self._headers(source).values())
+        if sum(s.is_cuda for s in self.sources) > 1 or re.search("__(global|device)__", included):
             raise splitting.Unsplittable("it shares kernels with other files")
         halves, cxx = splitting.split(source.text), self._as_nvcc_s_host()
         nvcc = [*self.nvcc, *_exporting_templates(self.nvcc[0])]
@@ -99,7 +101,7 @@ class Build:
         with ThreadPoolExecutor(1) as thread:
             if not re.search(r"\btemplate\b[^;{]*__global__", halves.device):
                 thread.submit(device, [])
-            host = self._object(source, halves.host, self._precompiled(source, cxx), ".cpp")
+            host = self._for_host(source, halves.host, cxx)
         wanted = [
             name
             for name in _symbols(host, "--undefined-only")
@@ -120,21 +122,23 @@ class Build:
                 raise splitting.Unsplittable(f"{flag} may change the host's code")
         return [self.cxx[0], "-fPIC", *flags]
 
-    def _precompiled(self, source: Source, cxx: list[str]) -> list[str]:
-        """The command, with PyTorch's headers read already. The compiler checks that they fit."""
-        is_gcc = "Free Software Foundation" in version_of(cxx[0])
-        if not (self.precompiles and is_gcc and _STARTS_WITH_PYTORCH.match(source.text)):
-            return cxx
+    def _for_host(self, source: Source, text: str, cxx: list[str]) -> Path:
+        if light := headers.lightened(text):
+            cxx, text = [*cxx, "-include", str(self._prelude(light[0], cxx))], light[1]
+        return self._object(source, text, cxx, ".cpp")
+
+    def _prelude(self, includes: str, cxx: list[str]) -> Path:
+        """A header, with a precompiled form beside it. gcc itself checks that the flags fit it."""
         own = ("-I", "-DTORCH_EXTENSION_NAME", "-D__CUDA_NO_")
-        words = [word for word in cxx if not word.startswith(own)]
-        kept = sorted({re.sub(r"^-O[1-9]$", "-O2", word) for word in words})
-        made = self.store.place_of("torch.h.gch", kept, version_of(cxx[0]))
-
-        def precompile(output: Path) -> None:
-            made.with_suffix("").write_text("#include <torch/extension.h>\n")
-            run(*words, "-x", "c++-header", made.with_suffix(""), "-o", output)
-
-        return [*cxx, "-include", str(self.store.make(made, precompile).with_suffix(""))]
+        words = [re.sub(r"^-O[1-9]$", "-O2", word) for word in cxx if not word.startswith(own)]
+        header = self.store.place_of("torch.h", includes, sorted({*words}), version_of(cxx[0]))
+        self.store.make(header, lambda partial: partial.write_text(includes))
+        if self.precompiles and "Free Software Foundation" in version_of(cxx[0]):
+            precompiled = header.with_suffix(".h.gch")
+            self.store.make(
+                precompiled, lambda to: run(*words, "-x", "c++-header", header, "-o", to)
+            )
+        return header
 
     def _object(self, source: Source, text: str, command: list[str], suffix: str = "") -> Path:
         name = source.path.stem + (suffix or source.path.suffix)

@@ -19,24 +19,31 @@ _LITERALS = re.compile(
 )
 _DIRECTIVE = re.compile(r"#(?:\\\n|[^\n])*")
 _SCOPE = re.compile(r"(?:inline\s+)?namespace\b[\w\s:]*\{|extern\s*\"\s*\"\s*\{|\}")
-_OF_PYTORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\b(?!::(?:Half|BFloat16)\b)")
+_OF_PYTORCH = re.compile(
+    r"\b(?:torch|at|c10|py|pybind11)::(?!Half\b|BFloat16\b)|\bnamespace\b[\w\s=]*\b(?:torch|at|c10)\b"
+)
 _ITS_HEADERS = ("torch/", "ATen/", "c10/", "pybind11/", "Python.h")
 _ON_DEVICE = re.compile(r"\b__(?:global|device|constant|managed|shared)__\b")
 _TYPE = re.compile(
     r"(?:template\s*<.*?>\s*)?(?:typedef|using|struct|class|enum|union)\b", re.DOTALL
 )
+_FIRST_INCLUDES = re.compile(r"(?:#\s*include\s*<[^>]*>.*\n)*")
 _CONSTANT = re.compile(r"\bconst(?:expr)?\b")
 
-# What PyTorch's headers would have brought along.
-_DEVICE_HEADERS = (
-    "algorithm cfloat climits cmath cstdint cstdio limits type_traits cuda_fp16.h cuda_bf16.h"
-)
-_HALF_HEADERS = "c10/util/Half.h c10/util/BFloat16.h"
+# What PyTorch's headers would have brought along, by the words that need it.
+_DEVICE_HEADERS = {
+    r"": "cfloat climits cmath cstdint cstdio",
+    r"\bstd\b": "algorithm limits type_traits",
+    r"(?i)half": "cuda_fp16.h",
+    r"(?i)bfloat": "cuda_bf16.h",
+    r"\b(at|c10)::|\bC10_": "c10/util/Half.h c10/util/BFloat16.h",
+}
 # What nvcc adds to a host's code.
 _HOST_PRELUDE = """#include <math.h>
 #include <cuda_runtime.h>
 #include <cuda_fp16.h>
 #include <cuda_bf16.h>
+#define __launch_bounds__(...)
 extern "C" unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, cudaStream_t = 0);
 """ + "".join(
     f"static inline {kind} {name}({kind} a, {kind} b) {{ return a {test} b ? a : b; }}\n"
@@ -85,16 +92,16 @@ def split(text: str) -> Halves:
         raise Unsplittable("the host's code asks for its compiler")
     if re.search(r"#\s*(?:el)?if.*\b(?:TORCH|C10|AT|USE)_", halves.device):
         raise Unsplittable("the device's code asks for PyTorch's settings")
-    return halves._replace(host=_HOST_PRELUDE + halves.host + "\n")
+    # After the first includes, which may be precompiled.
+    start = end_of.end() if (end_of := _FIRST_INCLUDES.match(halves.host)) else 0
+    return halves._replace(host=f"{halves.host[:start]}{_HOST_PRELUDE}{halves.host[start:]}\n")
 
 
 def for_nvcc(device: str, instances: list[str]) -> str:
     """`instances` are the signatures of the kernel templates that the host's half launches."""
     text = device + "".join(f"\ntemplate __global__ {signature};" for signature in instances)
-    headers = [
-        *_DEVICE_HEADERS.split(),
-        *_HALF_HEADERS.split() * bool(re.search(r"\b(at|c10)::|\bC10_", text)),
-    ]
+    needed = (names for words, names in _DEVICE_HEADERS.items() if re.search(words, text))
+    headers = " ".join(needed).split()
     return "".join(f"#include <{header}>\n" for header in headers) + text + "\n"
 
 

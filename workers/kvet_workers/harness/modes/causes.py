@@ -44,6 +44,8 @@ def explain(
             observer, run = watcher, watched
     if observer and not fault.location:
         fault.location, fault.launch = writer_of(trial, run, miss.key, observer)
+    elif observer and trial.subject.native.is_present:
+        fault.launch = writer_of(trial, run, miss.key, observer)[1]
     if miss.key.role == "gradient":
         fault.location = fault.location or trial.author(run)
     return fault
