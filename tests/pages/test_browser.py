@@ -1,13 +1,11 @@
 """The pages in Chromium."""
 
-import shutil
-
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from kvet.embedded import EmbeddedLab
 from tests.helpers import ROOT
+from tests.pages.browsing import MARKUP, assert_sound, browser, http, page, serious, visit
 from tests.pages.visiting import (
     CANDIDATE,
     FINDING,
@@ -15,6 +13,7 @@ from tests.pages.visiting import (
     LAUNCH,
     MISMATCH,
     PROFILE,
+    PROJECT,
     bench,
     failed,
     finished,
@@ -22,61 +21,8 @@ from tests.pages.visiting import (
 )
 from tests.service.acting import CASE, beat, check, claim, report, slot, submit, token
 
-AXE = ROOT / "tests/node_modules/axe-core/axe.min.js"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-MARKUP = "<img src=x id=injected>\"'><script>alert(1)</script>"
-
-expect.set_options(timeout=30_000)
+__all__ = ["browser", "http", "page"]
 pytestmark = pytest.mark.slow  # Playwright turns a skip during its start into an error
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program or not AXE.exists():
-        pytest.skip("needs chromium, and axe-core from `make test`")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """A test fails on any console error, such as a breach of the content security policy."""
-    errors = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert errors == []
-
-
-@pytest.fixture
-def http(settings, page):
-    """A service on loopback with no worker, to which the page is signed in."""
-    with EmbeddedLab(settings) as lab:
-        url, secret = lab.serve()
-        headers = {"Authorization": f"Bearer {secret}"}
-        with httpx.Client(base_url=url, headers=headers, trust_env=False) as client:
-            page.goto(f"{url}/login?token={secret}")
-            yield client
-            page.close()
-
-
-def visit(page, http, path):
-    return page.goto(str(http.base_url.join(path)))
-
-
-def serious(page, *only):
-    if not page.evaluate("'axe' in window"):
-        page.evaluate(AXE.read_text())
-    options = {"resultTypes": ["violations"]} | ({"runOnly": only} if only else {})
-    found = page.evaluate("options => axe.run(options)", options)["violations"]
-    return [
-        (page.url, each["id"], each["nodes"][0]["html"])
-        for each in found
-        if each["impact"] in ("serious", "critical")
-    ]
 
 
 def test_a_faulty_kernel_goes_from_the_form_to_its_line_and_its_repro(page, cpu_lab):
@@ -86,7 +32,7 @@ def test_a_faulty_kernel_goes_from_the_form_to_its_line_and_its_repro(page, cpu_
     page.keyboard.press("Enter")
     page.get_by_role("link", name="New job").click()
 
-    page.get_by_label("Open a file", exact=True).set_input_files(ROOT / "examples/norms.py")
+    page.get_by_label("Open files", exact=True).set_input_files(ROOT / "examples/norms.py")
     page.get_by_label("Shapes").fill("2x3x")
     expect(page.locator("#shapes-mistake")).to_contain_text("is not a shape")
     page.get_by_label("Shapes").fill("2x3x4")
@@ -137,7 +83,7 @@ def test_a_file_may_be_opened_again_after_a_change(page, http, tmp_path):
 
     for source in ("def softmax(x): return 1", "def softmax(x): return 2"):
         file.write_text(source)
-        page.get_by_label("Open a file", exact=True).set_input_files(file)
+        page.get_by_label("Open files", exact=True).set_input_files(file)
         expect(page.get_by_label("Source")).to_have_value(source)
 
 
@@ -216,17 +162,10 @@ def test_every_page_keeps_text_as_text_passes_axe_and_fits_a_phone(page, http):
     paths = ["/", "/jobs", job, f"{job}/checks/1", f"{job}/source?file=kernel.py", "/history"]
 
     for path in [*paths, history, f"/new?job={job_id}", "/admin", "/docs"]:
-        page.emulate_media(color_scheme="light")
-        page.set_viewport_size({"width": 1280, "height": 800})
         answer = visit(page, http, path)
         assert "default-src 'none'" in answer.headers["content-security-policy"]
-        assert page.locator("#injected, body script").count() == 0, path
         assert (MARKUP in page.locator("main").text_content()) == (path != "/docs"), path
-        assert serious(page) == []
-        page.emulate_media(color_scheme="dark")
-        page.set_viewport_size({"width": 360, "height": 800})
-        assert serious(page, "color-contrast", "scrollable-region-focusable") == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert_sound(page)
 
 
 def test_each_of_many_points_opens_its_own_job(page, http):
@@ -276,3 +215,87 @@ def test_the_form_outlasts_a_lab_that_is_away_a_new_session_and_going_back(page,
 
     expect(page.locator("#commands")).to_contain_text("--shape 3x5")
     assert len(http.get("/v1/jobs").json()["jobs"]) == 1
+
+
+def test_a_failed_kernel_is_edited_by_keyboard_and_compared_with_its_earlier_job(page, http):
+    stays = FINDING | {"kind": "wrong_gradient", "argument": MARKUP, "message": MARKUP}
+    files = CANDIDATE["files"] | {"a.txt": f"</textarea>{MARKUP}"}
+    checks = [check("failed") | {"findings": [FINDING, stays]}, bench(timing(50))]
+    earlier = finished(http, checks, [FINDING, stays], candidate=CANDIDATE | {"files": files})
+    visit(page, http, f"/jobs/{earlier}")
+    page.get_by_role("link", name="Edit").press("Enter")
+
+    page.get_by_role("button", name="Go to line 12").first.press("Enter")
+    page.keyboard.type("mended = (")
+    expect(page.locator("#source-mistake")).to_contain_text("Line 12")
+    assert_sound(page)
+    page.keyboard.type(")")
+    page.get_by_role("button", name="Run job").press("Enter")
+    expect(page.locator("#changes")).to_contain_text("once both jobs have ended")
+    lease = claim(http, device="cuda", card="H100")
+    checks = [check("failed") | {"findings": [stays]}, bench(timing(40))]
+    report(http, lease, checks=checks, findings=[stays], ending={})
+
+    expect(page.locator("#changes .lead")).to_have_text(["remaining", "fixed", "-20.0%"])
+    mended = files["kernel.py"].replace("line_12 = 12", "mended = ()")
+    assert lease["request"]["candidate"]["files"] == files | {"kernel.py": mended}
+    assert_sound(page)
+
+
+def test_the_form_takes_a_project_s_files(page, http, tmp_path):
+    for name, text in PROJECT.items():
+        (tmp_path / name).write_text(text)
+    visit(page, http, "/new")
+    places = page.locator("[data-file]:visible")
+    expect(places).to_have_count(2)
+
+    picker = page.get_by_label("Open files", exact=True)
+    picker.set_input_files([tmp_path / name for name in PROJECT])
+    page.get_by_label("File 5", exact=True).fill("spare.txt")
+    page.get_by_label("Text of file 5").fill(MARKUP)
+    expect(page.locator("#commands")).to_contain_text("Not sent: spare.txt")
+    assert_sound(page)
+    page.get_by_role("button", name="Remove file 5").press("Enter")
+    expect(places).to_have_count(5)
+    page.get_by_role("button", name="Run job").press("Enter")
+
+    expect(page.locator("h1")).to_have_text("doubling")
+    expect(page.locator("#scope a")).to_have_text(["helpers.py", "k.py", "ops.py"])
+
+
+def test_a_running_job_shows_its_stage_and_then_where_its_time_went(page, http):
+    beat(http, "w")
+    job_id, lease = submit(http), claim(http)
+    report(http, lease, waits_for=f"building {MARKUP}")
+    page.reload()
+    expect(page.locator(".slot")).to_contain_text(f"Building {MARKUP}")
+    visit(page, http, f"/jobs/{job_id}")
+    expect(page.locator("#stage")).to_contain_text(f"Building {MARKUP}")
+
+    report(http, lease, planned_checks=1, waits_for="compiling forward_kernel")
+    expect(page.locator("#stage")).to_have_text("Compiling forward_kernel.")
+    report(http, lease, checks=[check()], ending={"time_spent": {"build": 14.2}})
+
+    expect(page.locator("#versions")).to_contain_text("build 14 s")
+
+
+def test_a_job_shows_choices_cuda_in_a_string_a_cause_and_a_roofline(page, http):
+    source = f'CUDA = """\n__global__ void k(float *y) {{\n  float a = 1; // {MARKUP}\n}}\n"""\n'
+    case = CASE | {"dims": {"heads": 8}, "scalars": {"act": MARKUP}}
+    cause = {"certainty": "sure", "evidence": "Precision is lost here.", "case": case}
+    finding = FINDING | cause | {"location": {"file": "kernel.py", "line": 3}}
+    rates = {"gb_per_s": 300, "share_of_limit": 0.1, "tflop_per_s": 300, "share_of_roofline": 0.5}
+    launch = LAUNCH | {"location": {"file": "kernel.py", "line": 2}}
+    checks = [check("failed"), bench(timing(50, launches=[launch], **rates))]
+    candidate = CANDIDATE | {"files": {"kernel.py": source}}
+
+    visit(page, http, f"/jobs/{finished(http, checks, [finding], candidate=candidate)}")
+
+    expect(page.locator(".choices code")).to_have_text(["heads=8", f"act={MARKUP}"])
+    expect(page.locator(".fault figcaption")).to_contain_text("Caused at kernel.py:3")
+    expect(page.locator(".fault mark .k")).to_have_text("float")
+    expect(page.locator(".finding")).to_contain_text("Why this line Precision is lost here.")
+    expect(page.locator(".roofline")).to_contain_text("3,000 GB/s and 600 TFLOP/s")
+    expect(page.locator(".roofline circle")).to_be_visible()
+    expect(page.locator(".launches a")).to_have_text("kernel.py:2")
+    assert_sound(page)

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from kvet import Client, LabError
 from kvet.cli.main import app
 from kvet_schemas.requests import JobRequest
+from kvet_service.pages.draft_files import field
 from kvet_service.pages.drafts import Draft, request_of
-from tests.pages.visiting import CANDIDATE, post, words
+from tests.pages.visiting import CANDIDATE, PROJECT, post, words
 from tests.service.acting import submit
 
 SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\ é\nJSON = 1\n"
@@ -28,6 +29,31 @@ def commands(page):
 
 def request_made(http, answer):
     return JobRequest(**http.get(f"/v1{answer.url.path}").json()["request"])
+
+
+def as_fields(files):
+    fields = {}
+    for number, (name, text) in enumerate(files.items()):
+        fields |= {field("file", number): name, field("source", number): text}
+    return fields
+
+
+def sent_by(command, files, folder, monkeypatch):
+    """The requests that a `kvet` command makes beside these files."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.chdir(folder)
+    sent = []
+
+    def note(_, request, **__):
+        sent.append(request)
+        raise LabError("not sent")
+
+    monkeypatch.setattr(Client, "submit", note)
+    url, _, *arguments = shlex.split(command.replace("\\\n", ""))
+    CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
+    return sent
 
 
 @pytest.mark.parametrize(
@@ -46,22 +72,38 @@ def test_the_form_and_its_two_commands_make_the_same_request(
 
     script = f"curl() {{ cat; }}\n{curl}"
     body = subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]})
-    (tmp_path / "my $(kernel).py").write_text(SOURCE)
-    monkeypatch.chdir(tmp_path)
-    sent = []
-
-    def note(_, request, **__):
-        sent.append(request)
-        raise LabError("not sent")
-
-    monkeypatch.setattr(Client, "submit", note)
-    url, _, *arguments = shlex.split(kvet.replace("\\\n", ""))
-    CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
+    sent = sent_by(kvet, {"my $(kernel).py": SOURCE}, tmp_path, monkeypatch)
 
     assert (request.spec.name, request.candidate.entry) == (op, "my $(kernel).py:softmax")
     assert request.spec.mutates == (["a", "b"] if "mutates" in more else [])
     assert (request.shapes, request.sizes) == ([[8, 16], [2, 3, 4]], sizes)
     assert [JobRequest(**json.loads(body))] == sent == [request]
+
+
+LOOSE = {name: text for name, text in PROJECT.items() if name != "kvet.toml"}
+PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py": "", "p/b.py": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "typed", "sent"),
+    [
+        (PROJECT, {}, LOOSE),
+        (PROJECT, {"function": "double", "shapes": "3x5"}, LOOSE),
+        (PROJECT, {"function": "helpers.py:twice"}, ["helpers.py", "ops.py"]),
+        (LOOSE, {"function": "double", "inputs": "inputs", "reference": "ops:reference"}, LOOSE),
+        (LOOSE, {"function": "double", "inputs": "inputs", "reference": "None"}, LOOSE),
+        (LOOSE, {"function": "twice", "op": "softmax", "reference": "torch:relu"}, ["helpers.py"]),
+        (PACKAGE | {"p/k.cu": "  int x;\n", "spare.txt": "x"}, {}, [*PACKAGE, "p/k.cu"]),
+    ],
+)
+def test_several_files_make_the_request_that_the_command_does(
+    http, admin, tmp_path, monkeypatch, files, typed, sent
+):
+    kvet, _ = commands(post(admin, "/new/preview", **as_fields(files), **typed))
+    request = request_made(http, post(admin, "/new", **as_fields(files), **typed))
+
+    assert request.candidate.files == {name: files[name] for name in sent}
+    assert sent_by(kvet, files, tmp_path, monkeypatch) == [request]
 
 
 @pytest.mark.parametrize(
@@ -102,7 +144,7 @@ def test_the_function_is_read_as_people_type_it(function):
 
 
 @pytest.mark.parametrize(
-    ("typed", "field", "cause"),
+    ("typed", "at", "cause"),
     [
         ({"source": " "}, "source", "Paste the kernel"),
         ({"source": "\ndef f(:"}, "source", "Line 2"),
@@ -119,18 +161,25 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"op": "sofmax", "function": "softmax"}, "op", "did you mean 'softmax'"),
         ({"sizes": "64"}, "sizes", "NAME=VALUE"),
         ({"sizes": "M=4"}, "sizes", "Unknown size 'M'"),
+        ({"source-2": "x = 1"}, "file-2", "Give this file its name"),
+        ({"file-3": "b.py", "source-3": "\nx ="}, "source-3", "Line 2"),
+        ({"file-2": "my $(kernel).py"}, "file-2", "Another file has the name"),
+        ({"file-2": "kvet.toml", "source-2": "["}, "source-2", "not valid TOML"),
+        ({"file-2": "kvet.toml", "source-2": "[kernels.a]\n[kernels.b]"}, "function", "of a, b"),
+        ({"file-2": "kvet.toml", "source-2": "[kernels.a]"}, "function", "kernels.a.entry"),
+        ({"file-2": "b.py", "source-2": SOURCE, "function": "softmax"}, "function", "b.py:softmax"),
         ({"card": "?"}, "card", "as in H100"),
         ({"kernel": "earlier", "job": "gone"}, "job", "Choose a kernel"),
     ],
 )
-def test_a_mistake_shows_at_its_field_and_keeps_what_was_typed(http, admin, typed, field, cause):
+def test_a_mistake_shows_at_its_field_and_keeps_what_was_typed(http, admin, typed, at, cause):
     form = FORM | typed
 
     page = post(admin, "/new", **form)
-    told = dict(re.findall(r'id="(\w+)-mistake"[^>]*>([^<].*?)</p>', html.unescape(page.text)))
+    told = dict(re.findall(r'id="([\w-]+)-mistake"[^>]*>([^<].*?)</p>', html.unescape(page.text)))
 
-    assert (page.status_code, list(told)) == (422, [field])
-    assert cause in told[field]
+    assert (page.status_code, list(told)) == (422, [at])
+    assert cause in told[at]
     for text in (f">\n{form['source']}<", f">\n{form['shapes']}<", f'value="{form["card"]}"'):
         assert text in html.unescape(page.text)
     assert 'value="bounds" checked' in page.text

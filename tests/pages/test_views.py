@@ -5,7 +5,8 @@ import pytest
 
 from kvet.reports.terminal import job_as_text
 from kvet_schemas.findings import Location
-from kvet_schemas.jobs import Job
+from kvet_schemas.jobs import Job, Timing
+from kvet_service.pages.roofline import roofline
 from kvet_service.pages.sources import excerpt
 from kvet_service.pages.wording import sentence
 from kvet_service.store import lineages
@@ -231,6 +232,34 @@ def test_an_excerpt_may_start_inside_a_docstring(line):
     lines = excerpt({"a.py": source}, Location(file="a.py", line=line), 2)
 
     assert dict(lines)[6] == '    <i class="k">return</i> <i class="n">1</i>'
+
+
+@pytest.mark.parametrize("lead", [0, 500])
+def test_cuda_is_highlighted_as_such_in_its_own_file_and_in_a_python_string(lead):
+    cuda = "int pad;\n" * lead + "__global__ void k() {\n  int def = 0; // it's\n}\n"
+    python = f'# a stray """\ncuda = r"""\n{cuda}"""\nreturn 1\n'
+
+    own = excerpt({"a.cu": cuda}, Location(file="a.cu", line=lead + 2), 1)
+    held = dict(excerpt({"a.py": python}, Location(file="a.py", line=lead + 5), 2))
+
+    assert '<i class="k">__global__</i>' in own[0].code
+    assert [held[line.number + 2] for line in own] == [line.code for line in own]
+    assert held[lead + 7] == '<i class="k">return</i> <i class="n">1</i>'
+
+
+def test_the_roofline_has_a_flat_part_only_where_a_timing_gives_its_height():
+    rates = {"gb_per_s": 1000, "share_of_limit": 0.5, "tflop_per_s": 100}
+
+    def drawn(**more):
+        return roofline([Timing(**timing(50, **rates | more))])
+
+    whole, sloped = drawn(share_of_roofline=0.8), drawn(share_of_roofline=0.5)
+
+    assert (whole.gb_per_s, whole.tflop_per_s, whole.points[0].per_byte) == (2000, 125, 100)
+    assert whole.roof.split()[1] == f"{whole.x.at(62.5)},{whole.y.at(125)}"
+    assert (sloped.tflop_per_s, len(sloped.roof.split())) == (None, 2)
+    assert drawn() is None  # it beats its limit
+    assert drawn(tflop_per_s=None, share_of_roofline=0.5) is None
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])

@@ -18,6 +18,14 @@ FINDING = {"kind": "wrong_output", "mode": "eager", "message": "`y` is wrong", "
 FINDING |= {"location": {"file": "kernel.py", "line": 12, "source": "line_12 = 12"}}
 FINDING |= {"mismatch": MISMATCH, "cases": [CASE["id"]]}
 
+PROJECT = {
+    "k.py": "from helpers import twice\ndef double(x): return twice(x)\n",
+    "helpers.py": "def twice(x): return x + x\n",
+    "ops.py": "def inputs(draw): ...\ndef reference(x): return 2 * x\n",
+    "kvet.toml": '[ops.doubling]\ninputs = "ops.py:inputs"\nreference = "ops.py:reference"\n'
+    '[kernels.doubling]\nentry = "k.py:double"\nbackward = false\n',
+}
+
 
 def sign_in(http, secret):
     browser = TestClient(http.app, headers={"Accept": "text/html"})

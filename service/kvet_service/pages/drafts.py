@@ -1,21 +1,19 @@
 """The form for a new job: what was typed, and the request that it stands for."""
 
-import ast
 import re
-import symtable
-import textwrap
 from dataclasses import replace
+from pathlib import PurePath
 
 from pydantic import JsonValue, ValidationError
 
-from kvet_schemas.base import Model, unknown
-from kvet_schemas.builtin_ops import BUILTIN_OPS
-from kvet_schemas.project import assignments, building
+from kvet_schemas.base import Model
+from kvet_schemas.project import FILE_NAME, ProjectFile, assignments, building, read_project
 from kvet_schemas.requests import JobRequest
-from kvet_schemas.sources import clean_path
+from kvet_schemas.sources import NO_REFERENCE
 from kvet_schemas.trees import SourceError
+from kvet_service.pages.draft_files import Files, Mistakes
 
-_DEFAULT_FILE = "kernel.py"
+_TOP = PurePath()
 _CAUSES = {
     "string_too_long": "use {max_length:,} characters at most",
     "too_long": "give {max_length:,} at most",
@@ -29,8 +27,9 @@ class Draft(Model):
     op: str = ""  # by default, guessed from the function's name
     source: str = ""
     file: str = ""
-    function: str = ""
-    inputs: str = ""  # like `reference`, the name of a function in `source`
+    more: list[tuple[str, str]] = []  # the name and the text of each further file
+    function: str = ""  # or a kernel of kvet.toml
+    inputs: str = ""  # like `reference`, the name of a function in one of the files
     reference: str = ""
     mutates: str = ""
     shapes: str = ""
@@ -40,12 +39,6 @@ class Draft(Model):
     suite: str = ""
     device: str = ""
     card: str = ""
-
-
-class Mistakes(Exception):
-    def __init__(self, **causes: str) -> None:
-        """Each is named after its field; `form` is for those that belong to none."""
-        self.causes = causes
 
 
 def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
@@ -63,6 +56,12 @@ def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
     except ValidationError as error:
         causes = _at_fields(error) | causes
     raise Mistakes(**causes)
+
+
+def unsent_files(draft: Draft, request: JobRequest) -> list[str]:
+    """As with `kvet check`, a file goes along only if the kernel or its op leads to it."""
+    names = _files(draft).texts if draft.kernel == "paste" else {}
+    return [name for name in names if name not in request.subject.files and name != FILE_NAME]
 
 
 def split_shapes(typed: str) -> list[str]:
@@ -113,76 +112,52 @@ def _sizes(typed: str) -> dict[str, JsonValue]:
         raise Mistakes(sizes=str(error)) from None
 
 
+def _files(draft: Draft) -> Files:
+    # As in `norms.py:rms_norm`, the function may name the one file.
+    named = draft.function.replace("::", ":").rpartition(":")[0]
+    is_alone = not any(text for _, text in draft.more)
+    return Files([((is_alone and named) or draft.file, draft.source), *draft.more])
+
+
 def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
-    source = textwrap.dedent(draft.source.replace("\r\n", "\n"))
-    if not source.strip():
-        raise Mistakes(source="paste the kernel's source, or open its file")
-    named, _, function = draft.function.replace("::", ":").rpartition(":")
-    file = named.strip() or draft.file.strip() or _DEFAULT_FILE
-    try:
-        file = clean_path(f"{file.removesuffix('.py')}.py")
-    except ValueError as error:
-        raise Mistakes(**{"function" if named else "file": str(error)}) from None
-    _definitions(source)  # which shows a syntax error
-    inputs, reference = (_defined(source, f, getattr(draft, f)) for f in ("inputs", "reference"))
-    if inputs and not (reference or draft.op):
+    files = _files(draft)
+    project = _project(files)
+    inputs = files.entry("inputs", draft.inputs)
+    has_none = draft.reference.strip().lower() == NO_REFERENCE
+    reference = NO_REFERENCE if has_none else files.entry("reference", draft.reference)
+    kernel = _kernel(project, draft.function.strip())
+    if inputs and not (reference or draft.op or kernel):
         raise Mistakes(reference="an input function needs a reference, or an op that has one")
-    function = _defined(source, "function", function)
-    function = function or _only_choice(source, draft.op, {inputs, reference})
-    inputs, reference = (name and f"{file}:{name}" for name in (inputs, reference))
     written = draft.mutates.replace(",", " ").split()
     chosen = replace(overrides, op=draft.op, inputs=inputs, reference=reference, mutates=written)
     try:
-        return building.for_text({file: source}, f"{file}:{function}", chosen)
+        if kernel:
+            return building.for_kernel(files, project, _TOP, kernel, chosen).request
+        entry = files.entry("function", draft.function)
+        entry = entry or files.only_entry(draft.op, {inputs, reference})
+        return building.for_entry(files, project, _TOP, entry, chosen, _TOP).request
     except ValidationError:
         raise
-    except ValueError as error:
-        raise Mistakes(op=str(error)) from None
+    except (ValueError, SourceError) as error:
+        raise Mistakes(**{"function" if kernel else "op": str(error)}) from None
 
 
-def _defined(source: str, field: str, typed: str) -> str:
-    """The name, which is empty if none was typed."""
-    name = typed.rpartition(":")[2].strip().removesuffix("()")
-    if name and not all(part.isidentifier() for part in name.split(".")):
-        raise Mistakes(**{field: f"{name[:80]!r} is not the name of a function or class"})
-    if name and not _may_define(source, name.split(".")[0]):
-        raise Mistakes(**{field: str(unknown("function", name, _definitions(source)))})
-    return name
-
-
-def _may_define(source: str, name: str) -> bool:
-    if re.search(r"import\s+\*|\bglobals?\b", source):
-        return True
+def _project(files: Files) -> ProjectFile:
     try:
-        symbol = symtable.symtable(source, "", "exec").lookup(name)
-    except KeyError:
-        return False
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return True  # the job will say
-    return symbol.is_assigned() or symbol.is_imported()
+        return read_project(files, _TOP / FILE_NAME) if FILE_NAME in files.texts else ProjectFile()
+    except SourceError as error:
+        raise Mistakes(**{files.fields[FILE_NAME]: str(error)}) from None
 
 
-def _only_choice(source: str, op: str, taken: set[str]) -> str:
-    names = [name for name in _definitions(source) if name not in taken]
-    ops = [name.replace("_", "") for name in ([op] if op else BUILTIN_OPS)]
-    choices = [name for name in names if name.lower().replace("_", "") in ops] or names
-    if len(choices) != 1:
-        among = f": one of {', '.join(choices[:20])}" if choices else ""
-        raise Mistakes(function=f"name the function to check{among}")
-    return choices[0]
-
-
-def _definitions(source: str) -> list[str]:
-    """Public functions and classes, without Triton kernels. The source is parsed, never run."""
-    try:
-        body = ast.parse(source).body
-        defined = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-        plain = [n for n in defined if "jit" not in "".join(map(ast.unparse, n.decorator_list))]
-    except SyntaxError as error:
-        raise Mistakes(source=f"line {error.lineno or 1}: {error.msg}") from None
-    except (ValueError, RecursionError, MemoryError):
-        return []
-    return list(dict.fromkeys(node.name for node in plain if not node.name.startswith("_")))
+def _kernel(project: ProjectFile, typed: str) -> str | None:
+    """The project's kernel that is meant by its name, its entry or its function, if any is."""
+    entries = project.entries
+    if typed in entries:
+        return typed
+    meant = [name for name, at in entries.items() if typed in ("", at, at.rpartition(":")[2])]
+    if len(meant) > 1:
+        raise Mistakes(function=f"name a kernel of {FILE_NAME}: one of {', '.join(meant[:20])}")
+    return next(iter(meant), None)
 
 
 def _at_fields(error: ValidationError) -> dict[str, str]:
@@ -194,12 +169,12 @@ def _at_fields(error: ValidationError) -> dict[str, str]:
             cause = wording.format_map(mistake.get("ctx", {}))
         place = mistake["loc"]
         if not place:  # the request as a whole: shapes that do not fit the op, or too many
-            field = "sizes" if re.search(r"^(unknown|the) size|is derived", cause) else "shapes"
+            at = "sizes" if re.search(r"^(unknown|the) size|is derived", cause) else "shapes"
         elif place[0] == "candidate":
-            field = "function" if "entry" in place else "source"
+            at = "function" if "entry" in place else "source"
         else:
-            field = str(place[0]) if place[0] in Draft.model_fields else "form"
-        if mistake["type"] == "string_pattern_mismatch" and field == "card":
+            at = str(place[0]) if place[0] in Draft.model_fields else "form"
+        if mistake["type"] == "string_pattern_mismatch" and at == "card":
             cause = "write words of a card's name, as in H100"
-        causes.setdefault(field, cause)
+        causes.setdefault(at, cause)
     return causes

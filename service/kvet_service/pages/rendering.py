@@ -9,7 +9,9 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kvet_schemas.reports import costs, profiles
-from kvet_service.pages import sources, wording
+from kvet_schemas.reports.results import places
+from kvet_service.pages import draft_files, report, sources, wording
+from kvet_service.pages.roofline import roofline
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 _CONTENT = b"".join(file.read_bytes() for file in sorted(STATIC_FOLDER.glob("*.*")))
@@ -26,7 +28,9 @@ _templates = Environment(
 )
 _templates.filters |= wording.FILTERS
 _templates.globals |= {"excerpt": sources.excerpt, "link": wording.link, "static": STATIC_PATH}
-_templates.globals |= {"costs": costs, "profiles": profiles}
+_templates.globals |= {"costs": costs, "profiles": profiles, "places": places}
+_templates.globals |= {"roofline": roofline, "file_field": draft_files.field}
+_templates.globals |= {"choices_of": report.choices_of}
 
 
 def lab_url(request: Request) -> str:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kvet_schemas.cases import Case
 from kvet_schemas.findings import Finding
 from kvet_schemas.modes import MODES, expand
+from kvet_schemas.ops import GRAD, LEADING
 from kvet_schemas.reports.results import is_gap
 from kvet_service.store.results import BriefCheck, Results
 
@@ -101,6 +103,16 @@ def artifacts(checks: Sequence[BriefCheck]) -> list[Artifact]:
     found = [Artifact(name, group[0], len(group) - 1) for (name, _), group in alike.items()]
     order = {name: place for place, name in enumerate(ARTIFACTS)}
     return sorted(found, key=lambda artifact: order.get(artifact.name, len(order)))
+
+
+def choices_of(case: Case) -> list[str]:
+    """Its sizes and options as Sizes would pin them, then what is unusual in its tensors."""
+    named = {**case.dims, **case.scalars}
+    chosen = [f"{name}={value}" for name, value in named.items() if name != LEADING]
+    for name, tensor in [*case.inputs.items(), (GRAD, case.grad)]:
+        traits = [tensor.layout, tensor.values] if tensor else ["none"]
+        chosen += [f"{name}:{t}" for t in traits if t not in (None, "contiguous", "normal")]
+    return chosen + ([f"autocast:{case.autocast}"] if case.autocast else [])
 
 
 def wider_case(finding: Finding, checks: Sequence[BriefCheck]) -> BriefCheck | None:

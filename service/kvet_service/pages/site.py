@@ -12,7 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kvet_schemas.base import explain
 from kvet_service.outages import Outages
 from kvet_service.pages.rendering import STATIC_FOLDER, STATIC_PATH, render
-from kvet_service.pages.routes import admin, history, jobs, login, new_job, overview, reference
+from kvet_service.pages.routes import (
+    admin,
+    edit,
+    history,
+    jobs,
+    login,
+    new_job,
+    overview,
+    reference,
+)
 from kvet_service.pages.visitors import SignedOut, signed_in
 from kvet_service.store.sessions import Sessions
 
@@ -33,7 +42,7 @@ def create_site(api: FastAPI) -> ASGIApp:
     lab = site.state.lab = api.state.lab
     site.state.api, site.state.sessions = api, Sessions(lab.database, lab.tokens)
     site.include_router(login.router)
-    for page in (overview, jobs, history, new_job, admin, reference):
+    for page in (overview, jobs, edit, history, new_job, admin, reference):
         site.include_router(page.router, dependencies=[Depends(signed_in)])
     site.mount(STATIC_PATH, StaticFiles(directory=STATIC_FOLDER))
     for kind in api.exception_handlers:

@@ -1,12 +1,15 @@
 """The lines of source around a finding, highlighted."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import NamedTuple
 
 from markupsafe import Markup
-from pygments.lexers.c_cpp import CppLexer
+from pygments.lexer import Lexer
+from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
+from pygments.lexers.special import TextLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from kvet_schemas.findings import Location
@@ -15,7 +18,15 @@ WIDEST_LINE = 400
 # Lexing starts at the enclosing definition, so that a docstring's end is not taken for its start.
 MOST_LEAD = 200
 _DEFINITION = re.compile(r"(def|class) ")
+_CUDA_FILES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
+_CUDA = re.compile(r"__global__|__device__|^\s*#\s*include\b|torch::Tensor", re.MULTILINE)
+# Comments and short strings are matched too, so that quotes in them open nothing.
+_STRING = re.compile(
+    r"""\#.*|("{3}|'{3})(?:\\[\s\S]|[^\\])*?(?:\1|\Z)|(["'])(?:\\.|[^\\\n])*?(?:\2|$)""",
+    re.MULTILINE,
+)
 _CLASSES = [
+    (Comment.Preproc, "k"), (Comment.PreprocFile, "s"),
     (Comment, "c"), (String, "s"), (Number, "n"), (Keyword, "k"), (Operator.Word, "k"),
     (Name.Function, "f"), (Name.Class, "f"), (Name.Decorator, "f"),
 ]  # fmt: skip
@@ -31,17 +42,42 @@ def excerpt(files: Mapping[str, str], place: Location, around: int) -> list[Line
     text = re.sub(r"\r\n?", "\n", files.get(place.file, ""))
     lines = text.removesuffix("\n").split("\n") if text else []
     if not 1 <= place.line <= len(lines):
-        quoted = _highlighted(place.file, [" ".join(place.source.splitlines())])
+        quoted = _highlighted(_lexer(place.file), [" ".join(place.source.splitlines())])
         return [Line(place.line, quoted[0])] if place.source else []
     first, end = max(place.line - 1 - around, 0), min(place.line + around, len(lines))
     earliest = max(first - MOST_LEAD, 0)
     start = next((n for n in range(first, earliest, -1) if _DEFINITION.match(lines[n])), earliest)
-    code = _highlighted(place.file, lines[start:end])
-    return [Line(n + 1, code[n - start]) for n in range(first, end)]
+    cuda: dict[int, Markup] = {}
+    for inside in _cuda_strings(text, end) if place.file.endswith(".py") else []:
+        if inside.stop >= start:
+            start = min(start, inside.start - 1)
+            shown = range(max(inside.start, earliest), min(inside.stop, end))
+            code = _highlighted(CudaLexer(), lines[shown.start : shown.stop])
+            cuda |= zip(shown, code, strict=False)
+            lines[inside.start : inside.stop] = [""] * len(inside)
+    code = _highlighted(_lexer(place.file), lines[start:end])
+    return [Line(n + 1, cuda.get(n, code[n - start])) for n in range(first, end)]
 
 
-def _highlighted(file: str, lines: list[str]) -> list[Markup]:
-    lexer = PythonLexer() if file.endswith(".py") else CppLexer()
+def _cuda_strings(python: str, end: int) -> Iterator[range]:
+    """The whole lines inside each string of CUDA C++ that starts before line `end`, from 0."""
+    line, counted = 0, 0
+    for found in _STRING.finditer(python) if _CUDA.search(python) else []:
+        line, counted = line + python.count("\n", counted, found.start()), found.start()
+        if line >= end:
+            return
+        if found[1] and _CUDA.search(found[0]):
+            yield range(line + 1, line + found[0].count("\n"))
+
+
+def _lexer(file: str) -> Lexer:
+    suffix = PurePath(file).suffix
+    if suffix == ".py":
+        return PythonLexer()
+    return CudaLexer() if suffix in _CUDA_FILES else TextLexer()
+
+
+def _highlighted(lexer: Lexer, lines: list[str]) -> list[Markup]:
     cut = (line if len(line) <= WIDEST_LINE else f"{line[:WIDEST_LINE]}..." for line in lines)
     pieces: list[list[str]] = [[]]
     for _, token, text in lexer.get_tokens_unprocessed("\n".join(cut) + "\n"):

@@ -12,11 +12,12 @@ from kvet_service import handling
 from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages import report
+from kvet_service.pages.comparison import compare
 from kvet_service.pages.rendering import render
 from kvet_service.pages.timings import phases
 from kvet_service.pages.visitors import OwnForm, Submitter, Viewer
 from kvet_service.routes import jobs as api
-from kvet_service.store import listing, results
+from kvet_service.store import listing, recent, results
 
 router = APIRouter(prefix="/jobs")
 
@@ -43,12 +44,14 @@ def jobs_page(request: Request, lab: TheLab) -> Response:
         typed=typed,
         causes=causes,
         found=found,
-        choices=listing.choices(lab.database),
+        choices=recent.names(lab.database),
     )
 
 
 @router.get("/{job_id}")
-def job_page(request: Request, lab: TheLab, visitor: Viewer, job_id: str) -> Response:
+def job_page(
+    request: Request, lab: TheLab, visitor: Viewer, job_id: str, against: str = ""
+) -> Response:
     found = results.results(lab.database, job_id)
     shown = found.findings[:MOST_FINDINGS]
     return render(
@@ -57,6 +60,8 @@ def job_page(request: Request, lab: TheLab, visitor: Viewer, job_id: str) -> Res
         job=handling.explained(lab, found.job),
         found=found,
         findings=[(finding, _wider(lab, found, finding)) for finding in shown],
+        changes=compare(results.results(lab.database, against), found) if against else None,
+        before=recent.job_before(lab.database, found.job) if found.job.ended else None,
         grid=report.grid(found),
         remarks=report.remarks(found.checks),
         gaps=report.gaps(found),
@@ -79,7 +84,7 @@ def check_page(
         "check.html",
         job=lab.jobs.summary(job_id),
         check=check,
-        files=results.sources(lab.database, job_id) if check.findings else {},
+        files=results.sources(lab.database, job_id),
         artifact_titles=report.ARTIFACTS,
         phases=phases,
     )

@@ -10,7 +10,8 @@ from kvet_schemas.requests import JobRequest
 from kvet_service import handling
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages.commands import body_of, commands
-from kvet_service.pages.drafts import Draft, Mistakes, request_of
+from kvet_service.pages.draft_files import MOST_FILES, Mistakes, field
+from kvet_service.pages.drafts import Draft, request_of, unsent_files
 from kvet_service.pages.rendering import lab_url, render
 from kvet_service.pages.visitors import Fields, OwnForm, Submitter
 from kvet_service.store import lineages, results
@@ -23,7 +24,7 @@ KERNELS = 30
 
 @router.get("")
 def new_job_page(request: Request, lab: TheLab, _: Submitter, job: str = "") -> Response:
-    draft = Draft(kernel="earlier", job=job) if job else Draft()
+    draft = _draft(Fields({"kernel": "earlier", "job": job} if job else {}))
     return _page(request, lab, draft, quiet=not job)
 
 
@@ -56,9 +57,10 @@ def download_request(request: Request, lab: TheLab, _: Submitter, form: OwnForm)
 
 
 def _draft(form: Fields) -> Draft:
-    return Draft.model_validate(
-        {**form, "dtypes": form.getlist("dtypes"), "modes": form.getlist("modes")}
-    )
+    places = range(1, MOST_FILES)
+    more = [(form.get(field("file", n), ""), form.get(field("source", n), "")) for n in places]
+    lists = {"dtypes": form.getlist("dtypes"), "modes": form.getlist("modes"), "more": more}
+    return Draft.model_validate({**form, **lists})
 
 
 def _request(lab: Lab, draft: Draft) -> JobRequest:
@@ -77,9 +79,10 @@ def _page(
     quiet: bool = False,
     refusal: str = "",
 ) -> Response:
-    causes, shown = {"form": refusal} if refusal else {}, None
+    causes, shown, unsent = {"form": refusal} if refusal else {}, None, []
     try:
-        shown = commands(_request(lab, draft), lab_url(request))
+        built = _request(lab, draft)
+        shown, unsent = commands(built, lab_url(request)), unsent_files(draft, built)
     except Mistakes as mistakes:
         causes = {} if quiet else mistakes.causes
     earlier = [kernel.latest for kernel in lineages.kernels(lab.database, KERNELS)]
@@ -94,6 +97,7 @@ def _page(
         draft=draft,
         causes=causes,
         commands=shown,
+        unsent=unsent,
         earlier=[job for job in earlier if not job.pruned],
         ops=BUILTIN_OPS,
         modes=MODES,

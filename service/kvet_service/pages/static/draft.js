@@ -1,5 +1,6 @@
-// The form for a new job. The service judges it as it is typed, and writes its commands.
+// The form for a new job or an edit. The service judges it as it is typed, and writes its commands.
 
+import { enableFiles } from "./files.js";
 import { fetchPage, patch } from "./patch.js";
 
 const TYPING_MS = 350;
@@ -31,7 +32,7 @@ export function enableDraft(form) {
   }
 
   function showStale() {
-    document.getElementById("commands").textContent = "The lab is away, or you are signed out.";
+    document.getElementById("commands")?.replaceChildren("The lab is away, or you are signed out.");
   }
 
   // The browser's own way of sending would leave the page, whatever the answer.
@@ -50,9 +51,15 @@ export function enableDraft(form) {
       return new Promise((done) => addEventListener("pagehide", done, { once: true }));
     }
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-    if (!page.getElementById("commands")) return refuse(page.querySelector("main").textContent);
+    if (!page.querySelector("[data-preview]")) return refuse(page.querySelector("main").textContent);
     follow(page);
-    form.querySelector("[aria-invalid=true]")?.focus();
+    showMistake();
+  }
+
+  function showMistake() {
+    const field = form.querySelector("[aria-invalid=true]");
+    field?.closest("details")?.setAttribute("open", "");
+    field?.focus();
   }
 
   function refuse(cause) {
@@ -72,13 +79,6 @@ export function enableDraft(form) {
   addEventListener("pageshow", () => {
     if (performance.getEntriesByType("navigation")[0]?.type === "back_forward") previewSoon();
   });
-  form.querySelector("[data-open]").addEventListener("change", async ({ target }) => {
-    const [file] = target.files;
-    if (!file) return;
-    form.elements.source.value = await file.text();
-    form.elements.file.value = file.name;
-    target.value = ""; // or opening the same file again would be no change
-    previewSoon();
-  });
-  form.querySelector("[aria-invalid]")?.focus();
+  enableFiles(form);
+  showMistake();
 }
