@@ -19,7 +19,7 @@ WIDEST_LINE = 400
 MOST_LEAD = 200
 _DEFINITION = re.compile(r"(def|class) ")
 _CUDA_FILES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
-_CUDA = re.compile(r"__global__|__device__|^\s*#\s*include\b|torch::Tensor", re.MULTILINE)
+_CUDA = re.compile(r"__global__|__device__|#include\b|torch::Tensor")
 # Comments and short strings are matched too, so that quotes in them open nothing.
 _STRING = re.compile(
     r"""\#.*|("{3}|'{3})(?:\\[\s\S]|[^\\])*?(?:\1|\Z)|(["'])(?:\\.|[^\\\n])*?(?:\2|$)""",
@@ -50,11 +50,13 @@ def excerpt(files: Mapping[str, str], place: Location, around: int) -> list[Line
     cuda: dict[int, Markup] = {}
     for inside in _cuda_strings(text, end) if place.file.endswith(".py") else []:
         if inside.stop >= start:
-            start = min(start, inside.start - 1)
             shown = range(max(inside.start, earliest), min(inside.stop, end))
             code = _highlighted(CudaLexer(), lines[shown.start : shown.stop])
             cuda |= zip(shown, code, strict=False)
             lines[inside.start : inside.stop] = [""] * len(inside)
+            if start >= inside.start:  # Python's lexer must see the string open
+                start -= 1
+                lines[start] = lines[inside.start - 1]
     code = _highlighted(_lexer(place.file), lines[start:end])
     return [Line(n + 1, cuda.get(n, code[n - start])) for n in range(first, end)]
 
