@@ -8,7 +8,8 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kvet_schemas.reports import costs, profiles
+from kvet_schemas.problems.statement import TITLES
+from kvet_schemas.reports import costs, profiles, scores
 from kvet_schemas.reports.results import places
 from kvet_service.pages import draft_files, report, sources, wording
 from kvet_service.pages.roofline import roofline
@@ -30,7 +31,7 @@ _templates.filters |= wording.FILTERS
 _templates.globals |= {"excerpt": sources.excerpt, "link": wording.link, "static": STATIC_PATH}
 _templates.globals |= {"costs": costs, "profiles": profiles, "places": places}
 _templates.globals |= {"roofline": roofline, "file_field": draft_files.field}
-_templates.globals |= {"choices_of": report.choices_of}
+_templates.globals |= {"choices_of": report.choices_of, "scores": scores, "benchmarks": TITLES}
 
 
 def lab_url(request: Request) -> str:

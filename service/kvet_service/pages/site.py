@@ -14,6 +14,7 @@ from kvet_service.outages import Outages
 from kvet_service.pages.rendering import STATIC_FOLDER, STATIC_PATH, render
 from kvet_service.pages.routes import (
     admin,
+    batches,
     edit,
     history,
     jobs,
@@ -42,7 +43,7 @@ def create_site(api: FastAPI) -> ASGIApp:
     lab = site.state.lab = api.state.lab
     site.state.api, site.state.sessions = api, Sessions(lab.database, lab.tokens)
     site.include_router(login.router)
-    for page in (overview, jobs, edit, history, new_job, admin, reference):
+    for page in (overview, jobs, edit, batches, history, new_job, admin, reference):
         site.include_router(page.router, dependencies=[Depends(signed_in)])
     site.mount(STATIC_PATH, StaticFiles(directory=STATIC_FOLDER))
     for kind in api.exception_handlers:

@@ -18,6 +18,7 @@ from kvet_service.pages.timings import phases
 from kvet_service.pages.visitors import OwnForm, Submitter, Viewer
 from kvet_service.routes import jobs as api
 from kvet_service.store import listing, recent, results
+from kvet_service.store.context import context
 
 router = APIRouter(prefix="/jobs")
 
@@ -53,18 +54,21 @@ def job_page(
     request: Request, lab: TheLab, visitor: Viewer, job_id: str, against: str = ""
 ) -> Response:
     found = results.results(lab.database, job_id)
+    batch, problem = context(lab.database, job_id)
     shown = found.findings[:MOST_FINDINGS]
     return render(
         request,
         "job.html",
         job=handling.explained(lab, found.job),
         found=found,
+        batch=batch,
+        problem=problem,
         findings=[(finding, _wider(lab, found, finding)) for finding in shown],
         changes=compare(results.results(lab.database, against), found) if against else None,
         before=recent.job_before(lab.database, found.job) if found.job.ended else None,
-        grid=report.grid(found),
+        grid=report.grid(found, problem),
         remarks=report.remarks(found.checks),
-        gaps=report.gaps(found),
+        gaps=report.gaps(found, problem),
         artifacts=report.artifacts(found.checks),
         errors=accuracy.errors((check.case.dtype, check.accuracy) for check in found.checks),
         artifact_titles=report.ARTIFACTS,
