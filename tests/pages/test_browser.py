@@ -14,9 +14,13 @@ from tests.pages.visiting import (
     MISMATCH,
     PROFILE,
     PROJECT,
+    SCORE,
+    SOLVED,
+    batch_of,
     bench,
     failed,
     finished,
+    timed,
     timing,
 )
 from tests.service.acting import CASE, beat, check, claim, report, slot, submit, token
@@ -298,4 +302,50 @@ def test_a_job_shows_choices_cuda_in_a_string_a_cause_and_a_roofline(page, http)
     expect(page.locator(".roofline")).to_contain_text("3,000 GB/s and 600 TFLOP/s")
     expect(page.locator(".roofline circle")).to_be_visible()
     expect(page.locator(".launches a")).to_have_text("kernel.py:2")
+    assert_sound(page)
+
+
+def test_a_batch_fills_in_live_and_leads_to_its_jobs_by_keyboard(page, http):
+    batch_id = batch_of(http, ["slow", MARKUP, "wrong", "waiting"])
+    timed(http, 80)
+    visit(page, http, "/batches")
+    assert_sound(page)
+    page.get_by_role("link", name=batch_id).press("Enter")
+    expect(page.locator("#progress")).to_contain_text("1 of 4 jobs ended")
+
+    timed(http, 40)
+    finding = FINDING | {"location": {"file": MARKUP, "line": 1}}
+    report(http, claim(http), checks=[check("failed")], findings=[finding], ending={})
+
+    expect(page.locator("#progress")).to_contain_text("3 of 4 jobs ended")
+    expect(page.locator("#ranks .main")).to_have_text([MARKUP, "slow"])
+    expect(page.locator("#totals")).to_contain_text("fast_225.0%")
+    assert_sound(page)
+    page.get_by_role("link", name="1 fail").press("Enter")
+    page.get_by_role("link", name="wrong").press("Enter")
+    page.get_by_role("link", name=f"batch {batch_id}").press("Enter")
+    page.on("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Cancel").press("Enter")
+    expect(page.locator("#totals")).to_contain_text("1 cancelled")
+
+
+def test_a_problem_goes_from_the_form_to_its_score_beside_the_verdict(page, http):
+    visit(page, http, "/new")
+    page.get_by_label("Source").fill(SOLVED["solution.py"])
+    page.get_by_label("File 2", exact=True).fill("1_relu.py")
+    page.get_by_label("Text of file 2", exact=True).fill(f"# {MARKUP}")
+    page.get_by_label("Problem").fill("1_relu.py")
+    expect(page.locator("#commands")).to_contain_text("--problem 1_relu.py")
+    page.get_by_label("Problem").press("Enter")
+    page.wait_for_url("**/jobs/*")
+
+    score = SCORE | {"cases": [SCORE["cases"][0] | {"name": MARKUP, "reason": MARKUP}]}
+    report(http, claim(http), checks=[check("failed")], ending={"score": score})
+
+    expect(page.locator("#verdict")).to_have_text("fail")
+    expect(page.locator("#score-told")).to_contain_text("By KernelBench's own rule it passes")
+    expect(page.locator("#score tbody")).to_contain_text("reference 100.0 µs")
+    expect(page.locator("#scope")).to_contain_text("Not in the standard suite of a problem")
+    page.locator("#problem summary").press("Enter")
+    expect(page.get_by_role("group", name="1_relu.py")).to_have_text(f"# {MARKUP}")
     assert_sound(page)

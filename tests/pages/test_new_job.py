@@ -13,13 +13,14 @@ from kvet.cli.main import app
 from kvet_schemas.requests import JobRequest
 from kvet_service.pages.draft_files import field
 from kvet_service.pages.drafts import Draft, request_of
-from tests.pages.visiting import CANDIDATE, PROJECT, post, words
+from tests.pages.visiting import CANDIDATE, PROJECT, SOLVED, post, words
 from tests.service.acting import submit
 
 SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\ é\nJSON = 1\n"
 FORM = {"kernel": "paste", "source": SOURCE.replace("\n", "\r\n"), "file": "my $(kernel)"}
 FORM |= {"shapes": "8x16, 2x3x4", "dtypes": ["bfloat16"], "modes": ["eager", "bounds"]}
 FORM |= {"suite": "quick", "device": "cuda", "card": "H100 80GB"}
+PROBLEM = {"problem": "p.py", "file-2": "p.py", "source-2": "class Model: ...", "shapes": ""}
 OWN_OP = {"inputs": "helper", "reference": "softmax", "function": "softmax", "mutates": "a, b"}
 
 
@@ -93,6 +94,9 @@ PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py":
         (LOOSE, {"function": "double", "inputs": "inputs", "reference": "ops:reference"}, LOOSE),
         (LOOSE, {"function": "double", "inputs": "inputs", "reference": "None"}, LOOSE),
         (LOOSE, {"function": "twice", "op": "softmax", "reference": "torch:relu"}, ["helpers.py"]),
+        (SOLVED, {"problem": "1_relu.py", "dtypes": ["bfloat16"]}, ["solution.py"]),
+        (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "solution.py"}, ["solution.py"]),
+        (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "twice"}, ["helpers.py"]),
         (PACKAGE | {"p/k.cu": "  int x;\n", "spare.txt": "x"}, {}, [*PACKAGE, "p/k.cu"]),
     ],
 )
@@ -168,6 +172,13 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"file-2": "kvet.toml", "source-2": "[kernels.a]\n[kernels.b]"}, "function", "of a, b"),
         ({"file-2": "kvet.toml", "source-2": "[kernels.a]"}, "function", "kernels.a.entry"),
         ({"file-2": "b.py", "source-2": SOURCE, "function": "softmax"}, "function", "b.py:softmax"),
+        ({"problem": "p.py"}, "shapes", "the problem fixes it"),
+        (PROBLEM | {"problem": "q.py"}, "problem", "did you mean 'p.py'"),
+        (PROBLEM | {"problem": "p.txt", "file-2": "p.txt"}, "problem", "is not a problem"),
+        (PROBLEM | {"source": ""}, "problem", "Add its solution"),
+        (PROBLEM, "function", "Unknown function 'ModelNew'"),
+        (PROBLEM | {"file-3": "b.py", "source-3": "b"}, "function", "Name the solution's file"),
+        (PROBLEM | {"dtypes": ["float16", "float32"]}, "dtypes", "take one precision"),
         ({"card": "?"}, "card", "as in H100"),
         ({"kernel": "earlier", "job": "gone"}, "job", "Choose a kernel"),
     ],

@@ -6,7 +6,7 @@ import re
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.service.acting import CASE, check, claim, report, submit, token
+from tests.service.acting import CASE, SMALL, check, claim, report, submit, token
 
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgres"])
 
@@ -25,6 +25,12 @@ PROJECT = {
     "kvet.toml": '[ops.doubling]\ninputs = "ops.py:inputs"\nreference = "ops.py:reference"\n'
     '[kernels.doubling]\nentry = "k.py:double"\nbackward = false\n',
 }
+SOLVED = {"1_relu.py": "class Model: ...\n", "solution.py": "class ModelNew: ...\n"}
+_TIMES = {"calls": 100, "mean_us": 100, "deviation_us": 1, "least_us": 99, "most_us": 101}
+_SCORED = {"status": "passed", "absolute_error": 1e-6, "relative_error": 1e-5}
+_SCORED |= {"times": _TIMES | {"mean_us": 50}, "reference_times": _TIMES}
+SCORE = {"format": "kernelbench", "passed": True, "cases": [_SCORED]}
+SCORE |= {"time_us": 50, "reference_us": 100, "speedup": 2}
 
 
 def sign_in(http, secret):
@@ -79,3 +85,14 @@ def failed(http, finding=FINDING, **fields):
     checks = [check("failed") | {"findings": [finding], "artifacts": {"report": "Invalid read"}}]
     ending = {"repro": "print('repro')", "log": "what it printed"}
     return finished(http, checks, [finding], ending=ending, **fields)
+
+
+def batch_of(http, names):
+    jobs = [SMALL | {"candidate": CANDIDATE, "origin": {"kernel": name}} for name in names]
+    return http.post("/v1/batches", json={"jobs": jobs}).json()["id"]
+
+
+def timed(http, us):
+    """Ends the next job, with a reference that takes 100 us."""
+    checks = [check(), bench(timing(us), timing(100, "reference"))]
+    report(http, claim(http, device="cuda", card="H100"), checks=checks, ending={})

@@ -37,13 +37,15 @@ def commands(request: JobRequest, lab_url: str) -> Commands:
         f'  -H "Authorization: Bearer $KVET_TOKEN" \\\n  --data-binary {data}'
     )
     kvet = f"KVET_URL={shlex.quote(lab_url)} \\\n{_wrapped(_arguments(request))}"
-    return Commands(kvet, curl, [*request.subject.files], _in_project(request), long)
+    files = [*request.subject.files, *(request.problem.files if request.problem else [])]
+    return Commands(kvet, curl, files, _in_project(request), long)
 
 
 def _in_project(request: JobRequest) -> bool:
     in_options = isinstance(request.op, str) or _is_given_by_inputs(request)
     declared = request.intent != Intent() or not in_options
-    return declared or request.origin.kernel is not None or _has_long_args(request)
+    is_listed = request.origin.kernel is not None and not request.problem
+    return declared or is_listed or _has_long_args(request)
 
 
 def _is_given_by_inputs(request: JobRequest) -> bool:
@@ -63,12 +65,14 @@ def _arguments(request: JobRequest) -> list[str]:
     words = ["kvet", "check"]
     op, reference = request.spec, request.reference
     options: list[tuple[str, str | None]] = [("op", op.name)]
-    if _is_given_by_inputs(request):
+    if request.problem:
+        options = [("problem", request.problem.file)]
+    elif _is_given_by_inputs(request):
         options = [("op", op.name if op.name in BUILTIN_OPS else None), ("inputs", op.function)]
         options += [("mutates", name) for name in op.mutates]
         reference = reference if op.name in BUILTIN_OPS else op.reference
     if candidate := request.candidate:
-        target = request.origin.kernel or candidate.entry
+        target = (not request.problem and request.origin.kernel) or candidate.entry
         words += [f"./{target}" if target.startswith(("-", "~")) else target]
         args = {} if _has_long_args(request) else candidate.args
         options += [("arg", f"{name}={value!r}") for name, value in args.items()]

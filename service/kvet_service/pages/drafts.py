@@ -6,14 +6,22 @@ from pathlib import PurePath
 
 from pydantic import JsonValue, ValidationError
 
-from kvet_schemas.base import Model
-from kvet_schemas.project import FILE_NAME, ProjectFile, assignments, building, read_project
+from kvet_schemas.base import Model, unknown
+from kvet_schemas.project import (
+    FILE_NAME,
+    ProjectFile,
+    assignments,
+    building,
+    problems,
+    read_project,
+)
 from kvet_schemas.requests import JobRequest
-from kvet_schemas.sources import NO_REFERENCE
+from kvet_schemas.sources import NO_REFERENCE, entry_file
 from kvet_schemas.trees import SourceError
 from kvet_service.pages.draft_files import Files, Mistakes
 
 _TOP = PurePath()
+_WHOLE = {"sizes": r"^(unknown|the) size|is derived", "dtypes": "fixes its dtypes"}
 _CAUSES = {
     "string_too_long": "use {max_length:,} characters at most",
     "too_long": "give {max_length:,} at most",
@@ -32,6 +40,7 @@ class Draft(Model):
     inputs: str = ""  # like `reference`, the name of a function in one of the files
     reference: str = ""
     mutates: str = ""
+    problem: str = ""  # the name of one of the files, which the others then solve
     shapes: str = ""
     sizes: str = ""
     dtypes: list[str] = []
@@ -60,8 +69,10 @@ def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
 
 def unsent_files(draft: Draft, request: JobRequest) -> list[str]:
     """As with `kvet check`, a file goes along only if the kernel or its op leads to it."""
-    names = _files(draft).texts if draft.kernel == "paste" else {}
-    return [name for name in names if name not in request.subject.files and name != FILE_NAME]
+    texts = _files(draft).texts if draft.kernel == "paste" else {}
+    used = [*request.subject.files, FILE_NAME]
+    stating = request.problem.files.values() if request.problem else []
+    return [name for name, text in texts.items() if name not in used and text not in stating]
 
 
 def split_shapes(typed: str) -> list[str]:
@@ -121,6 +132,8 @@ def _files(draft: Draft) -> Files:
 
 def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
     files = _files(draft)
+    if draft.problem.strip():
+        return _solution(draft, files, overrides)
     project = _project(files)
     inputs = files.entry("inputs", draft.inputs)
     has_none = draft.reference.strip().lower() == NO_REFERENCE
@@ -140,6 +153,36 @@ def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
         raise
     except (ValueError, SourceError) as error:
         raise Mistakes(**{"function" if kernel else "op": str(error)}) from None
+
+
+def _solution(draft: Draft, files: Files, overrides: building.Overrides) -> JobRequest:
+    for name in ("op", "inputs", "reference", "mutates", "shapes", "sizes"):
+        if getattr(draft, name).strip():
+            raise Mistakes(**{name: "leave this out: the problem fixes it"})
+    try:
+        with building.mistakes_named():
+            if (name := draft.problem.strip()) not in files.texts:
+                raise unknown("file", name, files.texts)
+            problem = problems.read_problem(files, PurePath(name))
+    except SourceError as error:
+        raise Mistakes(problem=str(error)) from None
+    stating, typed = problem["problem"].files.values(), draft.function.strip()
+    solution = typed if typed in files.texts else files.entry("function", typed)
+    others = [name for name, text in files.texts.items() if text not in stating]
+    others = [name for name in others if name.endswith((".py", ".json"))]
+    if not others:
+        raise Mistakes(problem="add its solution, as a file of its own")
+    if not solution and len(others) > 1:
+        raise Mistakes(function=f"name the solution's file: one of {', '.join(others)}")
+    try:
+        request = problems.for_solution(files, solution or others[0], problem, overrides, _TOP)[0]
+    except ValidationError:
+        raise
+    except (ValueError, SourceError) as error:
+        raise Mistakes(function=str(error)) from None
+    if entry_file(request.subject.entry) in files.texts:
+        files.entry("function", request.subject.entry)  # which the file may lack
+    return request
 
 
 def _project(files: Files) -> ProjectFile:
@@ -169,7 +212,7 @@ def _at_fields(error: ValidationError) -> dict[str, str]:
             cause = wording.format_map(mistake.get("ctx", {}))
         place = mistake["loc"]
         if not place:  # the request as a whole: shapes that do not fit the op, or too many
-            at = "sizes" if re.search(r"^(unknown|the) size|is derived", cause) else "shapes"
+            at = next((at for at, told in _WHOLE.items() if re.search(told, cause)), "shapes")
         elif place[0] == "candidate":
             at = "function" if "entry" in place else "source"
         else:

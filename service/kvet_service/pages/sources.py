@@ -10,7 +10,7 @@ from pygments.lexer import Lexer
 from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 from pygments.lexers.special import TextLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 
 from kvet_schemas.findings import Location
 
@@ -83,7 +83,7 @@ def _highlighted(lexer: Lexer, lines: list[str]) -> list[Markup]:
     cut = (line if len(line) <= WIDEST_LINE else f"{line[:WIDEST_LINE]}..." for line in lines)
     pieces: list[list[str]] = [[]]
     for _, token, text in lexer.get_tokens_unprocessed("\n".join(cut) + "\n"):
-        style = next((style for kind, style in _CLASSES if token in kind), None)
+        style = next((style for kind, style in _CLASSES if is_token_subtype(token, kind)), None)
         for n, part in enumerate(text.split("\n")):
             if n:
                 pieces.append([])

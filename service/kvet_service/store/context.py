@@ -18,7 +18,7 @@ class _Request(Model):
 
 
 def context(database: Database, job_id: str) -> Context:
-    """A pruned job has lost its problem's files."""
+    """A pruned job shows no files, and so no problem."""
     with database.reading() as session:
         if (row := find(session, job_id)).pruned:
             return Context(row.batch, None)
