@@ -9,6 +9,7 @@ from kvet_service.store.pruning import prune
 from tests.pages.visiting import (
     CANDIDATE,
     FINDING,
+    SCORE,
     bench,
     failed,
     finished,
@@ -65,6 +66,12 @@ def test_times_on_two_cards_are_not_compared(http, admin):
     jobs = [job_of(http, [bench(timing(50))], card=card) for card in ("H100", "A100")]
 
     assert changes(admin, *jobs) == []
+
+
+def test_two_solutions_are_compared_by_their_benchmark_s_clock(http, admin):
+    old, new = (job_of(http, [check()], ending={"score": SCORE | {"time_us": us}}) for us in (9, 7))
+
+    assert "9.0 µs → 7.0 µs" in words(admin.get(f"/jobs/{new}?against={old}"))
 
 
 def test_an_edit_keeps_the_request_but_is_no_longer_its_commit(http, admin):

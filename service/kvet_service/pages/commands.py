@@ -22,7 +22,8 @@ class Commands(NamedTuple):
 
 def body_of(request: JobRequest) -> str:
     """With one field to a line, and the long one last."""
-    fields = {"op": request.op} | request.model_dump(mode="json", exclude_defaults=True)
+    fields = {} if request.problem else {"op": request.op}
+    fields |= request.model_dump(mode="json", exclude_defaults=True)
     names = sorted(fields, key=lambda name: name == "candidate")
     return "{" + ",\n ".join(f'"{name}": {json.dumps(fields[name])}' for name in names) + "}"
 

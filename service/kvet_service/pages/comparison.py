@@ -28,6 +28,7 @@ class Comparison(NamedTuple):
     earlier: JobSummary
     findings: list[tuple[Fate, Finding]]
     times: list[Time]
+    scored_us: tuple[float, float] | None  # a problem's time, before and now
     files: list[str]  # those that differ
 
 
@@ -35,7 +36,8 @@ def compare(earlier: Results, later: Results) -> Comparison:
     old, new = earlier.request.files, later.request.files
     are_kept = not (earlier.job.pruned or later.job.pruned)
     files = [name for name in new | old if are_kept and old.get(name) != new.get(name)]
-    return Comparison(earlier.job, _fates(earlier, later), _times(earlier, later), files)
+    times = _times(earlier, later), _scored_us(earlier.job, later.job)
+    return Comparison(earlier.job, _fates(earlier, later), *times, files)
 
 
 def _fates(earlier: Results, later: Results) -> list[tuple[Fate, Finding]]:
@@ -92,11 +94,19 @@ def _times(earlier: Results, later: Results) -> list[Time]:
     ]
 
 
-def _own_times(found: Results) -> dict[tuple[str, str, str, str], Timing]:
+def _scored_us(earlier: JobSummary, later: JobSummary) -> tuple[float, float] | None:
+    before, now = (job.score.time_us if job.score else None for job in (earlier, later))
+    return (before, now) if before and now and _task(earlier) == _task(later) else None
+
+
+def _task(job: JobSummary) -> object:
+    return job.op, job.environment and job.environment.card
+
+
+def _own_times(found: Results) -> dict[tuple[str, str, str, object], Timing]:
     """By all that must agree for two times to be compared."""
-    card = found.job.environment.card if found.job.environment else ""
     return {
-        (check.case.id, timing.phase, timing.clock, card): timing
+        (check.case.id, timing.phase, timing.clock, _task(found.job)): timing
         for check in found.checks
         for timing in costs.own(check.timings)
         if timing.clock != "interpreter"
