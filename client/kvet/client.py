@@ -86,7 +86,7 @@ class Client:
 
         `candidate` may be a local FILE.py:NAME, whose names then suggest the op. Then `inputs`,
         `mutates` and `env` are taken as by `kvet check`, and the op's local files are sent too.
-        With the path of a `problem`, it may be a solution's file.
+        With the path of a `problem`, and perhaps of `workloads`, it may be a solution's file.
         """
         if not isinstance(candidate, str):
             return self.wait(self.submit(candidate=candidate, **fields).id)
@@ -112,7 +112,10 @@ class Client:
 
     def job(self, job_id: str, wait: float = 0) -> Job:
         response = self._call("GET", _path(job_id), params={"wait": wait}, timeout=wait + 30)
-        return Job.model_validate_json(response.content)
+        job = Job.model_validate_json(response.content)
+        if self._embedded and wait and not job.ended:
+            self._embedded.require_worker()
+        return job
 
     def wait(self, job_id: str) -> Job:
         for _ in self.follow(job_id):
@@ -170,7 +173,8 @@ class Client:
             except LabError as error:
                 raise LabError(f"jobs.{position}: {error}", error.status) from None
 
-        jobs, shared = sharing.packed(to_send(*each) for each in enumerate(requests))
+        with _refused_as_by_a_lab():
+            jobs, shared = sharing.packed(to_send(*each) for each in enumerate(requests))
         options = {"json": {"jobs": jobs, "shared": shared}, "timeout": BATCH_TIMEOUT_S}
         response = self._make("/v1/batches", idempotency_key, **options)
         batch = Batch.model_validate_json(response.content)
@@ -262,6 +266,7 @@ class Client:
         """An embedded lab runs only its own jobs, and the one that had these may have stopped."""
         if self._embedded and self._embedded.worker and not batch.ended:
             self._embedded.require_worker()
+            self._embedded.require_room()
             self._call("POST", f"{_batch_path(batch.id)}/resume")
 
     def _make(self, path: str, key: str | None, **options: Any) -> httpx.Response:
@@ -317,9 +322,10 @@ class Client:
 
 def _local_request(entry: str, fields: dict[str, Any]) -> JobRequest:
     if problem := fields.pop("problem", None):
+        workloads = fields.pop("workloads", None)
         chosen = building.Overrides(fields=fields, env=fields.pop("env", {}))
         with _refused_as_by_a_lab():
-            read = problems.read_problem(sources.DISK, Path(problem).absolute())
+            read = sources.read_problem(problem, workloads)
             return problems.for_solution(sources.DISK, entry, read, chosen, Path.cwd()).request
     # Other entries are relative to the top of the candidate's files, as in any request.
     own = sources.collect([entry])

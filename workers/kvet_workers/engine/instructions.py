@@ -36,13 +36,14 @@ def to_load(
         is_baseline=baseline is not None,
         every_configuration=request.suite == "deep",
         captures=request.captures,
+        destination_passing=candidate.destination_passing,
     )
     if request.problem:
-        statement, file = request.problem.statement, request.problem.file
+        statement = request.problem.statement
         cases = [own.given for own in statement.cases]
         assignment.op.function, assignment.backward = None, False
         assignment.problem = Problem(
-            statement.format, file, statement.files, cases, statement.given, request.case_dtypes[0]
+            statement.format, statement.files, cases, statement.given, request.case_dtypes[0]
         )
     # A baseline may lack the file that holds the job's reference.
     return Load(assignment=assignment, files=request.subject.files | candidate.files)
