@@ -12,8 +12,10 @@ from kvet import Client, LabError
 from kvet.cli.main import app
 from kvet_schemas.requests import JobRequest
 from kvet_service.pages.draft_files import field
-from kvet_service.pages.drafts import Draft, request_of
+from kvet_service.pages.drafts import Draft, build
 from tests.pages.visiting import CANDIDATE, PROJECT, SOLVED, post, words
+from tests.problems import test_flashinfer as flashinfer
+from tests.problems import test_gpumode as gpumode
 from tests.service.acting import submit
 
 SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\ é\nJSON = 1\n"
@@ -83,6 +85,8 @@ def test_the_form_and_its_two_commands_make_the_same_request(
 
 LOOSE = {name: text for name, text in PROJECT.items() if name != "kvet.toml"}
 PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py": "", "p/b.py": ""}
+TASK = {"add/task.yml": gpumode.TASK, "add/task.py": "", "add/reference.py": gpumode.REFERENCE}
+TASK |= {"utils.py": gpumode.UTILS, "mine.py": gpumode.SOLUTION}
 
 
 @pytest.mark.parametrize(
@@ -97,6 +101,7 @@ PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py":
         (SOLVED, {"problem": "1_relu.py", "dtypes": ["bfloat16"]}, ["solution.py"]),
         (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "solution.py"}, ["solution.py"]),
         (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "twice"}, ["helpers.py"]),
+        (TASK, {"problem": "add/task.yml"}, ["mine.py"]),
         (PACKAGE | {"p/k.cu": "  int x;\n", "spare.txt": "x"}, {}, [*PACKAGE, "p/k.cu"]),
     ],
 )
@@ -110,6 +115,43 @@ def test_several_files_make_the_request_that_the_command_does(
     assert sent_by(kvet, files, tmp_path, monkeypatch) == [request]
 
 
+def test_a_task_s_files_may_be_opened_without_their_folders(http, admin):
+    flat = as_fields({name.removeprefix("add/"): text for name, text in TASK.items()})
+
+    request = request_made(http, post(admin, "/new", **flat, problem="task.yml"))
+
+    assert request.problem.files["utils.py"] == gpumode.UTILS
+
+
+def test_a_definition_takes_its_workloads_and_a_solution_s_json(http, admin):
+    spec = {"language": "triton", "entry_point": "main.py::go"}
+    solution = {"name": "mine", "definition": "normed", "spec": spec}
+    solution |= {"sources": [{"path": "main.py", "content": "def go(x, weight, y): ..."}]}
+    files = {"d.json": flashinfer.SOL, "s.json": solution}
+    files["w.jsonl"] = {"uuid": "a", "axes": {"n": 4}, "inputs": {}}
+    form = as_fields({name: json.dumps(data) for name, data in files.items()})
+
+    preview = post(admin, "/new/preview", **form, problem="d.json")
+    request = request_made(http, post(admin, "/new", **form, problem="d.json"))
+
+    assert "check SOLUTION.json --problem d.json" in preview.text
+    assert "Not sent" not in preview.text
+    assert (request.origin.kernel, [*request.problem.files]) == ("mine", ["d.json", "w.jsonl"])
+
+
+def test_a_picked_solution_keeps_its_problem_s_tensors(http, admin):
+    inputs = {"order": {"type": "safetensors", "path": "t.safetensors", "tensor_key": "key"}}
+    inputs["scale"] = {"type": "scalar", "value": 0.5}
+    workload = {"uuid": "w", "axes": {"rows": 3}, "inputs": inputs}
+    files = {"d.json": json.dumps(flashinfer.DEFINITION), "w.jsonl": json.dumps(workload)}
+    body = {"problem": {"files": files, "file": "d.json"}, "captures": {"t.safetensors": "AAAA"}}
+    earlier = http.post("/v1/jobs", json=body | {"candidate": CANDIDATE}).json()["id"]
+
+    again = post(admin, "/new/request.json", kernel="earlier", job=earlier).json()
+
+    assert again["captures"] == body["captures"]
+
+
 @pytest.mark.parametrize(
     "typed",
     [
@@ -121,7 +163,7 @@ def test_several_files_make_the_request_that_the_command_does(
     ],
 )
 def test_shapes_are_read_as_people_type_them(typed):
-    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == [[8, 16], [2, 3, 4]]
+    assert build(Draft(kernel="own", shapes=typed), None).request.shapes == [[8, 16], [2, 3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -135,14 +177,14 @@ def test_shapes_are_read_as_people_type_them(typed):
     ],
 )
 def test_a_comma_parts_thousands_or_shapes(typed, shapes):
-    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == shapes
+    assert build(Draft(kernel="own", shapes=typed), None).request.shapes == shapes
 
 
 @pytest.mark.parametrize("function", ["", " softmax() ", "kernel.py:softmax", "kernel::softmax"])
 def test_the_function_is_read_as_people_type_it(function):
     indented = "".join(f"    {line}\n" for line in SOURCE.splitlines())
 
-    candidate = request_of(Draft(source=indented, function=function), None).candidate
+    candidate = build(Draft(source=indented, function=function), None).request.candidate
 
     assert (candidate.entry, candidate.files) == ("kernel.py:softmax", {"kernel.py": SOURCE})
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.names import SHORT_DTYPE
-from kvet_schemas.requests import Intent, JobRequest
+from kvet_schemas.requests import Candidate, Intent, JobRequest
 
 LONGEST_BODY = 20_000
 LINE = 52
@@ -73,7 +73,7 @@ def _arguments(request: JobRequest) -> list[str]:
         options += [("mutates", name) for name in op.mutates]
         reference = reference if op.name in BUILTIN_OPS else op.reference
     if candidate := request.candidate:
-        target = (not request.problem and request.origin.kernel) or candidate.entry
+        target = _target(request, candidate)
         words += [f"./{target}" if target.startswith(("-", "~")) else target]
         args = {} if _has_long_args(request) else candidate.args
         options += [("arg", f"{name}={value!r}") for name, value in args.items()]
@@ -86,6 +86,13 @@ def _arguments(request: JobRequest) -> list[str]:
     options += [("suite", request.suite), ("device", request.device), ("card", request.card)]
     given = [f"--{name} {shlex.quote(value)}" for name, value in options if value]
     return [shlex.join(words), *given]
+
+
+def _target(request: JobRequest, candidate: Candidate) -> str:
+    if not request.problem:
+        return request.origin.kernel or candidate.entry
+    # Only a solution's JSON says how its outputs are passed, and a request lacks that file's name.
+    return candidate.entry if candidate.destination_passing is None else "SOLUTION.json"
 
 
 def _wrapped(arguments: list[str]) -> str:

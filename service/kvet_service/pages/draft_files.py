@@ -45,6 +45,7 @@ class Files:
         """Takes the name and the text in each of the form's places for a file."""
         self.texts: dict[str, str] = {}
         self.fields: dict[str, str] = {}  # that hold the texts
+        self._read: set[str] = set()
         for number, (name, text) in enumerate(typed):
             if text.strip() or (number and name.strip()):
                 self._add(number, name.strip(), text.replace("\r\n", "\n"))
@@ -68,13 +69,23 @@ class Files:
         require_syntax(name, self.texts[name], self.fields[name])
 
     def is_file(self, path: PurePath) -> bool:
-        return path.as_posix() in self.texts
+        return self._name(path) in self.texts
 
     def size(self, path: PurePath) -> int:
         return len(self.read(path))
 
     def read(self, path: PurePath) -> bytes:
-        return self.texts[path.as_posix()].encode()
+        self._read.add(name := self._name(path))
+        return self.texts[name].encode()
+
+    @property
+    def unread(self) -> list[str]:
+        """As with `kvet check`, a file is read only if the kernel, op or problem leads to it."""
+        return [name for name in self.texts if name not in self._read]
+
+    def _name(self, path: PurePath) -> str:
+        """A browser opens files without their folders, so a task's `../utils.py` lies beside it."""
+        return PurePath(*(part for part in path.parts if part != "..")).as_posix()
 
     def listing(self, folder: PurePath) -> tuple[list[str], list[str]]:
         paths = (path for path in map(PurePath, self.texts) if folder in path.parents)

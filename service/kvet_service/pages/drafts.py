@@ -1,8 +1,10 @@
 """The form for a new job: what was typed, and the request that it stands for."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 from pydantic import JsonValue, ValidationError
 
@@ -50,14 +52,19 @@ class Draft(Model):
     card: str = ""
 
 
-def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
+class Built(NamedTuple):
+    request: JobRequest
+    unsent: Sequence[str] = ()  # those of the form's files that it has no use for
+
+
+def build(draft: Draft, earlier: JobRequest | None) -> Built:
     chosen = {"shapes": split_shapes(draft.shapes), "dtypes": draft.dtypes, "modes": draft.modes}
     words = {name: getattr(draft, name).strip() or None for name in ("suite", "device", "card")}
     overrides = building.Overrides(fields=chosen | words)
     causes: dict[str, str] = {}
     try:
         try:
-            return _request(draft, earlier, overrides)
+            return _built(draft, earlier, overrides)
         except Mistakes as mistakes:
             causes = mistakes.causes
         # The lab's own op stands in, so that the other fields' mistakes show at the same time.
@@ -65,14 +72,6 @@ def request_of(draft: Draft, earlier: JobRequest | None) -> JobRequest:
     except ValidationError as error:
         causes = _at_fields(error) | causes
     raise Mistakes(**causes)
-
-
-def unsent_files(draft: Draft, request: JobRequest) -> list[str]:
-    """As with `kvet check`, a file goes along only if the kernel or its op leads to it."""
-    texts = _files(draft).texts if draft.kernel == "paste" else {}
-    used = [*request.subject.files, FILE_NAME]
-    stating = request.problem.files.values() if request.problem else []
-    return [name for name, text in texts.items() if name not in used and text not in stating]
 
 
 def split_shapes(typed: str) -> list[str]:
@@ -102,15 +101,19 @@ def _several_shapes(typed: str) -> list[str]:
     return shapes
 
 
-def _request(draft: Draft, earlier: JobRequest | None, overrides: building.Overrides) -> JobRequest:
+def _built(draft: Draft, earlier: JobRequest | None, overrides: building.Overrides) -> Built:
     overrides = replace(overrides, sizes=_sizes(draft.sizes))
     if draft.kernel == "own":
-        return building.for_text({}, None, overrides)
+        return Built(building.for_text({}, None, overrides))
     if draft.kernel != "earlier":
-        return _pasted(draft, overrides)
+        files, request_of = _files(draft), _solution_of if draft.problem.strip() else _kernel_of
+        return Built(request_of(draft, files, overrides), files.unread)
     if earlier is None:
         raise Mistakes(job="choose a kernel whose sources the lab still has")
-    return building.for_earlier(earlier, overrides)
+    names = earlier.problem.statement.captures if earlier.problem else ()
+    captures = {name: data for name, data in earlier.captures.items() if name in names}
+    overrides = replace(overrides, fields=overrides.fields | {"captures": captures})
+    return Built(building.for_earlier(earlier, overrides))
 
 
 def _sizes(typed: str) -> dict[str, JsonValue]:
@@ -130,15 +133,12 @@ def _files(draft: Draft) -> Files:
     return Files([((is_alone and named) or draft.file, draft.source), *draft.more])
 
 
-def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
-    files = _files(draft)
-    if draft.problem.strip():
-        return _solution(draft, files, overrides)
+def _kernel_of(draft: Draft, files: Files, overrides: building.Overrides) -> JobRequest:
     project = _project(files)
     inputs = files.entry("inputs", draft.inputs)
     has_none = draft.reference.strip().lower() == NO_REFERENCE
     reference = NO_REFERENCE if has_none else files.entry("reference", draft.reference)
-    kernel = _kernel(project, draft.function.strip())
+    kernel = _listed(project, draft.function.strip())
     if inputs and not (reference or draft.op or kernel):
         raise Mistakes(reference="an input function needs a reference, or an op that has one")
     written = draft.mutates.replace(",", " ").split()
@@ -155,7 +155,7 @@ def _pasted(draft: Draft, overrides: building.Overrides) -> JobRequest:
         raise Mistakes(**{"function" if kernel else "op": str(error)}) from None
 
 
-def _solution(draft: Draft, files: Files, overrides: building.Overrides) -> JobRequest:
+def _solution_of(draft: Draft, files: Files, overrides: building.Overrides) -> JobRequest:
     for name in ("op", "inputs", "reference", "mutates", "shapes", "sizes"):
         if getattr(draft, name).strip():
             raise Mistakes(**{name: "leave this out: the problem fixes it"})
@@ -166,10 +166,9 @@ def _solution(draft: Draft, files: Files, overrides: building.Overrides) -> JobR
             problem = problems.read_problem(files, PurePath(name))
     except SourceError as error:
         raise Mistakes(problem=str(error)) from None
-    stating, typed = problem["problem"].files.values(), draft.function.strip()
+    typed = draft.function.strip()
     solution = typed if typed in files.texts else files.entry("function", typed)
-    others = [name for name, text in files.texts.items() if text not in stating]
-    others = [name for name in others if name.endswith((".py", ".json"))]
+    others = [name for name in files.unread if name.endswith((".py", ".json"))]
     if not others:
         raise Mistakes(problem="add its solution, as a file of its own")
     if not solution and len(others) > 1:
@@ -192,7 +191,7 @@ def _project(files: Files) -> ProjectFile:
         raise Mistakes(**{files.fields[FILE_NAME]: str(error)}) from None
 
 
-def _kernel(project: ProjectFile, typed: str) -> str | None:
+def _listed(project: ProjectFile, typed: str) -> str | None:
     """The project's kernel that is meant by its name, its entry or its function, if any is."""
     entries = project.entries
     if typed in entries:

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kvet_schemas.problems.statement import TITLES
 from kvet_schemas.reports import costs, profiles, scores
-from kvet_schemas.reports.results import places
+from kvet_schemas.reports.results import depends_on_its_case, places
 from kvet_service.pages import draft_files, report, sources, wording
 from kvet_service.pages.roofline import roofline
 
@@ -28,10 +28,10 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= wording.FILTERS
-_templates.globals |= {"excerpt": sources.excerpt, "link": wording.link, "static": STATIC_PATH}
-_templates.globals |= {"costs": costs, "profiles": profiles, "places": places}
-_templates.globals |= {"roofline": roofline, "file_field": draft_files.field}
-_templates.globals |= {"choices_of": report.choices_of, "scores": scores, "benchmarks": TITLES}
+_templates.globals |= {"static": STATIC_PATH, "benchmarks": TITLES, "file_field": draft_files.field}
+_templates.globals |= {"costs": costs, "profiles": profiles, "scores": scores}
+_CALLED = (sources.excerpt, wording.link, report.choices_of, roofline, places, depends_on_its_case)
+_templates.globals |= {each.__name__: each for each in _CALLED}
 
 
 def lab_url(request: Request) -> str:

@@ -6,16 +6,15 @@ from fastapi.responses import RedirectResponse
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.modes import MODES
 from kvet_schemas.names import SHORT_DTYPE
-from kvet_schemas.requests import JobRequest
 from kvet_service import handling
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages.commands import body_of, commands
 from kvet_service.pages.draft_files import MOST_FILES, Mistakes, field
-from kvet_service.pages.drafts import Draft, request_of, unsent_files
+from kvet_service.pages.drafts import Built, Draft, build
 from kvet_service.pages.rendering import lab_url, render
 from kvet_service.pages.visitors import Fields, OwnForm, Submitter
-from kvet_service.store import lineages, results
-from kvet_service.store.jobs import NoSuchJob, Pruned, QueueFull
+from kvet_service.store import lineages
+from kvet_service.store.jobs import NoSuchJob, QueueFull
 
 router = APIRouter(prefix="/new")
 
@@ -32,7 +31,7 @@ def new_job_page(request: Request, lab: TheLab, _: Submitter, job: str = "") -> 
 def submit_job(request: Request, lab: TheLab, visitor: Submitter, form: OwnForm) -> Response:
     draft = _draft(form)
     try:
-        job = lab.jobs.add(_request(lab, draft), visitor.name)
+        job = lab.jobs.add(_built(lab, draft).request, visitor.name)
     except Mistakes:
         return _page(request, lab, draft, 422)
     except QueueFull as error:
@@ -49,7 +48,7 @@ def preview_job(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> R
 @router.post("/request.json")
 def download_request(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> Response:
     try:
-        body = body_of(_request(lab, _draft(form)))
+        body = body_of(_built(lab, _draft(form)).request)
     except Mistakes:
         return _page(request, lab, _draft(form), 422)
     disposition = {"Content-Disposition": 'attachment; filename="request.json"'}
@@ -63,12 +62,13 @@ def _draft(form: Fields) -> Draft:
     return Draft.model_validate({**form, **lists})
 
 
-def _request(lab: Lab, draft: Draft) -> JobRequest:
+def _built(lab: Lab, draft: Draft) -> Built:
     earlier = None
     if draft.kernel == "earlier":
-        with suppress(NoSuchJob, Pruned):
-            earlier = results.unpruned_request(lab.database, draft.job)
-    return request_of(draft, earlier)
+        with suppress(NoSuchJob):
+            if not lab.jobs.summary(draft.job).pruned:
+                earlier = lab.jobs.request_of(draft.job)
+    return build(draft, earlier)
 
 
 def _page(
@@ -81,8 +81,8 @@ def _page(
 ) -> Response:
     causes, shown, unsent = {"form": refusal} if refusal else {}, None, []
     try:
-        built = _request(lab, draft)
-        shown, unsent = commands(built, lab_url(request)), unsent_files(draft, built)
+        built = _built(lab, draft)
+        shown, unsent = commands(built.request, lab_url(request)), [*built.unsent]
     except Mistakes as mistakes:
         causes = {} if quiet else mistakes.causes
     earlier = [kernel.latest for kernel in lineages.kernels(lab.database, KERNELS)]
