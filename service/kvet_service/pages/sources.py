@@ -20,9 +20,10 @@ MOST_LEAD = 200
 _DEFINITION = re.compile(r"(def|class) ")
 _CUDA_FILES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _CUDA = re.compile(r"__global__|__device__|#include\b|torch::Tensor")
-# Comments and short strings are matched too, so that quotes in them open nothing.
+# Comments and short strings are matched too, so that quotes in them open nothing. A string that
+# is left open still matches, or the search would read it again from each quote.
 _STRING = re.compile(
-    r"""\#.*|("{3}|'{3})(?:\\[\s\S]|[^\\])*?(?:\1|\Z)|(["'])(?:\\.|[^\\\n])*?(?:\2|$)""",
+    r"""\#.*|("{3}|'{3})(?:\\[\s\S]?|[^\\])*?(?:\1|\Z)|(["'])(?:\\[\s\S]?|[^\\\n])*?(?:\2|$)""",
     re.MULTILINE,
 )
 _CLASSES = [
