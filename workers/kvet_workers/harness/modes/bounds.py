@@ -1,8 +1,10 @@
-"""Every Triton access stays inside its argument, and no result leans on a GPU's good will."""
+"""Every access stays inside its argument, and no result leans on a GPU's good will."""
 
 from kvet_workers.harness.bounds.checker import Checker
 from kvet_workers.harness.bounds.model import EVERY_SITE, NO_SITE, Clash, Experiment, Site
 from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks.launches import Launch
+from kvet_workers.harness.native import strays
 from kvet_workers.harness.numerics.oracle import Results
 from kvet_workers.harness.trial import Run, Trial
 
@@ -10,6 +12,9 @@ MOST_RERUNS = 8
 
 
 def run(trial: Trial) -> None:
+    has_margins = trial.subject.native.is_present and not trial.heavy
+    if has_margins:
+        strays.check(trial)
     checker, plain = _guarded(trial, None)
     for _ in range(MOST_RERUNS):
         if not checker.dropped:
@@ -19,7 +24,7 @@ def run(trial: Trial) -> None:
             unused.hint = "Its value is never used, so the compiler drops it."
             trial.record.faults.append(unused)
         checker, plain = _guarded(trial, checker)
-    if not checker.guarded:
+    if not (checker.guarded or has_margins):
         raise Skip("; ".join(checker.not_checked) or "no Triton kernel is launched on this case")
     for note in checker.not_checked:
         trial.record.note(note)
@@ -34,9 +39,16 @@ def run(trial: Trial) -> None:
 
 
 def _guarded(trial: Trial, after: Checker | None) -> tuple[Checker, Run]:
+    def note(launch: Launch) -> None:
+        trial.record.launches.note(launch)
+        # For `eager`. A rehearsal misses the launches that depend on an earlier one's results.
+        is_inert = not (launch.interpreted or launch.kernel.pre_run_hooks)
+        if is_inert and trial.check.most_configurations == 1:
+            trial.record.compiler.begin(launch)
+
     checker = Checker(after=after)
     # The last of these sees a launch first, and the checker hands none on.
-    with checker.checking(trial.record.launches.note), trial.pace.kept():
+    with checker.checking(note), trial.pace.kept():
         return checker, trial.run()
 
 
