@@ -85,6 +85,7 @@ def test_the_form_and_its_two_commands_make_the_same_request(
 
 LOOSE = {name: text for name, text in PROJECT.items() if name != "kvet.toml"}
 PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py": "", "p/b.py": ""}
+PACKAGE |= {"p/k.cu": '  #include "../k.h"\n', "k.h": "int x;"}
 TASK = {"add/task.yml": gpumode.TASK, "add/task.py": "", "add/reference.py": gpumode.REFERENCE}
 TASK |= {"utils.py": gpumode.UTILS, "mine.py": gpumode.SOLUTION}
 
@@ -102,7 +103,7 @@ TASK |= {"utils.py": gpumode.UTILS, "mine.py": gpumode.SOLUTION}
         (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "solution.py"}, ["solution.py"]),
         (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "twice"}, ["helpers.py"]),
         (TASK, {"problem": "add/task.yml"}, ["mine.py"]),
-        (PACKAGE | {"p/k.cu": "  int x;\n", "spare.txt": "x"}, {}, [*PACKAGE, "p/k.cu"]),
+        (PACKAGE | {"spare.txt": "x"}, {}, PACKAGE),
     ],
 )
 def test_several_files_make_the_request_that_the_command_does(

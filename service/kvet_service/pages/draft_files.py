@@ -85,7 +85,8 @@ class Files:
 
     def _name(self, path: PurePath) -> str:
         """A browser opens files without their folders, so a task's `../utils.py` lies beside it."""
-        return PurePath(*(part for part in path.parts if part != "..")).as_posix()
+        name = path.as_posix()
+        return name.replace("../", "") if path.suffix == ".py" else name
 
     def listing(self, folder: PurePath) -> tuple[list[str], list[str]]:
         paths = (path for path in map(PurePath, self.texts) if folder in path.parents)

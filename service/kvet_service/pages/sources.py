@@ -12,13 +12,13 @@ from pygments.lexers.python import PythonLexer
 from pygments.lexers.special import TextLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 
+from kvet_schemas import cuda_source
 from kvet_schemas.findings import Location
 
 WIDEST_LINE = 400
 # Lexing starts at the enclosing definition, so that a docstring's end is not taken for its start.
 MOST_LEAD = 200
 _DEFINITION = re.compile(r"(def|class) ")
-_CUDA_FILES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _CUDA = re.compile(r"__global__|__device__|#include\b|torch::Tensor")
 # Comments and short strings are matched too, so that quotes in them open nothing. A string that
 # is left open still matches, or the search would read it again from each quote.
@@ -77,7 +77,7 @@ def _lexer(file: str) -> Lexer:
     suffix = PurePath(file).suffix
     if suffix == ".py":
         return PythonLexer()
-    return CudaLexer() if suffix in _CUDA_FILES else TextLexer()
+    return CudaLexer() if suffix in cuda_source.SUFFIXES else TextLexer()
 
 
 def _highlighted(lexer: Lexer, lines: list[str]) -> list[Markup]:
