@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.names import SHORT_DTYPE
-from kvet_schemas.requests import Intent, JobRequest
+from kvet_schemas.requests import Candidate, Intent, JobRequest
 
 LONGEST_BODY = 20_000
 LINE = 52
@@ -22,7 +22,8 @@ class Commands(NamedTuple):
 
 def body_of(request: JobRequest) -> str:
     """With one field to a line, and the long one last."""
-    fields = {"op": request.op} | request.model_dump(mode="json", exclude_defaults=True)
+    fields = {} if request.problem else {"op": request.op}
+    fields |= request.model_dump(mode="json", exclude_defaults=True)
     names = sorted(fields, key=lambda name: name == "candidate")
     return "{" + ",\n ".join(f'"{name}": {json.dumps(fields[name])}' for name in names) + "}"
 
@@ -37,13 +38,15 @@ def commands(request: JobRequest, lab_url: str) -> Commands:
         f'  -H "Authorization: Bearer $KVET_TOKEN" \\\n  --data-binary {data}'
     )
     kvet = f"KVET_URL={shlex.quote(lab_url)} \\\n{_wrapped(_arguments(request))}"
-    return Commands(kvet, curl, [*request.subject.files], _in_project(request), long)
+    files = [*request.subject.files, *(request.problem.files if request.problem else [])]
+    return Commands(kvet, curl, files, _in_project(request), long)
 
 
 def _in_project(request: JobRequest) -> bool:
     in_options = isinstance(request.op, str) or _is_given_by_inputs(request)
     declared = request.intent != Intent() or not in_options
-    return declared or request.origin.kernel is not None or _has_long_args(request)
+    is_listed = request.origin.kernel is not None and not request.problem
+    return declared or is_listed or _has_long_args(request)
 
 
 def _is_given_by_inputs(request: JobRequest) -> bool:
@@ -63,12 +66,14 @@ def _arguments(request: JobRequest) -> list[str]:
     words = ["kvet", "check"]
     op, reference = request.spec, request.reference
     options: list[tuple[str, str | None]] = [("op", op.name)]
-    if _is_given_by_inputs(request):
+    if request.problem:
+        options = [("problem", request.problem.file)]
+    elif _is_given_by_inputs(request):
         options = [("op", op.name if op.name in BUILTIN_OPS else None), ("inputs", op.function)]
         options += [("mutates", name) for name in op.mutates]
         reference = reference if op.name in BUILTIN_OPS else op.reference
     if candidate := request.candidate:
-        target = request.origin.kernel or candidate.entry
+        target = _target(request, candidate)
         words += [f"./{target}" if target.startswith(("-", "~")) else target]
         args = {} if _has_long_args(request) else candidate.args
         options += [("arg", f"{name}={value!r}") for name, value in args.items()]
@@ -81,6 +86,13 @@ def _arguments(request: JobRequest) -> list[str]:
     options += [("suite", request.suite), ("device", request.device), ("card", request.card)]
     given = [f"--{name} {shlex.quote(value)}" for name, value in options if value]
     return [shlex.join(words), *given]
+
+
+def _target(request: JobRequest, candidate: Candidate) -> str:
+    if not request.problem:
+        return request.origin.kernel or candidate.entry
+    # Only a solution's JSON says how its outputs are passed, and a request lacks that file's name.
+    return candidate.entry if candidate.destination_passing is None else "SOLUTION.json"
 
 
 def _wrapped(arguments: list[str]) -> str:

@@ -12,11 +12,13 @@ from kvet_service import handling
 from kvet_service.filters import JobFilter
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages import report
+from kvet_service.pages.comparison import compare
 from kvet_service.pages.rendering import render
 from kvet_service.pages.timings import phases
 from kvet_service.pages.visitors import OwnForm, Submitter, Viewer
 from kvet_service.routes import jobs as api
-from kvet_service.store import listing, results
+from kvet_service.store import listing, recent, results
+from kvet_service.store.context import context
 
 router = APIRouter(prefix="/jobs")
 
@@ -43,23 +45,30 @@ def jobs_page(request: Request, lab: TheLab) -> Response:
         typed=typed,
         causes=causes,
         found=found,
-        choices=listing.choices(lab.database),
+        choices=recent.names(lab.database),
     )
 
 
 @router.get("/{job_id}")
-def job_page(request: Request, lab: TheLab, visitor: Viewer, job_id: str) -> Response:
+def job_page(
+    request: Request, lab: TheLab, visitor: Viewer, job_id: str, against: str = ""
+) -> Response:
     found = results.results(lab.database, job_id)
+    batch, problem = context(lab.database, job_id)
     shown = found.findings[:MOST_FINDINGS]
     return render(
         request,
         "job.html",
         job=handling.explained(lab, found.job),
         found=found,
+        batch=batch,
+        problem=problem,
         findings=[(finding, _wider(lab, found, finding)) for finding in shown],
-        grid=report.grid(found),
+        changes=compare(results.results(lab.database, against), found) if against else None,
+        before=recent.job_before(lab.database, found.job) if found.job.ended else None,
+        grid=report.grid(found, problem),
         remarks=report.remarks(found.checks),
-        gaps=report.gaps(found),
+        gaps=report.gaps(found, problem),
         artifacts=report.artifacts(found.checks),
         errors=accuracy.errors((check.case.dtype, check.accuracy) for check in found.checks),
         artifact_titles=report.ARTIFACTS,
@@ -79,7 +88,7 @@ def check_page(
         "check.html",
         job=lab.jobs.summary(job_id),
         check=check,
-        files=results.sources(lab.database, job_id) if check.findings else {},
+        files=results.sources(lab.database, job_id),
         artifact_titles=report.ARTIFACTS,
         phases=phases,
     )

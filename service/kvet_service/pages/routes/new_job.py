@@ -6,15 +6,15 @@ from fastapi.responses import RedirectResponse
 from kvet_schemas.builtin_ops import BUILTIN_OPS
 from kvet_schemas.modes import MODES
 from kvet_schemas.names import SHORT_DTYPE
-from kvet_schemas.requests import JobRequest
 from kvet_service import handling
 from kvet_service.lab import Lab, TheLab
 from kvet_service.pages.commands import body_of, commands
-from kvet_service.pages.drafts import Draft, Mistakes, request_of
+from kvet_service.pages.draft_files import MOST_FILES, Mistakes, field
+from kvet_service.pages.drafts import Built, Draft, build
 from kvet_service.pages.rendering import lab_url, render
 from kvet_service.pages.visitors import Fields, OwnForm, Submitter
-from kvet_service.store import lineages, results
-from kvet_service.store.jobs import NoSuchJob, Pruned, QueueFull
+from kvet_service.store import lineages
+from kvet_service.store.jobs import NoSuchJob, QueueFull
 
 router = APIRouter(prefix="/new")
 
@@ -23,7 +23,7 @@ KERNELS = 30
 
 @router.get("")
 def new_job_page(request: Request, lab: TheLab, _: Submitter, job: str = "") -> Response:
-    draft = Draft(kernel="earlier", job=job) if job else Draft()
+    draft = _draft(Fields({"kernel": "earlier", "job": job} if job else {}))
     return _page(request, lab, draft, quiet=not job)
 
 
@@ -31,7 +31,7 @@ def new_job_page(request: Request, lab: TheLab, _: Submitter, job: str = "") -> 
 def submit_job(request: Request, lab: TheLab, visitor: Submitter, form: OwnForm) -> Response:
     draft = _draft(form)
     try:
-        job = lab.jobs.add(_request(lab, draft), visitor.name)
+        job = lab.jobs.add(_built(lab, draft).request, visitor.name)
     except Mistakes:
         return _page(request, lab, draft, 422)
     except QueueFull as error:
@@ -48,7 +48,7 @@ def preview_job(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> R
 @router.post("/request.json")
 def download_request(request: Request, lab: TheLab, _: Submitter, form: OwnForm) -> Response:
     try:
-        body = body_of(_request(lab, _draft(form)))
+        body = body_of(_built(lab, _draft(form)).request)
     except Mistakes:
         return _page(request, lab, _draft(form), 422)
     disposition = {"Content-Disposition": 'attachment; filename="request.json"'}
@@ -56,17 +56,19 @@ def download_request(request: Request, lab: TheLab, _: Submitter, form: OwnForm)
 
 
 def _draft(form: Fields) -> Draft:
-    return Draft.model_validate(
-        {**form, "dtypes": form.getlist("dtypes"), "modes": form.getlist("modes")}
-    )
+    places = range(1, MOST_FILES)
+    more = [(form.get(field("file", n), ""), form.get(field("source", n), "")) for n in places]
+    lists = {"dtypes": form.getlist("dtypes"), "modes": form.getlist("modes"), "more": more}
+    return Draft.model_validate({**form, **lists})
 
 
-def _request(lab: Lab, draft: Draft) -> JobRequest:
+def _built(lab: Lab, draft: Draft) -> Built:
     earlier = None
     if draft.kernel == "earlier":
-        with suppress(NoSuchJob, Pruned):
-            earlier = results.unpruned_request(lab.database, draft.job)
-    return request_of(draft, earlier)
+        with suppress(NoSuchJob):
+            if not lab.jobs.summary(draft.job).pruned:
+                earlier = lab.jobs.request_of(draft.job)
+    return build(draft, earlier)
 
 
 def _page(
@@ -77,9 +79,10 @@ def _page(
     quiet: bool = False,
     refusal: str = "",
 ) -> Response:
-    causes, shown = {"form": refusal} if refusal else {}, None
+    causes, shown, unsent = {"form": refusal} if refusal else {}, None, []
     try:
-        shown = commands(_request(lab, draft), lab_url(request))
+        built = _built(lab, draft)
+        shown, unsent = commands(built.request, lab_url(request)), [*built.unsent]
     except Mistakes as mistakes:
         causes = {} if quiet else mistakes.causes
     earlier = [kernel.latest for kernel in lineages.kernels(lab.database, KERNELS)]
@@ -94,6 +97,7 @@ def _page(
         draft=draft,
         causes=causes,
         commands=shown,
+        unsent=unsent,
         earlier=[job for job in earlier if not job.pruned],
         ops=BUILTIN_OPS,
         modes=MODES,
