@@ -2,8 +2,11 @@ import os
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from kvet import sources
 from kvet.reports.terminal import job_as_text
+from kvet_workers import toolkit
 
 ROOT = Path(__file__).parents[1]
 HEADER = "import torch\nimport triton\nimport triton.language as tl\n"
@@ -42,3 +45,6 @@ def kept(job):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, f"{job.id}.json").write_text(job.model_dump_json())
     return job
+
+
+needs_nvcc = pytest.mark.skipif(not (toolkit.home() / "bin/nvcc").exists(), reason="needs nvcc")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kvet_schemas.findings import Finding
+from kvet_schemas.findings import Finding, Location
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import JobRequest
 from kvet_workers import engine
@@ -22,6 +22,7 @@ class Host:
 
     environment = Environment(**slot("cuda")["environment"] | {"memory_bytes": 2**36})
     unusable, processes, survives_crashes, log, compiling = {}, 4, True, "", ()
+    build_s = 0
 
     def __init__(self, run=lambda _: PASSED):
         self.events, self._run = [], run
@@ -131,3 +132,27 @@ def test_a_sanitizer_is_not_started_again_for_each_mild_failure():
     checks, _ = host.check(modes=["memcheck"])
 
     assert [check.outcome for check in checks].count("failed") == 1 < len(checks)
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_only_native_code_gets_every_sanitizer_and_rows_that_break_each_vector(is_native):
+    checks, _ = Host(lambda _: Result(completed=True, is_native=is_native)).check()
+
+    tools = {check.mode for check in checks} >= {"racecheck", "initcheck", "synccheck"}
+    widths = {check.case.shape[-1] for check in checks if check.mode == "memcheck"} >= {258, 260}
+    assert (tools, widths) == (is_native, is_native)
+
+
+def test_a_sanitizer_gives_the_line_of_what_native_code_gets_wrong_on_every_case():
+    def at(line, source=""):
+        return Location(file="k.cu", line=line, source=source)
+
+    def run(command):
+        found = {"eager": ("wrong_output", at(1)), "racecheck": ("race", at(3))}.get(command.mode)
+        about = {"mode": command.mode, "message": "wrong", "launch": at(9, "k<<<1, 64>>>();")}
+        findings = [Finding(kind=found[0], location=found[1], **about)] if found else []
+        return Result(completed=True, is_native=True, findings=findings)
+
+    _, findings = Host(run).check()
+
+    assert [(finding.kind, finding.location.line) for finding in findings] == [("race", 3)]

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from kvet_schemas.findings import Location
-from kvet_workers.protocol import Launching
+from kvet_workers.protocol import Held, Launching
 from kvet_workers.sanitizer import report as sanitizer_report
 from tests.helpers import ROOT
 
 HERE = Path(__file__).parent
 CUDA = {"cuda/faults.cu": (HERE / "cuda/faults.cu").read_text()}
+LAUNCHES = {"launches.cu": "write_past_end<<<1, 64>>>(x);\ndouble_in_place<<<1, 64>>>(x);"}
 
 
 def report(name):
@@ -114,3 +115,17 @@ def test_a_race_in_shared_memory_that_triton_laid_out_is_only_a_warning():
     [finding] = sanitizer_report.findings(text, "racecheck", CUDA, launches)
 
     assert (finding.kind, finding.severity) == ("race", "warning")
+
+
+@pytest.mark.parametrize(
+    ("tool", "start"), [("memcheck", 0x7F8366804800), ("initcheck", 0x7FCA9A800800)]
+)
+def test_a_finding_names_its_tensor_and_its_launch(tool, start):
+    tensors = [
+        Held(start=start + 256 * n, size=256, name=f"`t{n}`", argument=f"t{n}") for n in (-1, 0, 1)
+    ]
+
+    [finding] = sanitizer_report.findings(report(tool), tool, CUDA | LAUNCHES, {}, tensors)
+
+    assert (finding.argument, finding.message[-12:]) == ("t0", "That is `t0`")
+    assert (finding.launch.file, finding.launch.line) == ("launches.cu", 1 + (tool == "initcheck"))

@@ -32,12 +32,6 @@ def is_empty(database: Database) -> bool:
         return session.scalar(select(JobRow.number).limit(1)) is None
 
 
-def choices(database: Database) -> dict[str, list[str]]:
-    """For each filter that takes a name, the names that jobs have."""
-    with database.reading() as session:
-        return {field: _distinct(session, field) for field in _NAMED}
-
-
 def latest_verdicts(database: Database, limit: int) -> list[JobSummary]:
     """In the order of their ending, which the index for pruning gives. Pruned jobs are older."""
     query = select(JobRow).where(JobRow.finished_at.is_not(None), JobRow.status != "cancelled")

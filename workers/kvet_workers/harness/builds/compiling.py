@@ -11,7 +11,14 @@ from pathlib import Path
 
 from kvet_schemas.cuda_source import short_name
 from kvet_workers.harness.builds import headers, splitting
-from kvet_workers.harness.builds.store import CompilerFailed, Store, headers_of, run, version_of
+from kvet_workers.harness.builds.store import (
+    CompilerFailed,
+    Store,
+    headers_of,
+    own_version,
+    run,
+    version_of,
+)
 
 # nvcc's flags that the host's compiler needs too, and those that say nothing of the host's code.
 _FOR_BOTH = re.compile(r"-[DUI]\S+|-O\d|-std=\S+|-isystem=\S+")
@@ -57,7 +64,7 @@ class Build:
         compilers = [
             (command, version_of(command[0])) for command in (self.cxx, self.nvcc) if command
         ]
-        return self.store.place_of("library.so", about, compilers, self.link_flags)
+        return self.store.place_of("library.so", about, compilers, self.link_flags, own_version())
 
     def make(self) -> Path:
         return self.store.make(self.library, self._make)

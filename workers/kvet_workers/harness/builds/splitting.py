@@ -36,7 +36,7 @@ _DEVICE_HEADERS = {
     r"\bstd\b": "algorithm limits type_traits",
     r"(?i)half": "cuda_fp16.h",
     r"(?i)bfloat": "cuda_bf16.h",
-    r"\b(at|c10)::|\bC10_": "c10/util/Half.h c10/util/BFloat16.h",
+    r"::(Half|BFloat16)\b|\bC10_(?!CUDA)": "c10/util/Half.h c10/util/BFloat16.h",
 }
 # What nvcc adds to a host's code.
 _HOST_PRELUDE = """#include <math.h>

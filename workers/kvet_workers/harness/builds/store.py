@@ -22,7 +22,7 @@ class Store:
         self._folder, self._homes = folder, homes
 
     def place_of(self, name: str, *inputs: object) -> Path:
-        key = repr((torch.__version__, torch.version.git_version, _own_version(), inputs))
+        key = repr((torch.__version__, torch.version.git_version, inputs))
         for home in self._homes:
             key = key.replace(str(home), "")
         return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32] / name
@@ -64,6 +64,6 @@ def headers_of(text: str, own: Path, folders: Iterable[Path]) -> dict[Path, str]
 
 
 @cache
-def _own_version() -> str:
+def own_version() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -73,7 +73,7 @@ class NativeCode:
         found = (
             (file, *each) for file, text in self._texts() for each in cuda_source.kernels_in(text)
         )
-        return {name: places.place(file, line) for file, name, line in found}
+        return {name: places.place(file, line) for file, name, line in reversed([*found])}
 
     @cached_property
     def _sites(self) -> dict[str, list[tuple[Place | None, bool]]]:
