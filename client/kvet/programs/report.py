@@ -7,7 +7,6 @@ from rich.text import Text
 from kvet.programs.journal import Faulted, Journal
 from kvet.reports import terminal
 from kvet.reports.terminal import plain
-from kvet_schemas.jobs import Coverage
 
 MOST_FRAMES = 12
 MOST_NAMES = 10
@@ -25,12 +24,7 @@ def fault(faulted: Faulted) -> Iterator[Text]:
 def summary(journal: Journal, device: str, verbose: bool = False) -> Iterator[Text]:
     kernels = journal.kernels.total()
     ran = [kernel for kernel in kernels if kernel.use == "launched"]
-    yield from _listed("ran", ran, verbose)
-    used = {kernel.location.file for kernel in ran}
-    never = (kernel for kernel in kernels if kernel.use == "never")
-    yield from _listed(
-        "never ran", sorted(never, key=lambda k: k.location.file not in used), verbose
-    )
+    yield from terminal.coverage(kernels) if verbose else terminal.brief_coverage(kernels)
     gaps = list(journal.gaps)
     yield from (plain(gap, "yellow") for gap in (gaps if verbose else gaps[:MOST_NAMES]))
     if gaps[MOST_NAMES:] and not verbose:
@@ -40,12 +34,3 @@ def summary(journal: Journal, device: str, verbose: bool = False) -> Iterator[Te
     elif not journal.faults:
         where = "on the GPU" if device == "cuda" else "in Triton's interpreter, not on a GPU"
         yield plain(f"No access that was followed left its argument, {where}.", "green")
-
-
-def _listed(label: str, kernels: list[Coverage], verbose: bool) -> Iterator[Text]:
-    if verbose:
-        for kernel in kernels:
-            place = f"{kernel.location.file}:{kernel.location.line}"
-            yield plain(f"{label}: ", "dim") + plain(f"{kernel.name} ({place})")
-    elif kernels:
-        yield plain(f"{label}: ", "dim") + plain(terminal.some_names([k.name for k in kernels]))

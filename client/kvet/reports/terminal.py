@@ -130,7 +130,7 @@ def _print_results(job: Job, console: Console, verbose: bool) -> None:
             console.print(line, soft_wrap=True)
     if job.coverage:
         console.print()
-        for line in (_coverage if verbose else _brief_coverage)(job.coverage):
+        for line in (coverage if verbose else brief_coverage)(job.coverage):
             console.print(line, soft_wrap=True)
     if remarks := _remarks(job.checks):
         console.print()
@@ -253,7 +253,7 @@ def _hottest_lines(check: Check) -> Iterator[Text]:
             yield from _place(f"{label} at", line.location)
 
 
-def _brief_coverage(kernels: list[Coverage]) -> Iterator[Text]:
+def brief_coverage(kernels: list[Coverage]) -> Iterator[Text]:
     ran = [kernel for kernel in kernels if kernel.use == "launched"]
     # A library's package brings dozens. Those beside a kernel that ran matter most.
     used = {kernel.location.file for kernel in ran}
@@ -267,7 +267,7 @@ def _brief_coverage(kernels: list[Coverage]) -> Iterator[Text]:
         yield plain(f"not judged: {left}, which -v lists and the `deep` suite judges", "dim")
 
 
-def _coverage(kernels: list[Coverage]) -> Iterator[Text]:
+def coverage(kernels: list[Coverage]) -> Iterator[Text]:
     for kernel in kernels:
         named = f"{kernel.name} ({kernel.location.file}:{kernel.location.line})"
         if kernel.use == "never":

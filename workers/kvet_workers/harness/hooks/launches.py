@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -61,7 +61,7 @@ class Launch:
         grid = self.grid({**self.kwargs, **self.arguments}) if callable(self.grid) else self.grid
         return [*grid, 1, 1][:3]
 
-    @property
+    @cached_property
     def constants(self) -> dict[str, Any]:
         """The `constexpr` arguments. Each new value is a new compilation."""
         notes = self.kernel.fn.__annotations__
@@ -71,9 +71,14 @@ class Launch:
 def bound_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """By parameter, without options such as `num_warps`."""
     named = {name: value for name, value in kwargs.items() if name in kernel.arg_names}
-    bound = inspect.signature(kernel.fn).bind(*args, **named)
+    bound = _signature(kernel.fn).bind(*args, **named)
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+@lru_cache(4096)
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function)
 
 
 def tensors_among(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -55,7 +55,7 @@ class OpCall:
     def arguments(self) -> dict[str, Any]:
         """By parameter, without those that have their defaults."""
         try:
-            signature = inspect.Signature(signatures.parameters_of(self.op)[1])
+            signature = _signature(self.op)
             given = signature.bind(*self.args, **self.kwargs).arguments
         except TypeError as error:
             raise NotRecordable(f"its arguments do not fit its signature: {error}") from None
@@ -63,6 +63,11 @@ class OpCall:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise NotRecordable(f"the arguments in `{parameter.name}` have no names")
         return {n: v for n, v in given.items() if v is not signature.parameters[n].default}
+
+
+@lru_cache(4096)
+def _signature(op: Any) -> inspect.Signature:
+    return inspect.Signature(signatures.parameters_of(op)[1])
 
 
 def noted(call: OpCall, device: str) -> dict[str, Any]:

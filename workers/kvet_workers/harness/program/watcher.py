@@ -25,6 +25,7 @@ from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.hooks.users_view import torch_as_a_plain_module
 from kvet_workers.harness.program import nans
 from kvet_workers.harness.program.op_calls import OpCalls
+from kvet_workers.harness.program.repeats import Repeats
 from kvet_workers.watch_orders import WatchOrders
 
 _COMPILED = "not checked: Inductor's own kernels, as `torch.compile` is made to run eagerly"
@@ -42,6 +43,7 @@ class Watcher:
     def __init__(self, orders: WatchOrders) -> None:
         self._orders, self._checker, self._tuning = orders, Checker(), Tuning()
         self._calls = OpCalls(orders.device, self._tell, orders.records)
+        self._repeats = Repeats()
         self._told: set[str] = set()
         self._kernels: set[object] = set()
         # The interpreter and the guard patch Triton for the length of a launch.
@@ -65,19 +67,29 @@ class Watcher:
     def _launch(self, launch: Launch) -> Any:
         with self._one_launch, self._calls.launching():
             self._note_use(launch)
-            checker = self._checker = Checker(after=self._checker)
             try:
                 if self._orders.seeks_nans:
                     with torch_as_a_plain_module():
-                        return nans.launch_watched(launch, checker.launch)
-                return checker.launch(launch)
+                        return nans.launch_watched(launch, self._checked)
+                return self._checked(launch)
             except Fault as fault:
                 raise self._stopped_by(fault) from None
             finally:
-                for gap in checker.not_checked:
-                    self._tell("gap", text=gap)
                 self._tuning.choices.clear()
                 self._tuning.used.clear()
+
+    def _checked(self, launch: Launch) -> Any:
+        if self._repeats.is_safe(launch):
+            return launch.proceed()
+        checker = self._checker = Checker(after=self._checker)
+        try:
+            result = checker.launch(launch)
+        finally:
+            for gap in checker.not_checked:
+                self._tell("gap", text=gap)
+        if checker.guarded and not checker.dropped:
+            self._repeats.note_clean(launch)
+        return result
 
     def _stopped_by(self, fault: Fault) -> BaseException:
         frames = reversed(list(traceback.walk_stack(sys._getframe())))
