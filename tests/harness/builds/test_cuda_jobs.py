@@ -17,8 +17,11 @@ __global__ void scale(T* x) {{
 }}
 void run(float* x) {{ scale<<<1, 32>>>(x); }}
 """
+open("lock", "w").close()  # as a killed build leaves it
 try:
-    load_inline("tiny", "", KERNEL, no_implicit_headers=True, is_python_module=False)
+    load_inline(
+        "tiny", "", KERNEL, no_implicit_headers=True, is_python_module=False, build_directory="."
+    )
 except {caught}:
     pass
 rms_norm = right

@@ -1,5 +1,6 @@
 """Takes over the builds of `torch.utils.cpp_extension`. PyTorch still chooses every flag."""
 
+import fcntl
 import os
 import re
 import shlex
@@ -19,7 +20,7 @@ from kvet_workers.harness.builds import messages, origins
 from kvet_workers.harness.builds.compiling import Build, Source
 from kvet_workers.harness.builds.store import CompilerFailed, Store
 from kvet_workers.harness.faults import Skip
-from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.hooks.patching import added, patched
 
 _HOPPER = "-gencode=arch=compute_90,code=sm_90"  # where there is no card to ask
 _CPU_BUILD = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"  # of PyTorch, which lacks one generated header
@@ -58,12 +59,12 @@ class Builder:
                 cpp_extension,
                 _write_ninja_file=write_or_build,
                 _run_ninja_build=run_if_written,
-                # A folder of its own has no lock that a killed build has left.
                 _get_build_directory=lambda name, verbose: str(self._folder_for(name)),
                 CUDA_HOME=str(toolkit.home()),
                 verify_ninja_availability=nothing,
                 _check_and_build_extension_h_precompiler_headers=nothing,
             ),
+            added(cpp_extension, FileBaton=_Baton),  # torch 2.14 has a lock of this kind instead
             patched(cpp_extension, _get_cuda_arch_flags=_architectures)
             if self._device == "cpu"
             else nullcontext(),
@@ -91,6 +92,7 @@ class Builder:
         if build.link_flags is None:
             self._give_up(f"the candidate needs a GPU: its CUDA extension `{name}` compiles")
         self._loading()
+        (folder / library_target).unlink(missing_ok=True)  # another process may have loaded it
         shutil.copy(build.library, folder / library_target)
 
     def _planned(self, folder: Path, sources: list[Source], asked: dict[str, Any]) -> Build:
@@ -124,6 +126,20 @@ class Builder:
     def _give_up(self, reason: str) -> NoReturn:
         self.unbuilt = reason
         raise Skip(reason)
+
+
+class _Baton:
+    """PyTorch's is a file that a killed build leaves, and that the next waits on for ever."""
+
+    def __init__(self, path: str) -> None:
+        self._file = Path(f"{path}.held").open("a")  # noqa: SIM115
+
+    def try_acquire(self) -> bool:
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        return True
+
+    def release(self) -> None:
+        self._file.close()
 
 
 def _architectures(flags: list[str] | None = None) -> list[str]:
