@@ -1,6 +1,7 @@
 """Takes over the builds of `torch.utils.cpp_extension`. PyTorch still chooses every flag."""
 
 import fcntl
+import logging
 import os
 import re
 import shlex
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-from torch.utils import cpp_extension
 
 from kvet_workers import toolkit
 from kvet_workers.harness import places
@@ -21,6 +21,10 @@ from kvet_workers.harness.builds.compiling import Build, Source
 from kvet_workers.harness.builds.store import CompilerFailed, Store
 from kvet_workers.harness.faults import Skip
 from kvet_workers.harness.hooks.patching import added, patched
+
+# Its import would tell everyone with no GPU that there is none.
+logging.getLogger("torch.utils.cpp_extension").addFilter(lambda r: "No CUDA runtime" not in r.msg)
+from torch.utils import cpp_extension  # noqa: E402
 
 _HOPPER = "-gencode=arch=compute_90,code=sm_90"  # where there is no card to ask
 _CPU_BUILD = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"  # of PyTorch, which lacks one generated header

@@ -20,7 +20,8 @@ class Language:
         """
 
         def patch(owner: Any, name: str, builtin: Any, _builder: Any, scope: Any) -> None:
-            scope.set_attr(owner, name, replaying(builtin, watched))
+            if not isinstance(builtin, type):  # as Triton 3.8's block pointer is
+                scope.set_attr(owner, name, replaying(builtin, watched))
 
         # Triton would search its modules for what to replace at every launch.
         with patched(interpreter, _patch_attr=patch):
