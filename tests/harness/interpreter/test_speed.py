@@ -126,7 +126,12 @@ def test_a_watcher_sees_what_it_would_without_any_shortcut(monkeypatch):
 
 def test_types_are_worked_out_once_and_the_builder_sees_every_operation(monkeypatch):
     scripts, loads, script, load = [], [], replay._script, builder.create_masked_load
-    monkeypatch.setattr(replay, "_script", lambda *a: scripts.append(script(*a)) or scripts[-1])
+
+    def noted(builtin, *rest):
+        scripts.append((builtin.__name__, script(builtin, *rest)))
+        return scripts[-1][1]
+
+    monkeypatch.setattr(replay, "_script", noted)
 
     with checking.prepared("cpu"):
         medley[(1,)](torch.zeros(64), torch.zeros(128), 61)
@@ -134,7 +139,9 @@ def test_types_are_worked_out_once_and_the_builder_sees_every_operation(monkeypa
         with patched(builder, create_masked_load=lambda *args: loads.append(args) or load(*args)):
             medley[(3,)](torch.ones(64), torch.zeros(128), 50)
 
-    assert len(scripts) == known and all(scripts)
+    assert len(scripts) == known
+    # Since Triton 3.8, a block pointer is no tensor.
+    assert {name for name, made in scripts if not made} <= {"make_block_ptr"}
     assert len(loads) == 3 * 2 * 3
     assert all(other is not None for _, _, other, *_ in loads)  # a lone zero too
 
