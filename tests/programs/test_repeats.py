@@ -75,9 +75,11 @@ def test_only_accesses_that_no_value_decides_are_the_same_again(here, how):
 
 
 def test_another_grid_size_or_layout_is_no_repeat(here):
-    wide = torch.ones(16, device=here)
+    wide, shrunk = torch.ones(16, device=here), torch.ones(8, device=here)
+    shrunk.untyped_storage().resize_(16)
     changes = [
         {"grid": 2},
+        {"x": shrunk},
         {"n": 9},
         {"x": wide[:7]},
         {"x": wide[::2]},

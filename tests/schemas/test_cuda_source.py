@@ -28,11 +28,13 @@ def test_a_symbol_s_short_name(symbol):
 
 def test_the_headers_that_a_source_includes_are_sent(tmp_path):
     files = {
-        "op.py": 'load("op", ["csrc/op.cu"])\nINLINE = """\n#include "inline.h"\n"""\ndef f(): ...',
+        "op.py": 'load("op", ["csrc/op.cu", join("src", "bind.cpp")])\n'
+        'INLINE = """\n#include "inline.h"\n"""\ndef f(): ...',
         "csrc/op.cu": '#include <cuda.h>\n#include "near.cuh"\n#include <lib/far.h>',
         "csrc/near.cuh": '#include "near.cuh"',
         "include/lib/far.h": "",
         "inline.h": "",
+        "src/bind.cpp": "",
     }
     for name, text in (files | {"csrc/unused.h": ""}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

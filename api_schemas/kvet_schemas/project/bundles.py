@@ -16,7 +16,7 @@ from kvet_schemas.trees import SourceError, Tree, normal, read_text
 
 # Files that a string may name, for kernels that are compiled when they load.
 _DATA = re.compile(r"[\w./-]+\.(cu|cuh|cpp|cc|h|hpp|json|toml|ya?ml|txt)")
-_HEADER_FOLDERS = ("", "include", "csrc", "src")
+_SOURCE_FOLDERS = ("", "include", "csrc", "cuda", "src")
 _TELLING = (ast.Import, ast.ImportFrom, ast.Constant)
 Wanted = tuple[PurePath, str | None]  # a file, and a name that is asked of it
 Searched = tuple[PurePath, ...]  # the folders in which an import looks
@@ -174,7 +174,7 @@ class _Reader:
         """The flags that name their folders are known only when it runs, so the usual ones do."""
         names = cuda_source.INCLUDE.findall(text) if "#" in text else []
         homes = (path.parent, *self._searched, *path.parents[1:2])
-        for name, home, below in product(names, homes, _HEADER_FOLDERS):
+        for name, home, below in product(names, homes, _SOURCE_FOLDERS):
             header = normal(home / below / name)
             is_own = any(map(header.is_relative_to, self._searched))
             if is_own and self._tree.is_file(header):
@@ -186,9 +186,11 @@ class _Reader:
             for parts in imports.dotted_names(node, taken):
                 yield from self._along(path, level, parts)
         elif isinstance(node, ast.Constant) and _DATA.fullmatch(str(node.value)):
-            data = normal(path.parent / str(node.value))
-            if data.is_relative_to(_top(self._tree, path)) and self._tree.is_file(data):
-                yield data, None
+            name = str(node.value)
+            for below in _SOURCE_FOLDERS if name.endswith(cuda_source.SUFFIXES) else [""]:
+                data = normal(path.parent / below / name)
+                if data.is_relative_to(_top(self._tree, path)) and self._tree.is_file(data):
+                    yield data, None
 
     def _along(self, path: PurePath, level: int, parts: imports.Dotted) -> Iterator[Wanted]:
         """Each local module on the way of a dotted name, with the name that is asked of it."""

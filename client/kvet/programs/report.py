@@ -10,6 +10,7 @@ from kvet.reports.terminal import plain
 
 MOST_FRAMES = 12
 MOST_NAMES = 10
+KILLED = 128  # a signal's number is added to this
 
 
 def fault(faulted: Faulted) -> Iterator[Text]:
@@ -21,7 +22,7 @@ def fault(faulted: Faulted) -> Iterator[Text]:
         yield plain(f"  called from {place.file}:{place.line}: ", "dim") + plain(place.source)
 
 
-def summary(journal: Journal, device: str, verbose: bool = False) -> Iterator[Text]:
+def summary(journal: Journal, device: str, verbose: bool = False, code: int = 0) -> Iterator[Text]:
     kernels = journal.kernels.total()
     ran = [kernel for kernel in kernels if kernel.use == "launched"]
     yield from terminal.coverage(kernels) if verbose else terminal.brief_coverage(kernels)
@@ -31,6 +32,8 @@ def summary(journal: Journal, device: str, verbose: bool = False) -> Iterator[Te
         yield plain(f"and {len(gaps) - MOST_NAMES} more, which -v lists", "yellow")
     if not ran:
         yield plain("not checked: no Triton kernel was launched", "yellow")
+    elif code > KILLED and not journal.faults:
+        yield plain("not checked: any launch that was running when the program was ended", "yellow")
     elif not journal.faults:
         where = "on the GPU" if device == "cuda" else "in Triton's interpreter, not on a GPU"
         yield plain(f"No access that was followed left its argument, {where}.", "green")

@@ -45,7 +45,7 @@ def run(command: list[str], options: RunOptions) -> int:
             sanitizing.add_findings(journal, log)
     for faulted in _distinct(journal.faults):
         console.print("", *report.fault(faulted), sep="\n")
-    console.print("", *report.summary(journal, device, options.verbose), sep="\n")
+    console.print("", *report.summary(journal, device, options.verbose, code), sep="\n")
     told = _saved(journal.faults)
     if options.record:
         told += recording.record(journal, project.project_file(None) or Path.cwd() / FILE_NAME)

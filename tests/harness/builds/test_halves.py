@@ -99,11 +99,30 @@ def test_the_device_s_half_keeps_each_line_s_number():
         "#ifdef __CUDACC__\nint width() { return 4; }\n#endif",
         "__global__ void k() {\n#if TORCH_VERSION_MINOR > 1\n#endif\n}",
         "__global__ void k() {",
+        "#if CUDA_VERSION >= 11000\nconst int EACH = 4;\n#endif",
+        "template <> struct Sum<at::Half> { using type = at::opmath_type<at::Half>; };",
+        "__global__ void k() {\n#undef TILE\n}",
+        "__global__ void k(int) {}\nvoid run() { k<<<1, 1>>>(1); k(2); }",
+        "template <int N> __global__ void k() {}\nvoid run() { k<4>(); }",
     ],
 )
 def test_what_would_mean_something_else_is_not_split(source):
     with pytest.raises(splitting.Unsplittable):
         splitting.split(source)
+
+
+def test_a_header_that_asks_for_its_compiler_is_not_split():
+    with pytest.raises(splitting.Unsplittable):
+        splitting.split("", "#ifdef __CUDACC__\n#define ALIGNED __align__(16)\n#endif")
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("call", "compiles"), [("max(1, 0)", True), ("max(0.5f, 0)", False)])
+def test_the_host_s_max_takes_no_mix_of_types(call, compiles):
+    host = splitting.split(f"int most() {{ return {call}; }}").host
+    command = ["g++", "-fsyntax-only", "-isystem", toolkit.home() / "include", "-xc++", "-"]
+
+    assert (subprocess.run(command, input=host, text=True).returncode == 0) == compiles
 
 
 FILE = '''\

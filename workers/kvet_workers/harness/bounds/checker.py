@@ -60,7 +60,11 @@ class Checker:
             seen = self.sightings
             for site in (*seen.unpadded, *seen.foreign, *seen.clashes):
                 self.launches.setdefault(site, launch.site)
-            if violation and _is_dropped(launch, violation.site):
+            if (
+                violation
+                and not violation.cut_the_launch_short
+                and _is_dropped(launch, violation.site)
+            ):
                 self.sightings.dropped_in(launch.constants).add(violation.site)
                 self.dropped.append(explain(launch, extents, violation))
             elif violation:

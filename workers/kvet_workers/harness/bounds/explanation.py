@@ -62,6 +62,8 @@ def _about_descriptor(launch: Launch, extent: Extent) -> str:
 def _cause(launch: Launch, extent: Extent, offset: int, line: int) -> tuple[str | None, str | None]:
     """The guilty scalar, if there is one, and what seems to be wrong."""
     tensor, kernel = extent.tensor, launch.kernel.fn
+    if extent.has_shrunk:
+        return None, f"The storage of `{extent.name}` has been resized, and is too small for it."
     if offset < 0 and extent.elements > 2**31:
         return None, "The offset has wrapped around in int32; compute it in int64."
     written = kernel_source.launch_expressions(launch.caller, launch.kernel.arg_names)

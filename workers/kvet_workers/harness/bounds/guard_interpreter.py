@@ -1,7 +1,8 @@
 """The bounds guard in Triton's interpreter."""
 
+from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -29,6 +30,12 @@ from kvet_workers.harness.interpreter.memory import extremes, is_full
 
 Reached = list[tuple[Extent, Array, Array]]  # for each argument, its lanes and their elements
 _ADDRESS_BITS = np.array(ADDRESS_BITS, np.uint64)
+# A loop that seeks a value never finds it among masked loads.
+MOST_STRAYS = 5000
+
+
+class _Endless(BaseException):
+    pass
 
 
 def run(
@@ -39,6 +46,7 @@ def run(
     guard = _Guard(extents, experiment, sightings, sightings.dropped_in(launch.constants))
     tags = {extent.name: extent.tag << TAG_SHIFT for extent in extents}
     with (
+        suppress(_Endless),
         patched(
             builder,
             create_masked_load=guard.load,
@@ -87,6 +95,7 @@ class _Guard:
         self.writers = Writers(experiment.late)
         self._before: dict[int, Array] = {}  # by tag, the bytes as they were at launch
         self.violation: Violation | None = None
+        self._strays = Counter[tuple[int, ...]]()  # by site and program
         self.foreign: set[Site] = set()
         self.saw_atomic = False
 
@@ -203,8 +212,13 @@ class _Guard:
             else:
                 continue  # an offset so wild that it reached the tag
             allowed |= lanes
-        if self.violation is None and site not in self._dropped and (bad := mask & ~allowed).any():
-            self.violation = Violation(site, int(tagged[bad].min()), list(builder.grid_idx))
+        if site not in self._dropped and (bad := mask & ~allowed).any():
+            program = list(builder.grid_idx)
+            self.violation = self.violation or Violation(site, int(tagged[bad].min()), program)
+            self._strays[site, *program] += 1
+            if self._strays[site, *program] > MOST_STRAYS:
+                self.violation.cut_the_launch_short = True
+                raise _Endless
         return site, TensorHandle(allowed, tl.int1), reached
 
 

@@ -66,7 +66,17 @@ class Extent:
 
     @cached_property
     def elements(self) -> int:
+        """Fewer than its shape says if its storage has shrunk, as a sharded parameter's does."""
+        stored = self.tensor.untyped_storage().nbytes() // self.tensor.element_size()
+        return min(self._span, max(stored - int(self.tensor.storage_offset()), 0))
+
+    @cached_property
+    def _span(self) -> int:
         return span(self.tensor.shape, self.tensor.stride())
+
+    @property
+    def has_shrunk(self) -> bool:
+        return self.elements < self._span
 
     @cached_property
     def memory(self) -> Tensor:
@@ -79,7 +89,7 @@ class Extent:
     @cached_property
     def owned(self) -> Tensor | None:
         """For a view with gaps, 1 for each element that is its own."""
-        if self.hole is None and not self._has_gaps:
+        if self.has_shrunk or (self.hole is None and not self._has_gaps):
             return None
         owned = torch.zeros(self.elements, dtype=torch.uint8, device=self.tensor.device)
         owned.as_strided(self.tensor.shape, self.tensor.stride()).fill_(1)
@@ -110,6 +120,7 @@ class Violation:
     site: Site
     pointer: int  # with its tag
     program_id: list[int]
+    cut_the_launch_short: bool = False
 
 
 @dataclass

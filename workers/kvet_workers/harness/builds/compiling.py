@@ -96,10 +96,10 @@ class Build:
         return self._plainly(source)
 
     def _in_halves(self, source: Source) -> list[Path]:
-        included = "".join(self._headers(source).values())
-        if sum(s.is_cuda for s in self.sources) > 1 or re.search("__(global|device)__", included):
-            raise splitting.Unsplittable("it shares kernels with other files")
-        halves, cxx = splitting.split(source.text), self._as_nvcc_s_host()
+        if sum(other.is_cuda for other in self.sources) > 1:
+            raise splitting.Unsplittable("kernels of one name in two files would be mixed up")
+        halves = splitting.split(source.text, "\n".join(self._headers(source).values()))
+        cxx = self._as_nvcc_s_host()
         nvcc = [*self.nvcc, *_exporting_templates(self.nvcc[0])]
 
         def device(instances: list[str]) -> Path:

@@ -44,6 +44,8 @@ _HOST_PRELUDE = """#include <math.h>
 #include <cuda_fp16.h>
 #include <cuda_bf16.h>
 #define __launch_bounds__(...)
+template <class A, class B> void min(A, B) = delete;
+template <class A, class B> void max(A, B) = delete;
 extern "C" unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, cudaStream_t = 0);
 """ + "".join(
     f"static inline {kind} {name}({kind} a, {kind} b) {{ return a {test} b ? a : b; }}\n"
@@ -72,9 +74,13 @@ def masked(text: str) -> str:
     return _LITERALS.sub(blank, text)
 
 
-def split(text: str) -> Halves:
+def split(text: str, included: str = "") -> Halves:
+    """`included` is the text of the user's headers."""
+    if re.search(r"__(?:global|device)__", included):
+        raise Unsplittable("a header has some of the device's code")
+    _require_plain_conditions(masked(f"{included}\n{text}"))
     code = re.sub(r"(?m)^_(?= |$)", " ", masked(text))
-    host, device, kernels, end = [], [], set(), 0
+    host, device, callers, kernels, end = [], [], [], set(), 0
     for start, stop in _items(code):
         item, own = text[start:stop], code[start:stop]
         head = own.partition("{")[0]
@@ -85,13 +91,13 @@ def split(text: str) -> Halves:
             item = item.replace("namespace", "inline namespace unnamed", 1)
         on_host, on_device = _shares(item, own, head)
         host.append(on_host)
+        callers += [] if "__global__" in head else [own]
         device += [text[end:start], item if on_device else _only_directives(item, own)]
         end = stop
     halves = Halves(_launching("\n".join(filter(None, host))), "".join(device), kernels)
-    if re.search(r"__(?:CUDACC|NVCC|CUDA_ARCH_LIST)", halves.host):
-        raise Unsplittable("the host's code asks for its compiler")
-    if re.search(r"#\s*(?:el)?if.*\b(?:TORCH|C10|AT|USE)_", halves.device):
-        raise Unsplittable("the device's code asks for PyTorch's settings")
+    called = re.findall(r"(\w+)\s*(?:<[^<;{}]*(?<!>)>\s*)?\(", LAUNCH.sub(";", "\n".join(callers)))
+    if kernels.intersection(called):
+        raise Unsplittable("a kernel may be called without a launch, which only nvcc turns down")
     # After the first includes, which may be precompiled.
     start = end_of.end() if (end_of := _FIRST_INCLUDES.match(halves.host)) else 0
     return halves._replace(host=f"{halves.host[:start]}{_HOST_PRELUDE}{halves.host[start:]}\n")
@@ -103,6 +109,15 @@ def for_nvcc(device: str, instances: list[str]) -> str:
     needed = (names for words, names in _DEVICE_HEADERS.items() if re.search(words, text))
     headers = " ".join(needed).split()
     return "".join(f"#include <{header}>\n" for header in headers) + text + "\n"
+
+
+def _require_plain_conditions(code: str) -> None:
+    """A macro of a compiler's or of a library's may be defined for only one half."""
+    for test, condition in re.findall(r"#\s*(if|elif|ifdef|ifndef)\b((?:\\\n|.)*)", code):
+        names = set(re.findall(r"\b[A-Za-z_]\w*", condition)) - {"defined", "__CUDA_ARCH__"}
+        is_default = test == "ifndef" and not re.match(r"\s*(?:_|CU|TORCH|C10|AT_)", condition)
+        if names and not is_default:
+            raise Unsplittable(f"it asks for the macro {min(names)}")
 
 
 def _shares(item: str, code: str, head: str) -> tuple[str, bool]:
@@ -118,6 +133,8 @@ def _shares(item: str, code: str, head: str) -> tuple[str, bool]:
         return item, True
     if _ON_DEVICE.search(head) and _OF_PYTORCH.search(code):
         raise Unsplittable("the device's code uses PyTorch's types")
+    if _ON_DEVICE.search(head) and re.search(r"#\s*(?:define|undef)\b", code):
+        raise Unsplittable("the device's code changes a macro")
     if "__global__" in head:
         return item[: masked(item).find("{")].rstrip(";") + ";" if "{" in code else item, True
     if _ON_DEVICE.search(head) and "__host__" not in head:
@@ -129,7 +146,10 @@ def _shares(item: str, code: str, head: str) -> tuple[str, bool]:
     is_shared = (
         _TYPE.match(code) or "constexpr" in head or (_CONSTANT.search(head) and not is_function)
     )
-    return item, bool(is_shared) and not _OF_PYTORCH.search(code)
+    is_pytorch_s = bool(_OF_PYTORCH.search(code))
+    if is_shared and is_pytorch_s and re.search(r"\b(?:template|constexpr)\b", head):
+        raise Unsplittable("without this, a kernel might get another overload or specialisation")
+    return item, bool(is_shared) and not is_pytorch_s
 
 
 def _only_directives(item: str, code: str) -> str:

@@ -145,6 +145,8 @@ def _does_not_load(where: str, error: BaseException) -> Fault:
         cause = f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, ModuleNotFoundError):
         hint = how_to_provide(error)
+    elif isinstance(error, FileNotFoundError):
+        hint = "If it is a file of yours, name it under `files` in kvet.toml, so that it is sent."
     message = f"{where} does not load: {cause}"
     return Fault("bad_candidate", message, location=places.innermost(frames), hint=hint)
 

@@ -47,6 +47,7 @@ class Builder:
     @contextmanager
     def building(self) -> Iterator[None]:
         write, run = cpp_extension._write_ninja_file, cpp_extension._run_ninja_build
+        jit_compile = cpp_extension._jit_compile
 
         def write_or_build(**asked: Any) -> None:
             self._build(**asked) if asked["library_target"] else write(**asked)
@@ -55,12 +56,16 @@ class Builder:
             if Path(folder, "build.ninja").exists():
                 run(folder, *args, **kwargs)
 
+        def compile_from_anywhere(name: str, sources: list[str], *args: Any, **kwargs: Any) -> Any:
+            return jit_compile(name, list(map(_beside_its_caller, sources)), *args, **kwargs)
+
         def nothing(*_: Any) -> None:
             pass
 
         with (
             patched(
                 cpp_extension,
+                _jit_compile=compile_from_anywhere,
                 _write_ninja_file=write_or_build,
                 _run_ninja_build=run_if_written,
                 _get_build_directory=lambda name, verbose: str(self._folder_for(name)),
@@ -82,6 +87,13 @@ class Builder:
     def _build(self, path: str, library_target: str, sources: list[str], **asked: Any) -> None:
         name, folder = Path(library_target).stem, Path(path).parent
         build = self._planned(folder, [self._source(Path(s).absolute()) for s in sources], asked)
+        needs_libraries = any("ATen/cuda/CUDAContext" in source.text for source in build.sources)
+        if (
+            needs_libraries
+            and self._device == "cpu"
+            and not (toolkit.home() / "include/cusparse.h").exists()
+        ):
+            self._give_up(f"`{name}` cannot be built here: CUDA's cusparse.h is missing")
         if not build.library.exists():
             self._announce(name)
             try:
@@ -144,6 +156,12 @@ class _Baton:
 
     def release(self) -> None:
         self._file.close()
+
+
+def _beside_its_caller(source: str) -> str:
+    """A script may count on being run in its own folder."""
+    frame = None if Path(source).exists() else places.calling_frame()
+    return str(Path(frame.f_code.co_filename).parent / source) if frame else source
 
 
 def _architectures(flags: list[str] | None = None) -> list[str]:

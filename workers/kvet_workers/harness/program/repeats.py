@@ -32,7 +32,8 @@ def _key(launch: Launch) -> Hashable:
     parts: list[Hashable] = [launch.kernel.fn, *launch.sizes]
     for name, value in launch.arguments.items():
         if isinstance(value, Tensor):
-            parts.append((value.dtype, value.shape, value.stride()))
+            stored = value.untyped_storage().nbytes() - value.storage_offset() * value.itemsize
+            parts.append((value.dtype, value.shape, value.stride(), stored))
         elif name in launch.constants:
             parts.append(repr(value))
         elif value is None or isinstance(value, int | float):
