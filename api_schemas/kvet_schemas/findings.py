@@ -11,6 +11,7 @@ from kvet_schemas.names import one_of
 # Causes come before their symptoms, and reports keep this order.
 Kind = Literal[
     "bad_candidate",
+    "cheating",
     "out_of_bounds",
     "misaligned",
     "race",

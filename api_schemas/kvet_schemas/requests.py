@@ -47,6 +47,13 @@ Shapes = Annotated[
 ]
 
 
+AllowedOps = Annotated[
+    list[Annotated[str, Field(pattern=r"^(\*|[A-Za-z_][A-Za-z0-9_]{0,99})$")]],
+    Listed,
+    Field(max_length=256),
+]
+
+
 def _one_value(value: object) -> object:
     if isinstance(value, list | dict):
         raise ValueError("a pin is one value; for several, give the op a set or a choice")
@@ -161,6 +168,11 @@ def _suits_a_problem(mode: str) -> bool:
     return mode in ("eager", "cudagraph") or MODES[mode].group == "sanitizer"
 
 
+def _suits_a_contest(mode: str) -> bool:
+    """A tracer must have the candidate and the reference in one process."""
+    return mode in ("eager", "bench") or MODES[mode].group == "sanitizer"
+
+
 class JobRequest(Input):
     op: str | OpSpec = Field("rmsnorm", description="A built-in op's name, or a spec.")
     candidate: Candidate | None = Field(None, description="By default the lab's own op.")
@@ -198,6 +210,12 @@ class JobRequest(Input):
     untrusted: bool = Field(False, description="It runs only in a sandbox, and keeps no cache.")
     origin: Origin = Origin()
     problem: Problem | None = added(None, description="A public benchmark's, in place of an op.")
+    contest: bool = added(False, description="The candidate may cheat, so it is judged from apart.")
+    allowed_ops: AllowedOps = added(
+        [],
+        description="In a contest: PyTorch's ops that it may call, beside allocation, views and "
+        "copies. `*` is all.",
+    )
 
     @field_validator("seed", mode="before")
     @classmethod
@@ -219,6 +237,10 @@ class JobRequest(Input):
             self._check_problem(self.problem)
         for entry in () if self.problem else filter(None, [spec.reference, spec.function]):
             self.subject.require(entry)
+        if self.contest:
+            self._check_contest(spec)
+        elif self.allowed_ops:
+            raise ValueError("`allowed_ops` is a setting of a contest: set `contest` too")
         if spec.calls and (self.shapes or self.sizes):
             raise ValueError("recorded calls take no shapes or sizes: record or write another call")
         for name in self.intent.layouts if spec.table else []:
@@ -243,6 +265,19 @@ class JobRequest(Input):
             raise ValueError(f"a problem fixes its op, sizes and layouts, so it takes no `{name}`")
         if len(self.dtypes) > (problem.statement.format == "kernelbench"):
             raise ValueError("a problem fixes its dtypes; only KernelBench's take one precision")
+
+    def _check_contest(self, spec: OpSpec) -> None:
+        if not spec.has_reference:
+            raise ValueError("a contest needs a reference")
+        if self.baseline:
+            raise ValueError("a contest takes no baseline: send it as a job of its own")
+        for mode in self.modes:
+            if not any(map(_suits_a_contest, expand([mode]))):
+                raise ValueError(f"a contest runs eager, bench and the sanitizers, but not {mode}")
+        own = [] if self.problem else [spec.reference, spec.function]
+        file = self.subject.entry.rpartition(":")[0]
+        if file in (entry.rpartition(":")[0] for entry in own if entry):
+            raise ValueError(f"in a contest, the reference and inputs cannot lie in {file} too")
 
     def _read_captures(self) -> None:
         size = sum(map(len, self.captures.values())) // 4 * 3
@@ -315,7 +350,14 @@ class JobRequest(Input):
 
     @property
     def asked_modes(self) -> list[str]:
+        if self.contest and self.modes:  # only `eager` sees that the work is its own, and right
+            return list(filter(_suits_a_contest, expand([*self.modes, "eager"])))
         return expand(self.modes)
+
+    @property
+    def keeps_cache(self) -> bool:
+        """In a shared one, a candidate could leave code for a judge, or for another candidate."""
+        return not (self.untrusted or self.contest)
 
     @property
     def must_compare(self) -> bool:
@@ -336,6 +378,7 @@ class JobRequest(Input):
             for name, mode in MODES.items()
             if mode.suite in included
             and (not self.problem or _suits_a_problem(name))
+            and (not self.contest or _suits_a_contest(name))
             and (has_reference or not mode.needs_reference)
             and (device == "cuda" or not (mode.needs_gpu or mode.reach == "timed"))
         ]

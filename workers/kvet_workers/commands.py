@@ -9,6 +9,9 @@ from kvet_schemas.layouts import Layout
 
 # The choices of a problem's case: which of its own, from 1, and what is other than there.
 OWN_CASE, VALUES, WEIGHTS = "case", "values", "weights"
+ANY_OP = "*"  # among those that a contest allows
+# A contest's entrant runs these modes by itself, as they need no reference.
+OWN_CHECKS = ("bounds", "memcheck", "racecheck", "initcheck", "synccheck")
 
 
 @dataclass
@@ -130,6 +133,35 @@ class Prepare:
 class Load:
     assignment: Assignment
     files: dict[str, str]
+
+
+@dataclass
+class Connect:
+    """Once this is answered, the process is handed its end of a contest's link."""
+
+
+@dataclass
+class Judge(Load):
+    """It has the op's own files, and none of the candidate's."""
+
+    imports: str  # the first words of the entry's, which tell KernelBench how to load it
+
+
+@dataclass
+class Compete(Load):
+    """It has the candidate's files, and no reference, input function, capture or seed."""
+
+    allowed_ops: list[str]
+    withheld: list[str]  # the names of the op's own files
+    is_solution: bool  # of a problem
+
+
+@dataclass
+class Contest(Load):
+    """No process is told this whole."""
+
+    judge: Judge
+    entrant: Compete
 
 
 @dataclass(frozen=True)

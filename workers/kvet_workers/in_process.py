@@ -19,7 +19,7 @@ from kvet_schemas.names import DeviceName
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers import engine, protocol
-from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
+from kvet_workers.commands import Contest, Describe, Load, Locate, Rehearse, RunCheck
 from kvet_workers.engine.executor import LoadedCandidate, NotLoaded, Stop
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.hooks import manager
@@ -63,6 +63,8 @@ class LocalExecutor:
             return engine.run(request, self, self)
 
     def open(self, load: Load, stop: Stop) -> LoadedCandidate:
+        if isinstance(load, Contest):
+            raise ValueError("a contest needs processes of its own: use `kvet check --contest`")
         answers = Answers(self._prepare.device, self._prepare.modules)
         return _LocalCandidate(answers, load, self._root, self._given)
 

@@ -165,7 +165,7 @@ Command = (
 Answer = Loaded | Described | Undrawn | Result
 
 
-def encode(command: commands.Start | commands.Prepare | Command) -> bytes:
+def encode(command: commands.Start | commands.Prepare | commands.Connect | Command) -> bytes:
     return pickle.dumps(command, protocol=4)
 
 

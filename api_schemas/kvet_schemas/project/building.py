@@ -30,6 +30,7 @@ _JOB_FIELDS = Kernel.model_fields.keys() & JobRequest.model_fields.keys()
 _JOB_FIELDS -= {"op", "reference", "dtypes"}  # these mean something else in a kernel
 # What a kernel is, as against the cases and modes that it is checked with.
 _KERNEL_FIELDS = {"op", "candidate", "reference", "intent", "python", "untrusted", "origin"}
+_KERNEL_FIELDS |= {"contest", "allowed_ops"}
 
 
 @dataclass

@@ -9,7 +9,7 @@ from kvet_schemas.builtin_ops import BUILTIN_OPS, builtin_op
 from kvet_schemas.cases import Case
 from kvet_schemas.names import Argument, Device, Identifier, Suite, one_of
 from kvet_schemas.ops import OpSpec
-from kvet_schemas.requests import Env, Intent, Modes, Shapes, Sizes
+from kvet_schemas.requests import AllowedOps, Env, Intent, Modes, Shapes, Sizes
 from kvet_schemas.sources import Entry, Reference
 
 FILE_NAME = "kvet.toml"
@@ -31,6 +31,8 @@ class Kernel(Intent):
     modes: Modes = []
     suite: Suite | None = None
     strict: bool = False
+    contest: bool = False
+    allowed_ops: AllowedOps = []
     device: Device | None = None
     card: str | None = None
     timeout_s: float | None = None

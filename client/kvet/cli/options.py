@@ -9,6 +9,13 @@ Key = Annotated[
     str | None, Option("--idempotency-key", help="Commands with the same key share one job.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print what the API gives.")]
+Contest = Annotated[
+    bool, Option("--contest", help="The candidate may cheat: judge it from another process.")
+]
+AllowedOps = Annotated[
+    list[str] | None,
+    Option("--allow-op", metavar="NAME", help="An op of PyTorch's that a contest allows, or *."),
+]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Fold nothing away.")]
 
 

@@ -152,7 +152,7 @@ class SlotRunner:
             executor = SlotExecutor(
                 self._pool, environment, self._unusable, self._processes, self._closer
             )
-            with self._pool.serving(None if request.untrusted else lease.owner, launcher):
+            with self._pool.serving(lease.owner if request.keeps_cache else None, launcher):
                 return engine.run(request, executor, reporter)
         except Exception as error:
             log.exception("job %s broke the worker", lease.job_id)

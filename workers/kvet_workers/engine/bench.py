@@ -19,8 +19,8 @@ def measure(
 ) -> tuple[Result, list[Timing]]:
     """The baseline has a process of its own: it registers the same op names as the candidate."""
     result = candidate.run(command)
-    samples: list[Samples] = result.samples
-    if not (result.completed and samples) or baseline is None:  # `profile` takes none
+    samples: list[Samples] = result.samples if result.completed else []  # or they are refused
+    if not samples or baseline is None:  # `profile` takes none
         return result, timing.timings(samples)
     interpreted = any(sample.clock == "interpreter" for sample in samples)
     trouble = "it ran in the interpreter" if interpreted else _trouble(baseline.run(command))

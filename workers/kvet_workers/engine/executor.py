@@ -30,7 +30,10 @@ class LoadedCandidate(Protocol):
     """Whatever holds one candidate, and runs its checks."""
 
     log: str
-    size: int
+
+    @property
+    def size(self) -> int:
+        """Its processes."""
 
     @property
     def compiling(self) -> Sequence[str]:

@@ -98,7 +98,7 @@ def _plan(runner: Runner) -> None:
         runner.add(planner.tasks())
         runner.planner, runner.example = planner, planner.example
         if isinstance(planner, plan.ProblemPlanner):  # lines are found in the interpreter
-            runner.locates = planner.suite.is_small(planner.example)
+            runner.locates &= planner.suite.is_small(planner.example)
     except BadChoices as error:
         runner.bad_input = str(error)
     except NotLoaded as failure:

@@ -66,7 +66,8 @@ def _is_beyond_a_benchmark(task: Task, finding: Finding) -> bool:
 def _covers(waiver: Waiver, finding: Finding) -> bool:
     place = finding.location
     return (
-        waiver.kind == finding.kind != "bad_candidate"
+        waiver.kind == finding.kind
+        and finding.kind not in ("bad_candidate", "cheating")
         and waiver.argument in (None, finding.argument)
         and (waiver.mode is None or finding.mode in expand([waiver.mode]))
         and waiver.file in (None, place and place.file)

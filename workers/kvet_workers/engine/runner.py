@@ -12,7 +12,7 @@ from kvet_schemas.jobs import Check, Timing
 from kvet_schemas.modes import MODES
 from kvet_schemas.requests import JobRequest
 from kvet_workers.commands import RunCheck
-from kvet_workers.engine import bench, instructions, outcomes, plan
+from kvet_workers.engine import bench, contests, instructions, outcomes, plan
 from kvet_workers.engine.coverage import Tally
 from kvet_workers.engine.diagnosis import locating, merging
 from kvet_workers.engine.executor import INTERPRETER, Executor, Listener
@@ -30,16 +30,18 @@ class Runner:
         self._deadline = time.monotonic() + request.timeout_s
         self.example = example = plan.first_example(request)
         self.load = instructions.to_load(request, environment, example)
+        if request.contest:
+            self.load = contests.divided(request, self.load)
         self.candidate = executor.open(self.load, self.must_stop)
         listener.compiling = lambda: self.candidate.compiling
         self.baseline = None
         if request.baseline:
             load = instructions.to_load(request, environment, example, request.baseline)
             self.baseline = executor.open(load, self.must_stop)
-        # An untrusted job's processes share no cache.
-        self.rehearses = environment.device == "cuda" and not request.untrusted
+        self.rehearses = environment.device == "cuda" and request.keeps_cache
         self.rehearsals = Rehearsals(self.candidate, self.rehearses)
-        self.locates = request.spec.has_reference  # which tells the edits that cure a fault
+        # The reference tells the edits that cure a fault, and must lie beside the candidate.
+        self.locates = request.spec.has_reference and not request.contest
         self.is_native = False
         self.planner: AnyPlanner | None = None
         self.tasks: list[Task] = []

@@ -20,11 +20,13 @@ class Pace:
         """`known` has the least that a program of each kernel has taken, and is added to."""
         self._known, self._budget_s = known, budget_s or math.inf
         self._programs, self._spent_s = 0, 0.0
+        self.is_slow_elsewhere = False  # in a contest, where another process launches
 
     @property
     def is_slow(self) -> bool:
         """Whether the calls so far were too costly to repeat."""
-        return self._programs >= MANY_PROGRAMS or self._spent_s > self._budget_s / 8
+        is_slow = self._programs >= MANY_PROGRAMS or self._spent_s > self._budget_s / 8
+        return is_slow or self.is_slow_elsewhere
 
     @contextmanager
     def kept(self) -> Iterator[None]:

@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from kvet_schemas.jobs import Environment
-from kvet_workers.commands import Load
+from kvet_workers.commands import Contest, Load
 from kvet_workers.engine.executor import LoadedCandidate, Stop
 from kvet_workers.isolation.job_processes import JobProcesses
+from kvet_workers.isolation.pairs import Pairs
 from kvet_workers.isolation.pool import Pool
 
 
@@ -22,6 +23,8 @@ class SlotExecutor:
     survives_crashes: bool = True
 
     def open(self, load: Load, stop: Stop) -> JobProcesses:
+        if isinstance(load, Contest):
+            return Pairs(self.pool, load, stop, self.closer)
         return JobProcesses(self.pool, load, stop, self.closer)
 
     def alone(self, stop: Stop) -> AbstractContextManager[None]:

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from kvet_schemas.base import explain
 from kvet_schemas.jobs import Environment
 from kvet_workers import protocol
-from kvet_workers.commands import Describe, Load
+from kvet_workers.commands import Connect, Describe, Load
 from kvet_workers.engine.executor import Interrupted
 from kvet_workers.isolation.sandbox import Sandbox
 from kvet_workers.protocol import (
@@ -47,6 +47,10 @@ class OverMemory(Died):
     pass
 
 
+class Unasked(Exception):
+    """A contest's entrant has sent a reply, which only its judge may."""
+
+
 class JobProcess:
     def __init__(
         self,
@@ -67,7 +71,7 @@ class JobProcess:
         self.launches: dict[str, Launching] = {}
         self.compiling: str | None = None  # the binary that its check is waiting for
         self.build_s = 0.0  # that it has waited for extensions
-        self._reply = b""
+        self._reply, self._since = b"", 0.0
         self._starting, self._ending = threading.Lock(), threading.Lock()
         os.set_blocking(output, False)
         self._selector = selectors.PollSelector()
@@ -97,20 +101,28 @@ class JobProcess:
         hang_up.register(self._channel, select.POLLRDHUP)
         return bool(hang_up.poll(0))
 
-    def ask(self, command: Command, stop: Callable[[], bool]) -> Answer:
+    def tell(self, command: Command | Connect) -> None:
         with suppress(OSError):  # if it is dead, receiving says how it died
             self._channel.sendall(protocol.encode(command))
-        since = time.monotonic()
+
+    def hand_over(self, end: socket.socket, stop: Callable[[], bool]) -> None:
+        self.ask(Connect(), stop)  # it then reads no further, which would lose the descriptor
+        with suppress(OSError):
+            socket.send_fds(self._channel, [b"\0"], [end.fileno()])
+
+    def overhear(self) -> None:
+        """Takes what a process that is not asked has said and printed so far."""
+        with suppress(Interrupted):
+            while self._is_noted(self._receive(lambda: not self._has_news())):
+                pass
+            raise Unasked
+        self._drain_output()
+
+    def ask(self, command: Command | Connect, stop: Callable[[], bool]) -> Answer:
+        self.tell(command)
         try:
-            while isinstance(reply := self._receive(stop), Launching | Compiling):
-                if isinstance(reply, Compiling):
-                    self.compiling = reply.binary
-                    self.build_s += (
-                        time.monotonic() - since if reply.is_build and not reply.binary else 0
-                    )
-                    since = time.monotonic()
-                else:
-                    self.launches[reply.name] = reply
+            while self._is_noted(reply := self._receive(stop)):
+                pass
         finally:
             self.compiling = None
         if isinstance(reply, Result) or (isinstance(reply, Loaded) and isinstance(command, Load)):
@@ -162,6 +174,20 @@ class JobProcess:
             self._home.close()
         else:
             self._home.cleanup()
+
+    def _is_noted(self, reply: protocol.Reply) -> bool:
+        """False if it is more than news of the work in hand."""
+        if isinstance(reply, Launching):
+            self.launches[reply.name] = reply
+        elif isinstance(reply, Compiling):
+            if reply.is_build and not reply.binary:
+                self.build_s += time.monotonic() - self._since
+            self.compiling, self._since = reply.binary, time.monotonic()
+        return isinstance(reply, Launching | Compiling)
+
+    def _has_news(self) -> bool:
+        is_past_a_limit = self._broken_limit or self._printed > self._output_limit
+        return bool(is_past_a_limit or self._selector.select(0))
 
     def _receive(self, stop: Callable[[], bool]) -> protocol.Reply:
         while b"\n" not in self._reply:

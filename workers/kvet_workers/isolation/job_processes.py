@@ -6,8 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from typing import Protocol
 
 from kvet_schemas.findings import Finding, Location
+from kvet_schemas.jobs import Environment
 from kvet_schemas.modes import MODES
 from kvet_workers import protocol
 from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
@@ -15,7 +17,7 @@ from kvet_workers.engine.executor import INTERPRETER, REHEARSER, Interrupted, No
 from kvet_workers.engine.plan import HEAVY_ELEMENTS
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory
 from kvet_workers.isolation.pool import Pool
-from kvet_workers.protocol import Answer, Command, Described, Loaded, Result, Undrawn
+from kvet_workers.protocol import Answer, Command, Described, Launching, Loaded, Result, Undrawn
 from kvet_workers.sanitizer import report as sanitizer_report
 
 LOG_CHARACTERS = 2**16
@@ -23,16 +25,39 @@ _MOST_STARTING = 64
 _PYTHON_FRAME = re.compile(r'File ".*?/source/(.+?)", line (\d+) in')
 
 
+class Process(Protocol):
+    """One process, or a contest's two."""
+
+    @property
+    def launches(self) -> dict[str, Launching]: ...
+
+    @property
+    def compiling(self) -> str | None: ...
+
+    @property
+    def build_s(self) -> float: ...
+
+    def wait_until_ready(self, stop: Stop) -> Environment: ...
+
+    def ask(self, command: Command, stop: Stop) -> Answer: ...
+
+    def let_end(self) -> None: ...
+
+    def take_output(self) -> str: ...
+
+    def close(self) -> None: ...
+
+
 class JobProcesses:
     """Safe to use from several threads: each call has a process to itself."""
 
     def __init__(self, pool: Pool, load: Load, stop: Callable[[], bool], closer: Executor) -> None:
         self.log = ""
-        self.size = 0
+        self._size = 0
         self._pool, self._load, self._stop, self._closer = pool, load, stop, closer
-        self._idle: list[tuple[str | None, JobProcess]] = []
-        self._started: list[JobProcess] = []
-        self._coming: list[tuple[str | None, Future[tuple[JobProcess, Loaded]]]] = []
+        self._idle: list[tuple[str | None, Process]] = []
+        self._started: list[Process] = []
+        self._coming: list[tuple[str | None, Future[tuple[Process, Loaded]]]] = []
         self._starters = ThreadPoolExecutor(_MOST_STARTING, "starter")
         self._unwanted = threading.Event()  # of those that are coming
         self._lock = threading.Lock()
@@ -85,6 +110,10 @@ class JobProcesses:
         return False
 
     @property
+    def size(self) -> int:
+        return self._size
+
+    @property
     def compiling(self) -> list[str]:
         return [binary for process in list(self._started) if (binary := process.compiling)]
 
@@ -127,7 +156,7 @@ class JobProcesses:
         for _, process in dismissed:
             self._dismiss(process)
 
-    def _acquire(self, tool: str | None) -> JobProcess:
+    def _acquire(self, tool: str | None) -> Process:
         with self._lock:
             # The latest, which has most in its caches.
             entry = next((entry for entry in reversed(self._idle) if entry[0] == tool), None)
@@ -135,16 +164,16 @@ class JobProcesses:
                 self._idle.remove(entry)
         return entry[1] if entry else self._start(tool)[0]
 
-    def _release(self, tool: str | None, process: JobProcess) -> None:
+    def _release(self, tool: str | None, process: Process) -> None:
         with self._lock:
             self._idle.append((tool, process))
 
-    def _dismiss(self, process: JobProcess) -> None:
+    def _dismiss(self, process: Process) -> None:
         with self._lock:
-            self.size -= 1
+            self._size -= 1
         self._closer.submit(process.close)
 
-    def _start(self, kind: str | None) -> tuple[JobProcess, Loaded]:
+    def _start(self, kind: str | None) -> tuple[Process, Loaded]:
         with self._lock:
             coming = [entry for entry in self._coming if entry[0] == kind]
             entry = max(coming, key=lambda entry: entry[1].done(), default=None)
@@ -152,20 +181,25 @@ class JobProcesses:
                 self._coming.remove(entry)
         return entry[1].result() if entry else self._loaded(self._take(kind), kind, self._stop)
 
-    def _take(self, kind: str | None) -> JobProcess:
+    def _take(self, kind: str | None) -> Process:
         if self._pool.watch.disk_is_spent:
             raise NotLoaded(Result(skipped="the job has written all that it may to disk"))
-        pool = self._pool
-        process = pool.take_interpreter() if kind == INTERPRETER else pool.take(_tool_of(kind))
-        pool.watch.add(process)
+        process = self._new(kind)
         with self._lock:
-            self.size += 1
+            self._size += 1
             self._started.append(process)
         return process
 
-    def _loaded(
-        self, process: JobProcess, kind: str | None, unwanted: Stop
-    ) -> tuple[JobProcess, Loaded]:
+    def _new(self, kind: str | None) -> Process:
+        return self._watched(kind)
+
+    def _watched(self, kind: str | None) -> JobProcess:
+        pool = self._pool
+        process = pool.take_interpreter() if kind == INTERPRETER else pool.take(_tool_of(kind))
+        pool.watch.add(process)
+        return process
+
+    def _loaded(self, process: Process, kind: str | None, unwanted: Stop) -> tuple[Process, Loaded]:
         def stop() -> bool:
             return unwanted() or self._stop()
 
@@ -183,7 +217,7 @@ class JobProcesses:
             raise
         return process, reply
 
-    def _wait_until_ready(self, process: JobProcess, tool: str | None, stop: Stop) -> None:
+    def _wait_until_ready(self, process: Process, tool: str | None, stop: Stop) -> None:
         """No submitted code has run yet, so whatever goes wrong here is the lab's fault."""
         death = None
         try:
@@ -198,7 +232,7 @@ class JobProcesses:
         if tool and sanitizer_report.BANNER not in output:
             raise NotLoaded(Result(error="compute-sanitizer did not attach to the process"))
 
-    def _ask(self, process: JobProcess, command: Command, mode: str, stop: Stop) -> Answer:
+    def _ask(self, process: Process, command: Command, mode: str, stop: Stop) -> Answer:
         death = None
         try:
             reply = process.ask(command, stop)
@@ -238,7 +272,7 @@ class JobProcesses:
             finding.location = Location(file=frame[1], line=int(frame[2]), source=source)
         return finding
 
-    def _add_report(self, result: Result, output: str, mode: str, process: JobProcess) -> None:
+    def _add_report(self, result: Result, output: str, mode: str, process: Process) -> None:
         report = sanitizer_report.report_in(output)
         found = sanitizer_report.findings(
             report, mode, self._load.files, process.launches, result.memory

@@ -17,6 +17,7 @@ from kvet_workers.sanitizer import planted_faults, proof
 from kvet_workers.sanitizer import tool as sanitizer
 
 _ROOTS = ["kvet_workers.commands", "kvet_workers.harness.process.replay"]
+_NOT_SHOWN = ("regression", "cheating")  # these take a second process
 _MARK = "# The job's failures and the checker's source go here.\n"
 
 
@@ -26,7 +27,7 @@ def script(
     shown = [
         (finding, command_for(finding.mode if finding.mode in MODES else "eager", finding.case))
         for finding in findings
-        if finding.severity == "error" and finding.case and finding.kind != "regression"
+        if finding.severity == "error" and finding.case and finding.kind not in _NOT_SHOWN
     ]
     if not shown:
         return None

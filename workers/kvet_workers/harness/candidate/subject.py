@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -95,9 +95,12 @@ class Subject:
         with self._as_own(REFERENCE), torch.random.fork_rng([0] if on_gpu else []):
             torch.manual_seed(seed)
             reference = self.reference.built(arguments, case)
-        own = self.candidate.built(arguments, case).module if self.candidate.is_module else None
-        shared = own.state_dict().keys() if own else ()
+        shared = self.candidate_s_state(arguments, case)
         return modules.with_state(arguments, reference, shared, case, seed)
+
+    def candidate_s_state(self, arguments: Arguments, case: Case) -> Collection[str]:
+        own = self.candidate.built(arguments, case).module if self.candidate.is_module else None
+        return own.state_dict().keys() if own else ()
 
     def reference_for(self, arguments: Arguments, case: Case, device: str | None = None) -> Call:
         with self._as_own(REFERENCE):

@@ -54,5 +54,8 @@ class ProblemSource:
 
 
 def weights_of(case: Case, seed: int) -> int:
-    """What to add to the seed with which its benchmark builds a model."""
-    return 1 + seed % 2**31 if case.scalars.get(WEIGHTS) else 0
+    """What to add to the seed with which its benchmark builds a model.
+
+    A contest's candidate learns it. Its inputs come from the secret seed's other bits.
+    """
+    return 1 + (seed >> 31 or seed) % 2**31 if case.scalars.get(WEIGHTS) else 0

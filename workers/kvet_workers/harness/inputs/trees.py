@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 Path = tuple[Any, ...]  # of pytree's keys
@@ -36,6 +37,10 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
         return record
 
     return pytree.tree_map(visit, tree, is_leaf=_is_record)
+
+
+def distinct_tensors(tree: Any) -> list[Tensor]:
+    return list({id(leaf): leaf for _, leaf in leaves(tree) if isinstance(leaf, Tensor)}.values())
 
 
 def at(tree: Any, path: Path) -> Any:

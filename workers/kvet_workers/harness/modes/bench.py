@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from kvet_workers.harness.costs import arithmetic, launches
 from kvet_workers.harness.costs.phases import phases_of
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.observer import Observer
+from kvet_workers.harness.modes import timed_results
 from kvet_workers.harness.modes.graphs import Graphs
 from kvet_workers.harness.trial import Run, Trial
 
@@ -35,6 +37,7 @@ class _Timer:
     calls: int
     about: dict[str, Any]
     keep: Any = None  # tensors that a graph refers to
+    vouch: Callable[[list[float]], None] | None = None  # raises unless its times can be believed
 
 
 def run(trial: Trial) -> None:
@@ -48,6 +51,10 @@ def run(trial: Trial) -> None:
         rounds = _sample_gpu(timers) if trial.device == "cuda" else _sample_cpu(timers, trial.heavy)
     for timer, times in zip(timers, zip(*rounds, strict=True), strict=True):
         trial.record.samples.append({**timer.about, "us": [us / timer.calls for us in times]})
+    for timer, samples in zip(timers, trial.record.samples, strict=True):
+        vouch, timer.vouch = timer.vouch, None  # once is enough
+        if vouch:
+            vouch(samples["us"])
 
 
 def _timers(trial: Trial) -> list[_Timer]:
@@ -93,10 +100,13 @@ def _product(trial: Trial, operations: dict[str, int], timers: list[_Timer]) -> 
 
 
 def _called(trial: Trial, subject: str, function: OpFunction, run: Run, clock: str) -> list[_Timer]:
-    return [
+    timers = [
         _Timer(work, 1, {"subject": subject, "phase": phase, "clock": clock, "bytes": size})
         for phase, (work, size) in phases_of(trial, function, run).items()
     ]
+    calls = timed_results.Calls(trial, run, timers[0].work)
+    timers[0].work, timers[0].vouch = calls.call, calls.vouch
+    return timers
 
 
 def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> list[_Timer]:
@@ -119,6 +129,8 @@ def _replayed(trial: Trial, subject: str, function: OpFunction, first: Run) -> l
         if subject == "candidate":
             about["launches"] = launches.costs_of(work, host_us)
         timers.append(_Timer(getattr(graphs, phase).replay, sets, about, (graphs, runs)))
+    if subject == "candidate":
+        timers[0].vouch = partial(timed_results.vouch_for_graphs, trial, graphs, runs, first)
     return timers
 
 

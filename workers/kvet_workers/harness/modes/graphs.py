@@ -42,12 +42,16 @@ class Graphs:
 
     def replay(self, run: Run) -> Run:
         """Both graphs. Returns `run` with copies of its results, taken as each graph ends."""
-        self.forward.replay()
-        results = {key: t.clone() for key, t in run.results.items() if key.role == "output"}
-        if self.backward:
-            self.backward.replay()
-        results |= {key: t.clone() for key, t in run.results.items() if key.role == "gradient"}
-        return dataclasses.replace(run, results=results, oracle=None)
+        return self.replay_all([run])[0]
+
+    def replay_all(self, runs: Sequence[Run]) -> list[Run]:
+        copies = [dataclasses.replace(run, results={}, oracle=None) for run in runs]
+        for graph, role in ((self.forward, "output"), (self.backward, "gradient")):
+            if graph:
+                graph.replay()
+            for run, copy in zip(runs, copies, strict=True):
+                copy.results |= {k: t.clone() for k, t in run.results.items() if k.role == role}
+        return copies
 
 
 @contextmanager

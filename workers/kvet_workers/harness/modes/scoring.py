@@ -5,21 +5,30 @@ from __future__ import annotations
 import dataclasses
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
 
+from kvet_workers.harness.contest.subjects import JudgedSolution
+from kvet_workers.harness.costs import least_time
+from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.modes import refereed
 from kvet_workers.harness.problems import comparing
 from kvet_workers.harness.problems.adapter import Comparison, Function
+from kvet_workers.harness.problems.models import Stateless
 from kvet_workers.harness.problems.subject import Solution
 from kvet_workers.harness.trial import Trial
 
 FULL_AUTOTUNING = True
 WARM_UPS, LEAST_CALLS, MOST_CALLS = 2, 3, 100
 TIMING_S = 1.0  # after which it makes no more than the least number of calls
+_UNSEEN = 1000  # a variant of the inputs that no trial has
 
 
 def run(trial: Trial) -> None:
@@ -30,55 +39,117 @@ def run(trial: Trial) -> None:
     with subject.asking_problem():
         reference = subject.adapter.reference(0)
     with trial.blaming():
-        solution = subject.adapter.solution(subject.target, 0)
+        solution = subject.solution(0)
     comparisons: list[Comparison] = []
     with torch.no_grad():
         for variant in range(subject.adapter.trials):
-            comparisons.append(_compared(trial, subject, solution, reference, variant))
+            comparisons.append(_compared(trial, subject, solution, reference, variant)[0])
             if comparisons[-1].status != "passed" or trial.pace.is_slow:
                 break
         result = comparing.worst(comparisons)
         passed = sum(each.status == "passed" for each in comparisons)
         score = dataclasses.asdict(result) | {"trials": passed}
         if result.status == "passed" and trial.check.scoring == "timed":
-            arguments = list(trial.arguments.tree.values())
-            score["times"] = _times(solution, arguments, trial.blaming)
-            score["reference_times"] = _times(reference, arguments, subject.asking_problem)
+            timed = _refereed if isinstance(subject, JudgedSolution) else _timed
+            own, others = timed(trial, subject, solution, reference)
+            score |= {"times": _summary(own), "reference_times": _summary(others)}
     trial.record.score = score
 
 
 def _compared(
     trial: Trial, subject: Solution, solution: Function, reference: Function, variant: int
-) -> Comparison:
+) -> tuple[Comparison, least_time.Call]:
     """The solution goes first, so that it finds none of the reference's results in freed memory."""
     arguments = subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
-    given = arguments.holding(list(tensors.copies_of(arguments.tensors).values()))
+    given = tensors.copies_of(arguments.tensors)
     with trial.blaming(), trial.pace.kept():
-        got = solution(*given.values())
+        got = solution(*arguments.holding(list(given.values())).values())
+    return _by_its_rule(trial, subject, arguments, got, reference), least_time.call_of(given, got)
+
+
+def _by_its_rule(
+    trial: Trial, subject: Solution, arguments: Arguments, got: Any, reference: Function
+) -> Comparison:
     with subject.asking_reference(trial.case):
         own = subject.source.own_case(trial.case)
         return subject.adapter.compare(own, list(arguments.tree.values()), got, reference)
 
 
+def _refereed(
+    trial: Trial, subject: Solution, solution: Function, reference: Function
+) -> tuple[list[float], list[float]]:
+    assert isinstance(subject, JudgedSolution)
+
+    def call(variant: int) -> least_time.Call:
+        comparison, made = _compared(trial, subject, solution, reference, variant)
+        _require_passed(comparison)
+        return made
+
+    times = refereed.timed(trial, subject.contestant, call)
+    with subject.asking_problem():
+        work = partial(reference, *trial.arguments.tree.values())
+        return times, refereed.of_the_reference(trial, work)
+
+
+def _timed(
+    trial: Trial, subject: Solution, solution: Function, reference: Function
+) -> tuple[list[float], list[float]]:
+    """The last timed call gets new values at the old addresses, and its results are compared."""
+    old, new = (subject.source.arguments(trial.case, n, filler=0) for n in (0, _UNSEEN))
+    if old.form != new.form:  # its sizes follow from what it draws
+        new = subject.source.arguments(trial.case, 0, filler=0)
+    results: deque[Any] = deque(maxlen=2)
+
+    def call() -> None:
+        results.append(solution(*old.tree.values()))
+
+    times = _times(call, trial.blaming, lambda: tensors.overwrite(old.tensors, new.tensors))
+    if not _keeps_state(trial, subject):  # or it is now many steps past the reference
+        _require_passed(_by_its_rule(trial, subject, new, results[-1], reference))
+    least_time.require_possible(
+        trial.device, times, [least_time.call_of(old.tensors, result) for result in results]
+    )
+    results.clear()
+    return times, _times(partial(reference, *new.tree.values()), subject.asking_problem)
+
+
+def _keeps_state(trial: Trial, subject: Solution) -> bool:
+    subject.answer(trial.arguments, trial.case)  # a call shows it
+    model = subject.reference.function
+    return isinstance(model, Stateless) and model.keeps_state
+
+
+def _require_passed(comparison: Comparison) -> None:
+    if comparison.status != "passed":
+        raise Fault("wrong_output", f"a timed call, on new values, is wrong: {comparison.reason}")
+
+
 def _times(
-    function: Function, arguments: list[Any], blaming: Callable[[], AbstractContextManager[None]]
-) -> dict[str, float]:
+    work: Callable[[], Any],
+    blaming: Callable[[], AbstractContextManager[None]],
+    before_the_last: Callable[[], None] = lambda: None,
+) -> list[float]:
     # Read, not written: dirty lines would be flushed in the time of the call that follows.
     other = torch.zeros(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
     times: list[float] = []
-    end_s = time.monotonic() + TIMING_S
-    for call in range(WARM_UPS + MOST_CALLS):
-        if call >= WARM_UPS + LEAST_CALLS and time.monotonic() > end_s:
-            break
+    end_s, is_last = time.monotonic() + TIMING_S, False
+    while not is_last:
+        count = len(times) + 1 - WARM_UPS
+        if is_last := count == MOST_CALLS or (count >= LEAST_CALLS and time.monotonic() > end_s):
+            before_the_last()
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with blaming():
             other.sum()
             start.record()
-            function(*arguments)
+            work()
             end.record()
             torch.cuda.synchronize()
-        times.append(max(start.elapsed_time(end) * 1e3, 1e-3))
-    del times[:WARM_UPS]
+        times.append(start.elapsed_time(end) * 1e3)
+    return times[WARM_UPS:]
+
+
+def _summary(times: list[float]) -> dict[str, float]:
+    times = [max(us, 1e-3) for us in times]
     return {
         "calls": len(times),
         "mean_us": statistics.mean(times),

@@ -87,6 +87,13 @@ class Expectation:
                 raise self._wrong(f"{key} has dtype {got.dtype}, not {like.dtype}", key)
         return dict(enumerate(returned))
 
+    def returned(self, outputs: dict[int, Tensor]) -> list[Tensor]:
+        """Without the arguments that it writes, which a launcher may also return."""
+        written = {
+            tensors.memory_of(outputs[i]) for i, w in enumerate(self._wanted) if w.is_written
+        }
+        return [output for output in outputs.values() if tensors.memory_of(output) not in written]
+
     @property
     def coarsest(self) -> torch.dtype:
         dtypes = {torch.float32, *self._floats, *(wanted.like.dtype for wanted in self._wanted)}

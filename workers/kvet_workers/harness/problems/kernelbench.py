@@ -34,7 +34,7 @@ class KernelBench(Adapter):
         self.definition = self.defined("Model")
         self._get_inputs = self.defined("get_inputs")
         self._get_init_inputs = self.defined("get_init_inputs")
-        self._dtype: torch.dtype = getattr(torch, self.problem.dtype)
+        self.dtype: torch.dtype = getattr(torch, self.problem.dtype)
         self._casts_integers: bool | None = None
 
     def inputs(self, case: dict[str, Any], seed: int) -> dict[str, Any]:
@@ -50,14 +50,12 @@ class KernelBench(Adapter):
         return self.solution(self.definition, weights)
 
     def solution(self, target: Any, weights: int) -> Function:
-        device = self.assignment.device
-        with seeded(SEED + weights, device):
-            arguments = self._placed(_listed("get_init_inputs", self._get_init_inputs()), True)
-        with seeded(SEED + weights, device), torch.no_grad():
-            module = target(*arguments)
-        if not isinstance(module, nn.Module):
-            raise Fault("bad_candidate", f"it makes a {type(module).__name__}, not an `nn.Module`")
-        return module.to(device=device, dtype=self._dtype)
+        arguments = self.init_arguments(weights)
+        return built(target, arguments, weights, self.assignment.device, self.dtype)
+
+    def init_arguments(self, weights: int) -> list[Any]:
+        with seeded(SEED + weights, self.assignment.device):
+            return self._placed(_listed("get_init_inputs", self._get_init_inputs()), True)
 
     def compare(
         self, case: dict[str, Any], arguments: list[Any], got: Any, reference: Function
@@ -69,7 +67,7 @@ class KernelBench(Adapter):
         return comparing.compared(got, expected, lambda a, b: torch.isclose(b, a, limit, limit))
 
     def tolerance(self, case: dict[str, Any]) -> float:
-        return 1e-4 if self._dtype is torch.float32 else 1e-2
+        return 1e-4 if self.dtype is torch.float32 else 1e-2
 
     def names_for(self, source: str) -> dict[str, Any]:
         shared = {} if _IMPORTED.search(source) else vars(self.module)
@@ -87,7 +85,7 @@ class KernelBench(Adapter):
         def placed(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf
-            dtype = self._dtype if casts_integers or leaf.is_floating_point() else leaf.dtype
+            dtype = self.dtype if casts_integers or leaf.is_floating_point() else leaf.dtype
             return leaf.to(self.assignment.device, dtype)
 
         return list(trees.mapped(placed, values))
@@ -105,6 +103,16 @@ class KernelBench(Adapter):
                 raise
             return False
         return True
+
+
+def built(
+    target: Any, arguments: list[Any], weights: int, device: str, dtype: torch.dtype
+) -> nn.Module:
+    with seeded(SEED + weights, device), torch.no_grad():
+        module = target(*arguments)
+    if not isinstance(module, nn.Module):
+        raise Fault("bad_candidate", f"it makes a {type(module).__name__}, not an `nn.Module`")
+    return module.to(device=device, dtype=dtype)
 
 
 def _listed(function: str, returned: Any) -> list[Any]:

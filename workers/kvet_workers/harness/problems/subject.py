@@ -86,14 +86,18 @@ class Solution(Subject):
     @cached_property
     def candidate(self) -> Positional:
         def built(weights: int) -> Function:
-            function = self.adapter.solution(self.target, weights)
             reference = self.reference.function
             keeps_state = isinstance(reference, Stateless) and reference.keeps_state
-            if keeps_state and isinstance(function, nn.Module):
-                return Stateless(function, keeps_state)
-            return function  # as it is, so that what it wrongly keeps shows
+            return self.solution(weights, keeps_state)
 
         return Positional(self.target, self.assignment.entry, self.assignment, built)
+
+    def solution(self, weights: int, keeps_state: bool = False) -> Function:
+        """A new one."""
+        function = self.adapter.solution(self.target, weights)
+        if keeps_state and isinstance(function, nn.Module):
+            return Stateless(function, keeps_state)
+        return function  # as it is, so that what it wrongly keeps shows
 
     @cached_property
     def target(self) -> Any:

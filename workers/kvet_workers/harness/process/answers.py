@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import gc
 import shutil
+import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,8 @@ from kvet_workers.harness.candidate import coverage
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.compiler import rehearsal
 from kvet_workers.harness.compiler.binaries import Announce
-from kvet_workers.harness.faults import BadInput, Fault, Rejected
+from kvet_workers.harness.contest.entrant import Entrant
+from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.inputs.function import at
@@ -29,7 +31,7 @@ from kvet_workers.harness.trial import Trial
 
 if TYPE_CHECKING:
     from kvet_schemas.jobs import Engine
-    from kvet_workers.commands import Describe, Load, Locate, Rehearse, RunCheck
+    from kvet_workers.commands import Compete, Describe, Load, Locate, Rehearse, RunCheck
 
 Answer = dict[str, Any]
 
@@ -56,13 +58,22 @@ class Answers:
 
     def load(self, command: Load, root: Path, given: Mapping[str, Any] | None = None) -> Answer:
         """`given` holds, by entry, what is already imported."""
-        subject = self._subject = subject_for(command.assignment, root, given)
+        return self.load_subject(subject_for(command.assignment, root, given), command.files)
+
+    def load_subject(self, subject: Subject, files: Mapping[str, str]) -> Answer:
+        self._subject = subject
         try:
             subject.load()
             fit = subject.table_fit
         except (Fault, BadInput) as error:
             return self._not_loaded(error)
-        return {"type": "loaded", **fit, "coverage": list(coverage.defined(command.files))}
+        return {"type": "loaded", **fit, "coverage": list(coverage.defined(files))}
+
+    def entrant(self, command: Compete, root: Path, end: socket.socket) -> Entrant:
+        """For a contest, in which the judge says when to load and what to run."""
+        entrant = Entrant(command, root, end, self.check, self._announce_binary)
+        self._subject = entrant.subject
+        return entrant
 
     def describe(self, command: Describe) -> Answer:
         assert self._subject, "a case came before the candidate"
@@ -82,7 +93,7 @@ class Answers:
         trial = Trial(self._subject, command, announce=self._announce)
         module = "scoring" if command.scoring else self._modules[command.mode]
         try:
-            skipped = checking.check(trial, module, self._announce_binary)
+            skipped = self.run_mode(trial, module)
         except BadInput as error:
             return self._ended_by(error)
         record = trial.record
@@ -114,6 +125,9 @@ class Answers:
         if self._device == "cuda" and not result["spent"]:
             result["spent"] = not _tidy_gpu()
         return result
+
+    def run_mode(self, trial: Trial, module: str) -> Skip | None:
+        return checking.check(trial, module, self._announce_binary)
 
     def rehearse(self, command: Rehearse) -> Answer:
         assert self._subject, "a rehearsal came before the candidate"
@@ -153,7 +167,7 @@ class Answers:
             return False
         # On a CPU, a wild store outside `bounds` may have hit anything in the process.
         guarded = self._mode == "bounds" or (self._device == "cuda" and self._mode == "eager")
-        return bool(kinds & {"crash", "misaligned"}) or not guarded
+        return bool(kinds & {"crash", "misaligned", "cheating"}) or not guarded
 
     def _finding(self, fault: Fault) -> dict[str, object]:
         return dataclasses.asdict(fault) | {"message": text(fault.message), "mode": self._mode}

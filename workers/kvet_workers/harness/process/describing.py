@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from kvet_schemas import limits
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.candidate.subject import Subject
+from kvet_workers.harness.contest.endings import Refusal
 from kvet_workers.harness.faults import BadInput, Fault, Impossible, Rejected, Skip, TooBig
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.inputs import tensors
@@ -40,7 +41,10 @@ def describe(subject: Subject, command: Describe) -> dict[str, Any]:
         answer = {"type": "described", **_described(subject, command, draw)}
     except Fault as fault:
         # A module's constructor may turn down a value of a choice. That is a limit, not a fault.
-        if command.first or not fault.__cause__ or not errors.is_refusal(fault.__cause__):
+        cause = fault.__cause__
+        if command.first or not (
+            cause and (isinstance(cause, Refusal) or errors.is_refusal(cause))
+        ):
             raise
         answer = {"type": "undrawn", "reason": fault.message, "refused": True}
     except Skip as unfit:

@@ -13,14 +13,26 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from kvet_workers.commands import Describe, Load, Locate, Prepare, Rehearse, RunCheck
+from kvet_workers.commands import (
+    Compete,
+    Connect,
+    Describe,
+    Judge,
+    Load,
+    Locate,
+    Prepare,
+    Rehearse,
+    RunCheck,
+)
 from kvet_workers.harness import checking, watchdog
 from kvet_workers.harness.candidate.loading import write_sources
+from kvet_workers.harness.contest.entrant import Entrant
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.extensions import Builder
 from kvet_workers.harness.hooks.observer import SeenLaunch
 from kvet_workers.harness.process import readiness
 from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
+from kvet_workers.harness.process.judging import JudgeAnswers
 
 
 def main(descriptor: int) -> NoReturn:
@@ -40,6 +52,8 @@ class _Process:
         self._builder = Builder(
             self._prepare.device, self._announce_build, self._answers.note_build
         )
+        self._link: socket.socket | None = None  # in a contest, to the other process
+        self._entrant: Entrant | None = None
 
     def serve(self) -> None:
         with checking.prepared(self._prepare.device), self._builder.building():
@@ -48,6 +62,11 @@ class _Process:
             self._send({"type": "ready", "environment": readiness.environment(self._prepare)})
             while self._commands.peek(1):
                 command = pickle.load(self._commands)
+                if isinstance(command, Connect):
+                    self._send({"type": "result"})
+                    self._link = socket.socket(fileno=socket.recv_fds(self._channel, 1, 1)[1][0])
+                    self._link.set_inheritable(False)
+                    continue
                 try:
                     answer = self._answer(command)
                     if reason := self._builder.unbuilt:
@@ -76,6 +95,13 @@ class _Process:
         write_sources(root, command.files)
         os.chdir(root)
         self._builder.files = command.files
+        if self._link and isinstance(command, Judge):
+            self._answers = JudgeAnswers(self._prepare.device, self._prepare.modules, self._link)
+            return self._answers.judge(command, root)
+        if self._link and isinstance(command, Compete):
+            self._entrant = self._answers.entrant(command, root, self._link)
+            self._entrant.serve(lambda: self._builder.unbuilt)
+            os._exit(0)
         return self._answers.load(command, root)
 
     def _announce(self, launch: SeenLaunch) -> None:
@@ -90,6 +116,8 @@ class _Process:
         self._send({"type": "compiling", "binary": binary, "is_build": True})
 
     def _hung(self, fault: Fault) -> None:
+        if self._entrant:
+            self._entrant.hung(fault)
         self._send(self._answers.hung(fault))
         os._exit(1)
 

@@ -1,0 +1,42 @@
+"""Carries a fault or a skip from the entrant to the judge."""
+
+import dataclasses
+from typing import Any
+
+from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks import errors
+from kvet_workers.harness.places import Place
+
+
+class Refusal(Exception):
+    """Stands for an exception that the candidate itself raised in the entrant."""
+
+
+def told(ending: Exception) -> dict[str, Any]:
+    if not isinstance(ending, Fault):
+        return {"skipped": str(ending)}
+    cause = ending.__cause__
+    return {
+        "fault": dataclasses.asdict(ending),
+        "is_refusal": bool(cause and errors.is_refusal(cause)),
+        "is_unwritten": isinstance(cause, NotImplementedError)
+        or "no autograd formula" in str(cause),
+    }
+
+
+def heard(reply: dict[str, Any]) -> Fault | Skip | None:
+    if "skipped" in reply:
+        return Skip(str(reply["skipped"]))
+    if "fault" not in reply:
+        return None
+    fault = Fault(**reply["fault"] | {"severity": "error"})
+    fault.location, fault.launch = place(fault.location), place(fault.launch)
+    if reply["is_unwritten"]:
+        fault.__cause__ = NotImplementedError()
+    elif reply["is_refusal"]:
+        fault.__cause__ = Refusal()
+    return fault
+
+
+def place(fields: Any) -> Place | None:
+    return Place(**(fields if isinstance(fields, dict) else vars(fields))) if fields else None

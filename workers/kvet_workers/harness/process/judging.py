@@ -1,0 +1,108 @@
+"""The answers of a contest's judge, which asks the entrant wherever the candidate is needed."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kvet_workers.commands import OWN_CHECKS
+from kvet_workers.harness.contest.contestant import Contestant
+from kvet_workers.harness.contest.link import Message
+from kvet_workers.harness.contest.subjects import JudgedOp, JudgedSolution, fields_of
+from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.inputs.problem import weights_of
+from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
+from kvet_workers.harness.trial import Trial
+
+if TYPE_CHECKING:
+    from kvet_workers.commands import Judge, RunCheck
+
+# What the entrant may say of a check that it runs alone. No number is judged there.
+_OWN_FIELDS = "findings completed skipped engine notes artifacts coverage memory is_native spent"
+_APART = 2**20  # from the variants on which its numbers are judged
+
+
+class JudgeAnswers(Answers):
+    def __init__(self, device: str, modules: Mapping[str, str], end: socket.socket) -> None:
+        super().__init__(device, {**modules, "bench": "refereed"})
+        self._contestant = Contestant(end, device)
+        self._ended: Message = {}
+
+    def judge(self, command: Judge, root: Path) -> Answer:
+        kind = JudgedSolution if command.assignment.problem else JudgedOp
+        self._judged = subject = kind(command, root, self._contestant)
+        try:
+            answer = self.load_subject(subject, {})
+        except Skip as skip:
+            return {"type": "result", "skipped": text(str(skip)), "spent": True}
+        if answer["type"] == "loaded":
+            answer["coverage"] = subject.loaded.get("coverage")
+        return answer
+
+    def check(self, command: RunCheck) -> Answer:
+        if command.mode in OWN_CHECKS:
+            return self._own_check(command)
+        self._ended = {}
+        result = super().check(command)
+        if "engine" in result and self._ended:
+            is_interpreted = self._device == "cpu" and self._ended.get("is_interpreted")
+            result["engine"] = "interpreter" if is_interpreted else result["engine"]
+            result |= {name: self._ended.get(name) for name in ("coverage", "is_native")}
+        result["spent"] |= self._contestant.is_lost
+        return result
+
+    def run_mode(self, trial: Trial, module: str) -> Skip | None:
+        # On an odd case, such as a row of one, a launcher may know the answer without a kernel.
+        is_usual = trial.case.id == trial.check.example.id or trial.mode == "bench"
+        try:
+            self._contestant.begin(trial, must_launch=is_usual or bool(trial.assignment.problem))
+        except Fault as error:
+            trial.record.faults.append(error)
+            return None
+        skipped = super().run_mode(trial, module)
+        for fault in trial.record.faults:
+            phase = {"wrong_output": "forward", "wrong_gradient": "backward"}.get(fault.kind, "")
+            store, launch = self._contestant.writers.get(phase, (None, None))
+            if store and fault.mismatch and fault.location == trial.subject.candidate.place:
+                fault.location, fault.launch = store, launch
+        with suppress(Fault, Skip):  # what has ended the check may have ended the entrant
+            ended = self._contestant.end()
+            with self._contestant.reading():
+                trial.record.notes += [text(note) for note in ended["notes"]]
+                trial.record.artifacts |= _texts(ended["artifacts"])
+            self._ended = ended
+        return skipped
+
+    def _own_check(self, command: RunCheck) -> Answer:
+        self._mode = command.mode
+        try:
+            reply = self._contestant.own_check(
+                command, lambda asked: self._provided(command, asked)
+            )
+            with self._contestant.reading():
+                result = {n: v for n, v in reply["result"].items() if n in _OWN_FIELDS.split()}
+                if mistake := reply["result"].get("bad_input") or reply["result"].get("error"):
+                    result["skipped"] = text(mistake)
+                return {"type": "result", **result}
+        except Skip as skip:
+            return {"type": "result", "skipped": text(str(skip)), "spent": True}
+        except (Fault, BadInput) as error:
+            return self._ended_by(error)
+
+    def _provided(self, command: RunCheck, asked: Message) -> Message:
+        subject, cases = self._judged, {case.id: case for case in (command.example, command.case)}
+        with self._contestant.reading():
+            wants_model = asked["wants"] == "model" and isinstance(subject, JudgedSolution)
+            case = command.case if wants_model else cases[asked["case"]]
+            variant = 0 if wants_model else int(asked["variant"]) % _APART
+        if wants_model and isinstance(subject, JudgedSolution):
+            return {"model": subject.model(weights_of(case, subject.assignment.seed), False)}
+        # A capture is in the first variant alone.
+        return fields_of(subject.arguments(case, variant + _APART * (not case.capture)))
+
+
+def _texts(artifacts: dict[str, Any]) -> dict[str, str]:
+    return {text(name): text(words, ARTIFACT_CHARACTERS) for name, words in artifacts.items()}
