@@ -195,6 +195,7 @@ class RunCheck:
     compile_limit_s: int = 3600  # of CPU time, for one wide binary. With 0, none is compiled
     ends_process: bool = False  # so that a sanitizer has said all
     scoring: str | None = None  # "compared" or "timed": by the benchmark's rule, not by the mode
+    is_named: bool = False  # its case, by the request
 
 
 @dataclass

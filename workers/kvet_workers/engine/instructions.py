@@ -53,7 +53,7 @@ def to_check(request: JobRequest, environment: Environment, example: Case, task:
     case, usual, *neighbours = (
         plain_case(request.spec, case) for case in (task.case, example, *task.neighbours)
     )
-    command = RunCheck(task.mode, case, usual, neighbours, task.heavy)
+    command = RunCheck(task.mode, case, usual, neighbours, task.heavy, is_named=task.named)
     command.most_configurations = task.most_configurations
     if environment.interpreter and (request.problem or not task.named):
         command.budget_s = INTERPRETER_BUDGET_S
