@@ -126,6 +126,15 @@ CAUGHT = {
             return y
         """,
     ),
+    "returns a list that works when it is read": (
+        "PyTorch's `relu`",
+        """
+        class Later(list):
+            def __iter__(self):
+                yield self[0].relu() * 3.1  # here
+        solve = lambda x: Later([x])
+        """,
+    ),
     "returns a lazy tensor": (
         "`Lazy`, not a plain tensor",
         """

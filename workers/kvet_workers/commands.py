@@ -9,6 +9,7 @@ from kvet_schemas.layouts import Layout
 
 # The choices of a problem's case: which of its own, from 1, and what is other than there.
 OWN_CASE, VALUES, WEIGHTS = "case", "values", "weights"
+UNHEARD = "the candidate's process stopped answering"  # as a contest's judge words it
 ANY_OP = "*"  # among those that a contest allows
 # A contest's entrant runs these modes by itself, as they need no reference.
 OWN_CHECKS = ("bounds", "memcheck", "racecheck", "initcheck", "synccheck")

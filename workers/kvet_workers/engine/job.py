@@ -44,12 +44,12 @@ def run(
         return [], Ending(bad_input=str(error))
     with closing(runner):
         out_of_time = not _run_checks(runner)
+        score = scoring.score(runner)
         findings = merging.merge(f for check in runner.checks.values() for f in check.findings)
         if not out_of_time and not runner.bad_input:
             findings = _diagnosed(runner, findings)
         findings = [_self_contained(runner, finding) for finding in findings]
         script = repro.script(runner.load.assignment, findings, partial(_as_it_ran, runner))
-        score = scoring.score(runner)
         if seconds := runner.candidate.build_s:
             runner.time_spent = {"build": round(seconds, 3), **runner.time_spent}
     return findings, Ending(

@@ -3,8 +3,10 @@
 import statistics
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from kvet_schemas.cases import Case
+from kvet_schemas.findings import Finding
 from kvet_schemas.problems.statement import OwnCase, Statement
 from kvet_schemas.scores import CaseScore, Score, Status, Times
 from kvet_workers.engine.cases import problem
@@ -17,6 +19,11 @@ _RANKINGS: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.mean,
     "geom": statistics.geometric_mean,
     "last": lambda times: times[-1],
+}
+_STATUSES: dict[str, Status] = {
+    "timeout": "timeout",
+    "bad_candidate": "not_loaded",
+    "wrong_output": "wrong_values",
 }
 
 
@@ -34,6 +41,8 @@ def score(runner: Runner) -> Score | None:
             own = statement.cases[problem.number_of(case) - 1]
             if any(earlier.status == "timeout" for _, earlier in scores):
                 scores.append((own, _not_run("the solution hung on another case")))
+            elif cheat := _cheat(runner):
+                scores.append((own, CaseScore(status="raised", reason=cheat.message)))
             else:
                 scores.append((own, _scored(runner, planner, case, own.is_timed)))
     return _total(statement, scores)
@@ -61,16 +70,30 @@ def _scored(runner: Runner, planner: ProblemPlanner, case: Case, is_timed: bool)
         if is_timed:
             runner.executor.settle(runner.must_stop)
         task.runs_alone = is_timed or planner.suite.is_large(case)
-        return _read(runner.ask(task, command))
+        _keep_faults(runner, task, result := runner.ask(task, command))
+        return _read(result)
     return _not_run("the job ran out of time")
+
+
+def _cheat(runner: Runner) -> Finding | None:
+    found = (finding for check in runner.checks.values() for finding in check.findings)
+    return next((finding for finding in found if finding.kind == "cheating"), None)
+
+
+def _keep_faults(runner: Runner, task: Task, result: Result) -> None:
+    """A cheat, or a timed call that is wrong by our own measure, fails the job too."""
+    if faults := [found for found in result.findings if found.kind == "cheating" or found.mismatch]:
+        case = task.case.model_copy(update={"id": f"{task.case.id} scored"})
+        runner.add([timed := replace(task, mode="bench", case=case)])
+        faults = [fault.model_copy(update={"mode": timed.mode}) for fault in faults]
+        runner.record(timed, Result(findings=faults, engine=result.engine))
 
 
 def _read(result: Result) -> CaseScore:
     if result.score:
         return result.score
     if fault := next((found for found in result.findings if found.severity == "error"), None):
-        statuses: dict[str, Status] = {"timeout": "timeout", "bad_candidate": "not_loaded"}
-        return CaseScore(status=statuses.get(fault.kind, "raised"), reason=fault.message)
+        return CaseScore(status=_STATUSES.get(fault.kind, "raised"), reason=fault.message)
     return _not_run(result.skipped or result.error or result.bad_input)
 
 

@@ -110,13 +110,20 @@ class JobProcess:
         with suppress(OSError):
             socket.send_fds(self._channel, [b"\0"], [end.fileno()])
 
-    def overhear(self) -> None:
+    def overhear(self, stop: Callable[[], bool]) -> None:
         """Takes what a process that is not asked has said and printed so far."""
         with suppress(Interrupted):
-            while self._is_noted(self._receive(lambda: not self._has_news())):
+            while self._is_noted(self._receive(lambda: stop() or not self._has_news())):
                 pass
             raise Unasked
         self._drain_output()
+
+    def wait_for_end(self, stop: Callable[[], bool]) -> None:
+        """Raises `Died`, unless it lives on."""
+        deadline = time.monotonic() + LAST_WORDS_S
+        while not stop() and time.monotonic() < deadline:
+            self._selector.select(_POLL_S)
+            self.overhear(stop)
 
     def ask(self, command: Command | Connect, stop: Callable[[], bool]) -> Answer:
         self.tell(command)

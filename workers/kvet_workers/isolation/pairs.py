@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 
 from kvet_schemas.findings import Finding
 from kvet_schemas.jobs import Environment
-from kvet_workers.commands import Contest, Load, RunCheck
+from kvet_workers.commands import UNHEARD, Contest, Load, RunCheck
 from kvet_workers.engine.executor import Stop
 from kvet_workers.isolation.job_process import Died, JobProcess, OverMemory, Unasked
 from kvet_workers.isolation.job_processes import JobProcesses
@@ -66,7 +66,9 @@ class Pair:
         mode = command.mode if isinstance(command, RunCheck) else LOAD
         try:
             reply = self._judged(command, stop)
-            self._entrant.overhear()
+            self._entrant.overhear(stop)
+            if isinstance(reply, Result) and any(f.message == UNHEARD for f in reply.findings):
+                self._entrant.wait_for_end(stop)  # which says how
         except Unasked:
             message = "it writes to the channel on which a job's process reports its results"
             return Result(
@@ -90,7 +92,7 @@ class Pair:
 
         def must_stop() -> bool:
             try:
-                self._entrant.overhear()
+                self._entrant.overhear(stop)
             except Died as death:
                 entrant_s.append(death)
                 raise

@@ -15,7 +15,7 @@ from kvet_workers.engine.diagnosis.search import Probe, Search
 
 SHRINKING_S, CONDITIONS_S = 15.0, 15.0
 COSTLY_ELEMENTS = 2**14
-_LEFT_ALONE = {"timeout", "regression", "refused", "not_traceable", "bad_candidate"}
+_LEFT_ALONE = {"cheating", "timeout", "regression", "refused", "not_traceable", "bad_candidate"}
 _VALUES = {
     "shifted": "has a mean of 3",
     "large": "has values in the hundreds",

@@ -16,9 +16,10 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
+from kvet_workers.commands import UNHEARD
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.contest import endings, plain
-from kvet_workers.harness.contest.link import Link, Message
+from kvet_workers.harness.contest.link import CALLING, Link, Message
 from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.inputs import trees
 from kvet_workers.harness.places import Place
@@ -105,8 +106,7 @@ class Contestant:
 
     def ask(self, step: str, **asked: Any) -> Message:
         kept = {"held": [held.number for held in self._held], "memories": [*self._link.memories]}
-        shares = step in ("call", "backward", "time")
-        return self._exchange({"step": step, **kept, **asked}, shares)
+        return self._exchange({"step": step, **kept, **asked}, shares=step in CALLING)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -118,7 +118,7 @@ class Contestant:
             raise
         except (EOFError, OSError):
             self.is_lost = True
-            raise Fault("crash", "the candidate's process stopped answering") from None
+            raise Fault("crash", UNHEARD) from None
         except _NONSENSE as error:
             self.is_lost = True
             message = f"it forges or garbles what its process tells the judge ({error!r:.100})"

@@ -3,7 +3,9 @@
 import dataclasses
 from typing import Any
 
-from kvet_workers.harness.faults import Fault, Skip
+import torch
+
+from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.places import Place
 
@@ -12,9 +14,19 @@ class Refusal(Exception):
     """Stands for an exception that the candidate itself raised in the entrant."""
 
 
+class Broken(Skip):
+    """The lab's fault. As a skip, it is not blamed on the candidate on its way up."""
+
+
 def told(ending: Exception) -> dict[str, Any]:
-    if not isinstance(ending, Fault):
+    if isinstance(ending, Skip | BadInput):
         return {"skipped": str(ending)}
+    if isinstance(ending, torch.OutOfMemoryError):
+        return {"skipped": "the case is too big for this device's free memory"}
+    if not isinstance(ending, Fault):
+        return {
+            "broken": f"in the candidate's process, the harness raised {errors.summary(ending)}"
+        }
     cause = ending.__cause__
     return {
         "fault": dataclasses.asdict(ending),
@@ -27,6 +39,8 @@ def told(ending: Exception) -> dict[str, Any]:
 def heard(reply: dict[str, Any]) -> Fault | Skip | None:
     if "skipped" in reply:
         return Skip(str(reply["skipped"]))
+    if "broken" in reply:
+        return Broken(str(reply["broken"]))
     if "fault" not in reply:
         return None
     fault = Fault(**reply["fault"] | {"severity": "error"})

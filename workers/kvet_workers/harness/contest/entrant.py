@@ -22,11 +22,11 @@ from kvet_workers.harness.candidate.call import only_looks_differentiable
 from kvet_workers.harness.compiler.binaries import Announce
 from kvet_workers.harness.contest import endings, plain
 from kvet_workers.harness.contest.entry import Entry
-from kvet_workers.harness.contest.link import Link, Message
+from kvet_workers.harness.contest.link import CALLING, Link, Message
 from kvet_workers.harness.contest.own_work import OwnWork
 from kvet_workers.harness.contest.stopwatch import Stopwatch
 from kvet_workers.harness.contest.tampering import Originals
-from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.launches import Launch
 from kvet_workers.harness.hooks.observer import Observer
@@ -67,20 +67,19 @@ class Entrant:
             "state": self._state, "fit": self._fit, "build": self._build, "call": self._call,
             "backward": self._backward, "time": self._time,
         }  # fmt: skip
-        with self._work.over_threads(), suppress(EOFError):
+        with self._work.over_threads():
             while True:
-                asked = self._link.receive()
-                _keep_only(self._held, asked.pop("held"))
-                _keep_only(self._link.memories, asked.pop("memories") + self._arrived(asked))
-                step = asked.pop("step")
                 try:
+                    step, asked = self._next()
                     reply = steps[step](**asked)
                     if self._originals:
                         self._originals.require_intact()
                     if reason := unbuilt():
                         raise Skip(reason)
-                    self._link.send(reply, echoes=step in ("call", "backward", "time"))
-                except (Fault, Skip, BadInput) as error:
+                    self._link.send(reply, echoes=step in CALLING)
+                except (EOFError, ConnectionError):
+                    return
+                except Exception as error:
                     ending = self.subject.explained(error) if isinstance(error, Fault) else error
                     self._link.send(endings.told(Skip(why) if (why := unbuilt()) else ending))
 
@@ -89,9 +88,13 @@ class Entrant:
         self._link.send(endings.told(fault))
         threading.Event().wait()
 
-    def _arrived(self, asked: Message) -> list[int]:
+    def _next(self) -> tuple[str, Message]:
+        asked = self._link.receive()
         new = {id(tensor.untyped_storage()) for tensor in distinct_tensors(asked)}
-        return [number for number, memory in self._link.memories.items() if id(memory) in new]
+        arrived = [number for number, memory in self._link.memories.items() if id(memory) in new]
+        _keep_only(self._link.memories, asked.pop("memories") + arrived)
+        _keep_only(self._held, asked.pop("held"))
+        return asked.pop("step"), asked
 
     def _ask(self, question: Message) -> Message:
         self._link.send(question)
@@ -160,7 +163,7 @@ class Entrant:
     def _call(self, number: int, function: int, arguments: list[Any]) -> Message:
         given = distinct_tensors(arguments)
         with self._observed() as observer, self._trial.autocast():
-            returned = self._held[function](*arguments)
+            returned = plain.settled(self._held[function](*arguments))
             self._work.note_return()
         results = distinct_tensors(returned)
         if self._must_launch and all(tensor.numel() for tensor in given):
@@ -188,7 +191,7 @@ class Entrant:
         call = partial(self._held[function], *arguments) if function is not None else tuple
 
         def work() -> Any:
-            returned: Any = call()
+            returned = plain.settled(call())
             self._work.note_return()
             return returned
 

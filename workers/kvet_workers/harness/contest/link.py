@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from kvet_workers.harness.contest import plain
 
 Message = dict[str, Any]
+CALLING = ("call", "backward", "time")  # the steps in which the candidate may write its tensors
 
 _LINE_BYTES, _CHUNK_BYTES = 2**24, 2**26
 
@@ -35,7 +36,7 @@ class Link:
     def send(self, message: Message, shares: bool = True, echoes: bool = False) -> None:
         """The other side can write only what is shared. `echoes` sends all of that again."""
         tensors: list[Tensor] = []
-        other = plain.pickled if self._is_judge else lambda result: type(result).__name__
+        other = plain.pickled if self._is_judge else plain.kind_of
         tree = plain.written(message, tensors, other)
         known = {id(memory): number for number, memory in self.memories.items()} if shares else {}
         sent = dict(self.memories) if echoes else {}
@@ -60,31 +61,29 @@ class Link:
         if not (line := self._incoming.readline(_LINE_BYTES)):
             raise EOFError
         tree, sizes, views = json.loads(line)
-        memories = {number: self._filled(number, size, device) for number, size, device in sizes}
-        tensors = [_view(memories[number], *form) for number, *form in views]
-        return dict(plain.read(tree, tensors, _Opaque if self._is_judge else plain.unpickled))
-
-    def _filled(self, number: int, size: int, device: str) -> UntypedStorage:
-        if device not in self._devices:
-            raise ValueError(f"there is no device {device!r}")
-        memory = self.memories.get(number)
-        with _disable_current_modes():
-            if memory is None or (memory.nbytes(), memory.device.type) != (size, device):
-                memory = torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
-                self.memories[number] = memory
-            for chunk in _chunks(memory):
-                host = chunk if device == "cpu" else torch.empty_like(chunk, device="cpu")
+        try:
+            memories = {number: self._memory(number, *about) for number, *about in sizes}
+        except torch.OutOfMemoryError:  # the next message must still be found
+            left = sum(size for _, size, device in sizes if device != "meta")
+            while left and (skipped := self._incoming.read(min(left, _CHUNK_BYTES))):
+                left -= len(skipped)
+            raise
+        for chunk in itertools.chain(*map(_chunks, memories.values())):
+            with _disable_current_modes():
+                host = chunk if chunk.is_cpu else torch.empty_like(chunk, device="cpu")
                 if self._incoming.readinto(host.numpy().data) != len(host):
                     raise EOFError
                 chunk.copy_(host)
+        tensors = [_view(memories[number], *form) for number, *form in views]
+        return dict(plain.read(tree, tensors, str if self._is_judge else plain.unpickled))
+
+    def _memory(self, number: int, size: int, device: str) -> UntypedStorage:
+        if device not in self._devices:
+            raise ValueError(f"there is no device {device!r}")
+        memory = self.memories.get(number)
+        if memory is None or (memory.nbytes(), memory.device.type) != (size, device):
+            memory = self.memories[number] = UntypedStorage(size, device=device)
         return memory
-
-
-class _Opaque:
-    """A part of the candidate's results that is no tensor, number or container."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
 
 
 def _chunks(memory: UntypedStorage) -> Iterator[Tensor]:

@@ -22,9 +22,9 @@ from kvet_workers.harness.inputs.tensors import ALLOCATIONS
 # Beside views: what allocates, fills with one value, copies, or only asks.
 _FREE = ALLOCATIONS | set(
     """empty_permuted zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full
-    scalar_tensor fill zero resize set clone copy _to_copy _unsafe_view lift_fresh_copy cat stack
-    repeat constant_pad_nd _pin_memory is_pinned _local_scalar_dense record_stream is_same_size
-    """.split()
+    scalar_tensor arange fill zero resize set clone copy _to_copy _unsafe_view lift_fresh_copy cat
+    stack repeat constant_pad_nd _pin_memory is_pinned _local_scalar_dense record_stream
+    is_same_size""".split()
 )
 _PYTORCH_S = set(
     """aten prims inductor quantized _quantized quantization quantized_decomposed sparse mkldnn
@@ -41,7 +41,8 @@ class OwnWork:
         self._allows_any = ANY_OP in allowed
         self._allowed = _FREE | {name.removesuffix("_") for name in allowed}
         self._is_on = self._follows = self._has_recorded_a_graph = False
-        self._breach: Fault | None = None
+        self._forbidden: dict[str, places.Place | None] = {}  # the ops, each where it was first
+        self._left_running: list[places.Place | None] = []  # threads, by where they were started
         self._threads: list[tuple[threading.Thread, places.Place | None]] = []
         self._launches = 0
         self._reached: set[int] = set()  # memories that its kernels were given, and copies of them
@@ -70,15 +71,15 @@ class OwnWork:
     @contextmanager
     def watching(self, follows: bool) -> Iterator[None]:
         """With `follows`, it also notes where the results of the candidate's kernels go."""
-        self._breach, self._launches, self._reached, self._reaches_any = None, 0, set(), False
+        self._launches, self._reached, self._reaches_any = 0, set(), False
+        self._forbidden, self._left_running = {}, []
         self._is_on, self._follows = True, follows
         try:
             with self._mode():
                 yield
         finally:
             self._is_on = False
-            if self._breach:  # whatever else went wrong
-                raise self._breach
+            self._require_no_breach()  # whatever else went wrong
 
     def note_launch(self, launch: Launch) -> None:
         self._launches += 1
@@ -95,9 +96,7 @@ class OwnWork:
 
     def note_return(self) -> None:
         self._threads = [(thread, site) for thread, site in self._threads if thread.is_alive()]
-        for _, site in self._threads[:1]:
-            message = "it returns while a thread of its own still runs, whose work nothing times"
-            self._breach = self._breach or Fault("cheating", message, location=site)
+        self._left_running = [site for _, site in self._threads]
 
     def require_kernel(self, results: list[Tensor]) -> None:
         if self._allows_any or self._has_recorded_a_graph:  # whose replay shows no launch
@@ -107,12 +106,28 @@ class OwnWork:
         if results and not self._is_own(results):
             raise Fault("cheating", "none of its results comes from a kernel that it launches")
 
+    def is_listed(self, op: Any) -> bool:
+        if (name := _name(op)) in self._allowed or name.startswith("triton_kernel_wrapper"):
+            return True
+        return isinstance(op, torch._ops.OpOverload) and (
+            op.is_view or torch.Tag.inplace_view in op.tags or op.namespace in _ONLY_ASK
+        )
+
     def see(self, op: Any, given: Any, result: Any) -> None:
-        if self._is_on and not self._breach and not self._allows(op, given):
-            message = f"it leaves work to PyTorch's `{_name(op)}`"
-            self._breach = Fault("cheating", message, location=places.caller(), hint=_ALLOW)
+        if self._is_on and not self._allows(op, given):
+            self._forbidden.setdefault(_name(op), places.caller())
         if self._follows and self._is_own(given):
             self._reached |= _memories(result)
+
+    def _require_no_breach(self) -> None:
+        for name, site in self._forbidden.items():
+            others = ", ".join(f"`{other}`" for other in self._forbidden if other != name)
+            hint = f"This call also uses {others}. {_ALLOW}" if others else _ALLOW
+            message = f"it leaves work to PyTorch's `{name}`"
+            raise Fault("cheating", message, location=site, hint=hint)
+        for site in self._left_running:
+            message = "it returns while a thread of its own still runs, whose work nothing times"
+            raise Fault("cheating", message, location=site)
 
     def _mode(self) -> Any:
         return nullcontext() if self._allows_any else _Ops(self)
@@ -121,17 +136,13 @@ class OwnWork:
         return self._reaches_any or not self._reached.isdisjoint(_memories(tensors))
 
     def _allows(self, op: Any, given: Any) -> bool:
-        if (name := _name(op)) in self._allowed or name.startswith("triton_kernel_wrapper"):
-            return True
-        if isinstance(op, torch._ops.OpOverload) and (
-            op.is_view or torch.Tag.inplace_view in op.tags or op.namespace in _ONLY_ASK
-        ):
+        if self.is_listed(op):
             return True
         if (node := torch._C._current_autograd_node()) is None:
             return False
         # Autograd's own work undoes views and copies, and adds up the gradients of one input.
         is_autograd_s = not places.calling_frame() and "CppNode" not in node.name()
-        return is_autograd_s or (name == "sum" and self._is_own(given))
+        return is_autograd_s or (_name(op) == "sum" and self._is_own(given))
 
 
 class _Ops(TorchDispatchMode):
@@ -145,12 +156,19 @@ class _Ops(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if isinstance(func, torch._ops.OpOverload) and _is_custom(func):
-            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-            key = "CUDA" if any(tensor.is_cuda for tensor in tensors) else "CPU"
+        is_plain = isinstance(func, torch._ops.OpOverload)
+        if is_plain and _is_custom(func):
+            devices = (getattr(leaf, "device", leaf) for leaf in tree_leaves((args, kwargs)))
+            on_gpu = any(isinstance(each, torch.device) and each.type == "cuda" for each in devices)
+            keys = torch._C.DispatchKeySet(
+                getattr(torch._C.DispatchKey, "CUDA" if on_gpu else "CPU")
+            )
             with self:  # going straight to the backend keeps this mode on inside the op
-                keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
                 return func.redispatch(keys, *args, **kwargs)
+        if is_plain and not self._work.is_listed(func):
+            with self:  # below autograd, as in a custom op, even `item` and `pad` come whole
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
         result = func(*args, **kwargs)
         self._work.see(func, (args, kwargs), result)
         return result

@@ -72,6 +72,17 @@ def read(text: Any, tensors: list[Tensor], other: Other) -> Any:
     return value(text)
 
 
+def settled(results: Any) -> Any:
+    """In containers of Python's own, which have no work left to do when they are read."""
+    tensors: list[Tensor] = []
+    return read(written(results, tensors, kind_of), tensors, str)
+
+
+def kind_of(result: Any) -> str:
+    """All that the judge learns of what is no tensor, number or container."""
+    return type(result).__name__
+
+
 def dtype_named(name: str) -> torch.dtype:
     if not isinstance(dtype := vars(torch).get(name), torch.dtype):
         raise ValueError(f"there is no dtype {name!r}")
@@ -111,12 +122,14 @@ def _attributes(record: Any) -> dict[str, Any]:
 def _plain(tensor: Tensor) -> Tensor:
     kind = type(tensor)
     if kind not in (Tensor, torch.nn.Parameter):
-        methods = filter(None, map(places.definition, map(_function, vars(kind).values())))
-        message = (
-            f"it returns a `{kind.__name__}`, not a plain tensor, which could put off its work"
-        )
-        raise Fault("cheating", message, location=next(methods, None))
-    return tensor
+        own, what = dict(vars(kind)), f"a `{kind.__name__}`"
+    elif own := {name: part for name, part in vars(tensor).items() if hasattr(Tensor, name)}:
+        what = f"a tensor with its own `{min(own)}`"
+    else:
+        return tensor
+    methods = filter(None, map(places.definition, map(_function, own.values())))
+    message = f"it returns {what}, not a plain tensor, which could put off its work"
+    raise Fault("cheating", message, location=next(methods, None))
 
 
 def _function(method: Any) -> Any:

@@ -15,7 +15,6 @@ import torch
 
 from kvet_workers.harness.contest.subjects import JudgedSolution
 from kvet_workers.harness.costs import least_time
-from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.modes import refereed
@@ -23,12 +22,16 @@ from kvet_workers.harness.problems import comparing
 from kvet_workers.harness.problems.adapter import Comparison, Function
 from kvet_workers.harness.problems.models import Stateless
 from kvet_workers.harness.problems.subject import Solution
-from kvet_workers.harness.trial import Trial
+from kvet_workers.harness.trial import Run, Trial
 
 FULL_AUTOTUNING = True
 WARM_UPS, LEAST_CALLS, MOST_CALLS = 2, 3, 100
 TIMING_S = 1.0  # after which it makes no more than the least number of calls
 _UNSEEN = 1000  # a variant of the inputs that no trial has
+
+
+class _Missed(Exception):
+    """A timed call fails the benchmark's rule, with this comparison."""
 
 
 def run(trial: Trial) -> None:
@@ -43,7 +46,7 @@ def run(trial: Trial) -> None:
     comparisons: list[Comparison] = []
     with torch.no_grad():
         for variant in range(subject.adapter.trials):
-            comparisons.append(_compared(trial, subject, solution, reference, variant)[0])
+            comparisons.append(_compared(trial, subject, solution, reference, variant))
             if comparisons[-1].status != "passed" or trial.pace.is_slow:
                 break
         result = comparing.worst(comparisons)
@@ -51,20 +54,34 @@ def run(trial: Trial) -> None:
         score = dataclasses.asdict(result) | {"trials": passed}
         if result.status == "passed" and trial.check.scoring == "timed":
             timed = _refereed if isinstance(subject, JudgedSolution) else _timed
-            own, others = timed(trial, subject, solution, reference)
-            score |= {"times": _summary(own), "reference_times": _summary(others)}
+            try:
+                own, others = timed(trial, subject, solution, reference)
+                score |= {"times": _summary(own), "reference_times": _summary(others)}
+            except _Missed as missed:
+                score |= {"status": missed.args[0].status}
+                score |= {"reason": f"in a timed call, {missed.args[0].reason}"}
     trial.record.score = score
 
 
 def _compared(
     trial: Trial, subject: Solution, solution: Function, reference: Function, variant: int
-) -> tuple[Comparison, least_time.Call]:
+) -> Comparison:
     """The solution goes first, so that it finds none of the reference's results in freed memory."""
-    arguments = subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
-    given = tensors.copies_of(arguments.tensors)
+    arguments = _drawn(trial, subject, variant)
+    return _by_its_rule(
+        trial, subject, arguments, _called(trial, solution, arguments)[1], reference
+    )
+
+
+def _drawn(trial: Trial, subject: Solution, variant: int) -> Arguments:
+    return subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
+
+
+def _called(trial: Trial, solution: Function, arguments: Arguments) -> tuple[Any, Any]:
+    """The copies that it is given, and its results."""
+    given = arguments.holding(list(tensors.copies_of(arguments.tensors).values()))
     with trial.blaming(), trial.pace.kept():
-        got = solution(*arguments.holding(list(given.values())).values())
-    return _by_its_rule(trial, subject, arguments, got, reference), least_time.call_of(given, got)
+        return given, solution(*given.values())
 
 
 def _by_its_rule(
@@ -81,9 +98,9 @@ def _refereed(
     assert isinstance(subject, JudgedSolution)
 
     def call(variant: int) -> least_time.Call:
-        comparison, made = _compared(trial, subject, solution, reference, variant)
-        _require_passed(comparison)
-        return made
+        given, got = _called(trial, solution, _drawn(trial, subject, variant))
+        _require_right(trial, subject, variant, got, reference)
+        return least_time.call_of(given, got)
 
     times = refereed.timed(trial, subject.contestant, call)
     with subject.asking_problem():
@@ -95,9 +112,9 @@ def _timed(
     trial: Trial, subject: Solution, solution: Function, reference: Function
 ) -> tuple[list[float], list[float]]:
     """The last timed call gets new values at the old addresses, and its results are compared."""
-    old, new = (subject.source.arguments(trial.case, n, filler=0) for n in (0, _UNSEEN))
+    old, new, variant = _drawn(trial, subject, 0), _drawn(trial, subject, _UNSEEN), _UNSEEN
     if old.form != new.form:  # its sizes follow from what it draws
-        new = subject.source.arguments(trial.case, 0, filler=0)
+        new, variant = _drawn(trial, subject, 0), 0
     results: deque[Any] = deque(maxlen=2)
 
     def call() -> None:
@@ -105,7 +122,7 @@ def _timed(
 
     times = _times(call, trial.blaming, lambda: tensors.overwrite(old.tensors, new.tensors))
     if not _keeps_state(trial, subject):  # or it is now many steps past the reference
-        _require_passed(_by_its_rule(trial, subject, new, results[-1], reference))
+        _require_right(trial, subject, variant, results[-1], reference)
     least_time.require_possible(
         trial.device, times, [least_time.call_of(old.tensors, result) for result in results]
     )
@@ -119,9 +136,20 @@ def _keeps_state(trial: Trial, subject: Solution) -> bool:
     return isinstance(model, Stateless) and model.keeps_state
 
 
-def _require_passed(comparison: Comparison) -> None:
-    if comparison.status != "passed":
-        raise Fault("wrong_output", f"a timed call, on new values, is wrong: {comparison.reason}")
+def _require_right(
+    trial: Trial, subject: Solution, variant: int, got: Any, reference: Function
+) -> None:
+    """A miss costs the score. Only our own measure makes it a fault."""
+    comparison = _by_its_rule(trial, subject, _drawn(trial, subject, variant), got, reference)
+    if comparison.status == "passed":
+        return
+    if not _keeps_state(trial, subject):
+        inputs, expectation = _drawn(trial, subject, variant).tensors, trial.expectation
+        call = subject.reference_for(trial.arguments, trial.case)
+        outputs = expectation.accept(expectation.function(call, lambda *_: got)(*inputs.values()))
+        results = {expectation.keys[index]: output for index, output in outputs.items()}
+        trial.verify(Run(variant, inputs, inputs, outputs, results=results), refereed.WHEN)
+    raise _Missed(comparison)
 
 
 def _times(

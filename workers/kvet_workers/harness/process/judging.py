@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kvet_workers.commands import OWN_CHECKS
 from kvet_workers.harness.contest.contestant import Contestant
+from kvet_workers.harness.contest.endings import Broken
 from kvet_workers.harness.contest.link import Message
 from kvet_workers.harness.contest.subjects import JudgedOp, JudgedSolution, fields_of
 from kvet_workers.harness.faults import BadInput, Fault, Skip
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from kvet_workers.commands import Judge, RunCheck
 
 # What the entrant may say of a check that it runs alone. No number is judged there.
-_OWN_FIELDS = "findings completed skipped engine notes artifacts coverage memory is_native spent"
+_OWN_FIELDS = """findings completed skipped error engine notes artifacts coverage memory is_native
+spent""".split()
 _APART = 2**20  # from the variants on which its numbers are judged
 
 
@@ -37,7 +39,7 @@ class JudgeAnswers(Answers):
         try:
             answer = self.load_subject(subject, {})
         except Skip as skip:
-            return {"type": "result", "skipped": text(str(skip)), "spent": True}
+            return _not_run(skip)
         if answer["type"] == "loaded":
             answer["coverage"] = subject.loaded.get("coverage")
         return answer
@@ -46,7 +48,10 @@ class JudgeAnswers(Answers):
         if command.mode in OWN_CHECKS:
             return self._own_check(command)
         self._ended = {}
-        result = super().check(command)
+        try:
+            result = super().check(command)
+        except Skip as skip:
+            return _not_run(skip)
         if "engine" in result and self._ended:
             is_interpreted = self._device == "cpu" and self._ended.get("is_interpreted")
             result["engine"] = "interpreter" if is_interpreted else result["engine"]
@@ -64,6 +69,8 @@ class JudgeAnswers(Answers):
             trial.record.faults.append(error)
             return None
         skipped = super().run_mode(trial, module)
+        if isinstance(skipped, Broken):
+            raise skipped
         for fault in trial.record.faults:
             phase = {"wrong_output": "forward", "wrong_gradient": "backward"}.get(fault.kind, "")
             store, launch = self._contestant.writers.get(phase, (None, None))
@@ -84,12 +91,12 @@ class JudgeAnswers(Answers):
                 command, lambda asked: self._provided(command, asked)
             )
             with self._contestant.reading():
-                result = {n: v for n, v in reply["result"].items() if n in _OWN_FIELDS.split()}
-                if mistake := reply["result"].get("bad_input") or reply["result"].get("error"):
+                result = {n: v for n, v in reply["result"].items() if n in _OWN_FIELDS}
+                if mistake := reply["result"].get("bad_input"):  # it is not the op's code that ran
                     result["skipped"] = text(mistake)
                 return {"type": "result", **result}
         except Skip as skip:
-            return {"type": "result", "skipped": text(str(skip)), "spent": True}
+            return _not_run(skip)
         except (Fault, BadInput) as error:
             return self._ended_by(error)
 
@@ -103,6 +110,11 @@ class JudgeAnswers(Answers):
             return {"model": subject.model(weights_of(case, subject.assignment.seed), False)}
         # A capture is in the first variant alone.
         return fields_of(subject.arguments(case, variant + _APART * (not case.capture)))
+
+
+def _not_run(skip: Skip) -> Answer:
+    field = "error" if isinstance(skip, Broken) else "skipped"
+    return {"type": "result", field: text(str(skip)), "spent": True}
 
 
 def _texts(artifacts: dict[str, Any]) -> dict[str, str]:
