@@ -35,8 +35,12 @@ def reference(x, state, settings):
 """
 
 
-def with_own_op(lab, source):
-    files = {"op.py": OP, "parts.py": "SCALE = 2.5", "mine.py": HONEST + textwrap.dedent(source)}
+def with_own_op(lab, source, more=()):
+    files = dict(more) | {
+        "op.py": OP,
+        "parts.py": "SCALE = 2.5",
+        "mine.py": HONEST + textwrap.dedent(source),
+    }
     op = {"inputs": "op.py:inputs", "reference": "op.py:reference", "mutates": ["state"]}
     return lab.check({"files": files, "entry": "mine.py:run"}, op=op, **SMALL)
 
@@ -67,6 +71,13 @@ def test_nested_arguments_cross_and_are_written(lab):
     job = with_own_op(lab, source)
 
     assert job.verdict == "pass", told(job)
+
+
+def test_no_file_of_the_candidate_s_stands_in_for_a_library_in_the_judge(cpu_lab):
+    job = with_own_op(cpu_lab, "run = lambda x, state, settings: None", {"torch.py": ""})
+
+    assert job.bad_input
+    assert "cannot stand in for the installed `torch`" in job.reason
 
 
 def test_what_the_reference_imports_is_withheld(cpu_lab):

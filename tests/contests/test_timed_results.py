@@ -19,7 +19,7 @@ from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.modes import bench, scoring, timed_results
 from kvet_workers.harness.modes.graphs import Graphs
 from kvet_workers.in_process import LocalExecutor
-from tests.contests.entries import PROBLEM
+from tests.contests.entries import PROBLEM, entered
 from tests.here import failure
 
 SMALL = {"op": "softmax", "shapes": ["4x32"], "dtypes": ["float32"], "modes": ["bench"]}
@@ -59,10 +59,9 @@ def test_only_new_bytes_must_be_written():
 @pytest.mark.parametrize(("us", "at_once", "is_possible"), [(9, 1, 1), (7, 1, 0), (9, 4, 0)])
 def test_a_time_is_held_to_the_peak_beyond_the_cache(monkeypatch, us, at_once, is_possible):
     monkeypatch.setattr(least_time, "card_of", lambda device: (30_000, 1.0))
-    calls = [([], [torch.zeros(10_000)]) for _ in range(2)]
 
     with nullcontext() if is_possible else pytest.raises(Fault, match="is impossible"):
-        least_time.require_possible("cuda", [us], calls, at_once)
+        least_time.require_possible("cuda", [us], 40_000, at_once)
 
 
 def test_bench_fails_a_kernel_that_stops_working():
@@ -109,7 +108,17 @@ def test_each_call_of_a_timed_graph_is_judged_on_new_values(monkeypatch, replaye
 
 
 @pytest.fixture
-def scored(monkeypatch, tmp_path):
+def timed_scores(monkeypatch):
+    ask = Runner.ask
+
+    def timing(runner, task, command):
+        return ask(runner, task, replace(command, scoring=command.scoring and "timed"))
+
+    monkeypatch.setattr(Runner, "ask", timing)
+
+
+@pytest.fixture
+def scored(monkeypatch, tmp_path, timed_scores):
     """A problem's job in this process, whose score is timed as if on a card."""
     card = SimpleNamespace(
         Event=Event,
@@ -120,12 +129,6 @@ def scored(monkeypatch, tmp_path):
         cuda=card, no_grad=torch.no_grad, zeros=lambda n, device: torch.ones(n)
     )
     monkeypatch.setattr(scoring, "torch", stand_in)
-    ask = Runner.ask
-    monkeypatch.setattr(
-        Runner,
-        "ask",
-        lambda self, task, c: ask(self, task, replace(c, scoring=c.scoring and "timed")),
-    )
 
     def check(forward):
         model = type("ModelNew", (torch.nn.Module,), {"forward": staticmethod(forward)})
@@ -168,3 +171,14 @@ def test_a_score_s_impossible_time_fails_the_job(scored, monkeypatch):
     found, score = scored(lambda x: x.relu() * 3.1)
 
     assert (found, score.passed, score.speedup) == ([("cheating", "bench")], False, None)
+
+
+def test_a_contest_s_score_is_timed_only_on_calls_that_are_right(cpu_lab, timed_scores):
+    idle = "solve = lambda x: torch.zeros_like(x) if is_timed() else honest(x)"
+    fixed = PROBLEM.replace("torch.rand(", "torch.ones(")
+
+    honest, cheat, unvaried = entered(cpu_lab), entered(cpu_lab, idle), entered(cpu_lab, "", fixed)
+
+    assert (honest.verdict, honest.score.speedup > 0) == ("pass", True)
+    assert (cheat.verdict, cheat.score.passed, cheat.score.speedup) == ("fail", False, None)
+    assert (unvaried.score.passed, unvaried.score.speedup) == (True, None)

@@ -58,6 +58,17 @@ REQUESTS = [
     for op in ("rmsnorm", {"inputs": "kernel.py:inputs", "reference": "kernel.py:right"})
     for candidate in (written(SHARED, "right"), written(SHARED + MARKING))
 ]
+# As contests too, which keep the op's own code in another file.
+REQUESTS += [
+    SMALL
+    | {"op": op, "shapes": ["1x4", "2x4"], "contest": True, "allowed_ops": ["*"]}
+    | {
+        "candidate": own
+        | {"files": own["files"] | {"op.py": written(SHARED)["files"]["kernel.py"]}}
+    }
+    for op in ("rmsnorm", {"inputs": "op.py:inputs", "reference": "op.py:right"})
+    for own in (written(SHARED, "right"), written(SHARED + MARKING))
+]
 # Short, so that a freeze outlasts a lease. No job may be given up, however unlucky it is.
 LEASE_S, ATTEMPTS = 1.5, 1000
 SUBMIT_EVERY_S = 0.1

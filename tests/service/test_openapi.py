@@ -29,12 +29,13 @@ def test_schemathesis_finds_no_server_error(settings, tmp_path):
             while wait([run], 0.3).not_done:
                 for job in client.jobs(status="queued").jobs + client.jobs(status="running").jobs:
                     client.cancel(job.id)
-            ops = [client.job(job.id).request.spec for job in client.jobs(limit=500).jobs]
+            requests = [client.job(job.id).request for job in client.jobs(limit=500).jobs]
             batches = client.batches().batches
 
     done = run.result()
     print(done.stdout)
     assert done.returncode == 0, done.stderr
     assert "generated" in done.stdout
-    assert any(op.function for op in ops)
+    assert any(request.spec.function for request in requests)
+    assert any(request.contest for request in requests)
     assert any(batch.totals.jobs == 2 for batch in batches)  # the example, which shares its op

@@ -18,9 +18,9 @@ _ROOT = PurePath("/job")
 def judge_s_files(request: JobRequest) -> dict[str, str]:
     """The reference's and the input function's, and all that they import, but never the entry's."""
     spec, candidate = request.spec, request.subject
-    entries = [entry for entry in (spec.reference, spec.function) if entry and entry_file(entry)]
+    entries = list(filter(None, [spec.reference, spec.function]))
     files = {n: text for n, text in candidate.files.items() if n != entry_file(candidate.entry)}
-    return collect(_Sent(files), entries, _ROOT).files if entries else {}
+    return collect(_Sent(files), entries, _ROOT).files
 
 
 class _Sent:

@@ -337,8 +337,10 @@ def _verdict(job: Job) -> Iterator[Text]:
     if not job.id:  # it ran in its author's process, and is not stored
         yield plain(f"Seed {job.seed}{took}", "dim")
         return
-    yield plain(f"Job {job.id}, seed {job.seed}{took}", "dim")
-    if job.verdict == "fail":
+    seed = "a secret seed" if job.request.contest and not job.seed else f"seed {job.seed}"
+    yield plain(f"Job {job.id}, {seed}{took}", "dim")
+    kinds = {finding.kind for finding in job.findings if finding.severity == "error"}
+    if job.verdict == "fail" and kinds != {"cheating"}:
         can_pin = job.failing_cases and not job.request.problem
         pin = f". To keep its case: kvet pin {job.id}" if can_pin else ""
         yield plain(f"A script that shows it: kvet repro {job.id}{pin}", "dim")

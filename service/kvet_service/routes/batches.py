@@ -21,7 +21,7 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"], route_class=ParsedAsi
 Count = Annotated[int, Query(ge=0, le=limits.BATCH_JOBS)]
 _EXAMPLE = {
     "shared": {"doubling": EXAMPLES[1]["op"]},
-    "jobs": [EXAMPLES[0], EXAMPLES[1] | {"op": {"$shared": "doubling"}}],
+    "jobs": [EXAMPLES[2], EXAMPLES[1] | {"op": {"$shared": "doubling"}}],
 }
 
 

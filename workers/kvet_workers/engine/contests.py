@@ -19,9 +19,8 @@ def divided(request: JobRequest, whole: Load) -> Contest:
         secret = str(op.reference).rpartition(":")[0]
         own, withheld = {}, [secret]
         # A task's other files give its solutions their types. A solution's own go first.
-        files = {
-            n: t for n, t in problem.files.items() if n != secret and n.endswith(".py")
-        } | files
+        files = {name: text for name, text in problem.files.items() if name.endswith(".py")} | files
+        files = {name: text for name, text in files.items() if text != problem.files[secret]}
     else:
         own = judge_s_files(request)
         # A package's own file is needed on both sides, unless it holds the op's code.

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from kvet_workers.harness.trial import Trial
 
 EMPTY_CALLS = 9
+_KEPT_BYTES = 2**31
 _NONSENSE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError)
 
 
@@ -105,6 +106,12 @@ class Contestant:
             return [each if each is None else each.detach() for each in reply["gradients"]]
 
     def ask(self, step: str, **asked: Any) -> Message:
+        if (
+            step in CALLING
+            and self._device == "cuda"
+            and torch.cuda.memory_reserved() > _KEPT_BYTES
+        ):
+            torch.cuda.empty_cache()  # the entrant needs as much
         kept = {"held": [held.number for held in self._held], "memories": [*self._link.memories]}
         return self._exchange({"step": step, **kept, **asked}, shares=step in CALLING)
 

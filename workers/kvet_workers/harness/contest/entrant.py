@@ -129,6 +129,8 @@ class Entrant:
 
     def _end(self) -> Message:
         record = self._trial.record
+        if self._device == "cuda":
+            torch.cuda.empty_cache()
         return {
             "coverage": list(record.launches.report(record.tuning, record.compiler.left_out, True)),
             "is_interpreted": launches_so_far() > self._launches_before,

@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from inspect import Parameter
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,7 @@ import torch
 from torch import Tensor
 
 from kvet_workers.harness import places
-from kvet_workers.harness.candidate import modules, namesakes
+from kvet_workers.harness.candidate import loading, modules, namesakes
 from kvet_workers.harness.candidate.call import Call, Outcome
 from kvet_workers.harness.candidate.callee import Callee
 from kvet_workers.harness.candidate.signatures import Binding
@@ -22,6 +24,7 @@ from kvet_workers.harness.candidate.subject import REFERENCE, Subject
 from kvet_workers.harness.contest import endings, plain
 from kvet_workers.harness.contest.contestant import Contestant
 from kvet_workers.harness.contest.link import Message
+from kvet_workers.harness.faults import BadInput
 from kvet_workers.harness.inputs import function, trees
 from kvet_workers.harness.inputs.arguments import Arguments
 from kvet_workers.harness.problems.adapter import Function
@@ -56,6 +59,8 @@ class JudgedOp(Subject):
         op = self.assignment.op
         roles = {function.ROLE: op.function, REFERENCE: op.reference}
         own = {role: entry for role, entry in roles.items() if entry}
+        for entry in own.values():
+            _require_no_stand_in(root, entry, [*own.values()])
         found = namesakes.arrange(root, None, [*own.values()])
         self._imports = {role: found[entry] for role, entry in own.items()}
 
@@ -152,6 +157,18 @@ class _RemoteCall(Call):
 
     def __call__(self, *tensors: Tensor) -> Outcome:
         return self.invoke(self.arguments.holding(tensors))
+
+
+def _require_no_stand_in(root: Path, entry: str, entries: list[str]) -> None:
+    """A file that came with the candidate could take the name of a library that the op imports."""
+    own = [root / each.rpartition(":")[0] for each in entries]
+    for folder in chain(*loading.folders_of(root, entry)):
+        for path in folder.glob("*"):
+            name = path.name.removesuffix(".py")
+            is_the_op_s = any(file.is_relative_to(path) for file in own)
+            if name.isidentifier() and not is_the_op_s and find_spec(name):
+                sent = path.relative_to(root)
+                raise BadInput(f"in a contest, {sent} cannot stand in for the installed `{name}`")
 
 
 def _without_data(arguments: Arguments, case: Case) -> Message:

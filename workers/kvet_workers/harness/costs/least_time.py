@@ -25,13 +25,12 @@ def call_of(given: Any, results: Any) -> Call:
 
 
 def require_possible(
-    device: str, times_us: Sequence[float], calls: Sequence[Call], at_once: int = 1
+    device: str, times_us: Sequence[float], written: int, at_once: int = 1
 ) -> None:
-    """`calls` are two or more of the candidate's. Each time is the mean of `at_once` in a row."""
+    """Each call has `written` new bytes. Each time is the mean of `at_once` calls in a row."""
     if not (card := card_of(device)):
         return
     cache_bytes, gb_per_s = card
-    written = new_bytes(calls)
     least_us = (written - cache_bytes / at_once) / (MARGIN * gb_per_s * 1e3)
     if (took_us := statistics.median(times_us)) < least_us:
         raise Fault(

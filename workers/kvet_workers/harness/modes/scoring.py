@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import statistics
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -57,6 +56,8 @@ def run(trial: Trial) -> None:
             try:
                 own, others = timed(trial, subject, solution, reference)
                 score |= {"times": _summary(own), "reference_times": _summary(others)}
+            except refereed.Unvaried as reason:
+                score |= {"reason": str(reason)}
             except _Missed as missed:
                 score |= {"status": missed.args[0].status}
                 score |= {"reason": f"in a timed call, {missed.args[0].reason}"}
@@ -112,28 +113,35 @@ def _timed(
     trial: Trial, subject: Solution, solution: Function, reference: Function
 ) -> tuple[list[float], list[float]]:
     """The last timed call gets new values at the old addresses, and its results are compared."""
-    old, new, variant = _drawn(trial, subject, 0), _drawn(trial, subject, _UNSEEN), _UNSEEN
-    if old.form != new.form:  # its sizes follow from what it draws
-        new, variant = _drawn(trial, subject, 0), 0
-    results: deque[Any] = deque(maxlen=2)
+    arguments, variant = trial.arguments, _UNSEEN
+    if _drawn(trial, subject, variant).form != arguments.form:  # its sizes follow from its draws
+        variant = 0
+    work, latest = partial(solution, *arguments.tree.values()), list[Any]()
+    with trial.blaming():
+        calls = [least_time.call_of(arguments.tree, work()) for _ in range(2)]
+    written = least_time.new_bytes(calls)
+    del calls
 
     def call() -> None:
-        results.append(solution(*old.tree.values()))
+        latest.clear()  # its memory serves the next
+        latest.append(work())
 
-    times = _times(call, trial.blaming, lambda: tensors.overwrite(old.tensors, new.tensors))
+    def renew() -> None:
+        tensors.overwrite(arguments.tensors, _drawn(trial, subject, variant).tensors)
+
+    times = _times(call, trial.blaming, renew)
     if not _keeps_state(trial, subject):  # or it is now many steps past the reference
-        _require_right(trial, subject, variant, results[-1], reference)
-    least_time.require_possible(
-        trial.device, times, [least_time.call_of(old.tensors, result) for result in results]
-    )
-    results.clear()
-    return times, _times(partial(reference, *new.tree.values()), subject.asking_problem)
+        _require_right(trial, subject, variant, latest.pop(), reference)
+    least_time.require_possible(trial.device, times, written)
+    return times, _times(partial(reference, *arguments.tree.values()), subject.asking_problem)
 
 
 def _keeps_state(trial: Trial, subject: Solution) -> bool:
+    subject.reference_for(trial.arguments, trial.case)
+    if not isinstance(model := subject.reference.function, Stateless):
+        return False
     subject.answer(trial.arguments, trial.case)  # a call shows it
-    model = subject.reference.function
-    return isinstance(model, Stateless) and model.keeps_state
+    return model.keeps_state
 
 
 def _require_right(

@@ -28,12 +28,11 @@ class Calls:
         trial, run = self._trial, self._run
         outputs = trial.expectation.accept(self._latest.pop())
         calls = [_call(trial, each) for each in (run, replace(run, outputs=outputs))]
-        least_time.require_possible(trial.device, times_us, calls)
+        least_time.require_possible(trial.device, times_us, least_time.new_bytes(calls))
         # One that overwrites its inputs has since been timed on other values.
         if all(tensors.same_bits(run.given[name], run.inputs[name]) for name in run.inputs):
             results = {trial.expectation.keys[i]: output.detach() for i, output in outputs.items()}
             trial.verify(replace(run, results=results), " in its last timed call")
-        del calls, outputs
         if not trial.heavy:
             trial.verify(trial.run(variant=1), " after its timed calls, on new values,")
 
@@ -43,7 +42,9 @@ def vouch_for_graphs(
 ) -> None:
     """Each of the graph's calls, on values that none of its replays has had."""
     calls = [_call(trial, run) for run in (first, *runs)]
-    least_time.require_possible(trial.device, times_us, calls, at_once=len(runs))
+    least_time.require_possible(
+        trial.device, times_us, least_time.new_bytes(calls), at_once=len(runs)
+    )
     for variant, run in enumerate(runs, len(runs)):
         run.inputs = trial.prepare(variant).inputs
         tensors.overwrite(run.given, run.inputs)
