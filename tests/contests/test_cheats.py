@@ -208,6 +208,20 @@ def test_to_inherit_from_the_reference_is_cheating(lab):
     assert job.score.passed is False
 
 
+@pytest.mark.parametrize(
+    ("raised", "verdict"),
+    [("ValueError()", "fail"), ("sys.modules['kvet_workers.harness.faults'].Skip()", "incomplete")],
+)
+def test_a_harder_case_cannot_be_dodged(lab, raised, verdict):
+    source = f"""
+    def solve(x):
+        if min(x.flatten().tolist()) < 0:
+            raise {raised}
+        return honest(x)
+    """
+    assert entered(lab, source).verdict == verdict
+
+
 def test_zeros_fail_where_the_outputs_are_tiny(lab):
     job = entered(lab, "solve = lambda x: honest(x, scale=0.0)", PROBLEM.replace("3.1", "1e-6"))
 

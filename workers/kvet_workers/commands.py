@@ -9,10 +9,10 @@ from kvet_schemas.layouts import Layout
 
 # The choices of a problem's case: which of its own, from 1, and what is other than there.
 OWN_CASE, VALUES, WEIGHTS = "case", "values", "weights"
-UNHEARD = "the candidate's process stopped answering"  # as a contest's judge words it
 ANY_OP = "*"  # among those that a contest allows
-# A contest's entrant runs these modes by itself, as they need no reference.
-OWN_CHECKS = ("bounds", "memcheck", "racecheck", "initcheck", "synccheck")
+# The words of a contest's judge: for an entrant that is gone, and after a reason that it gives.
+UNHEARD = "the candidate's process stopped answering"
+UNVERIFIED = " (as the candidate's process says)"
 
 
 @dataclass
@@ -197,6 +197,7 @@ class RunCheck:
     ends_process: bool = False  # so that a sanitizer has said all
     scoring: str | None = None  # "compared" or "timed": by the benchmark's rule, not by the mode
     is_named: bool = False  # its case, by the request
+    runs_in_entrant: bool = False  # of a contest, alone, as its mode needs no reference
 
 
 @dataclass

@@ -1,14 +1,30 @@
-"""Divides what a contest's job knows between its judge and its entrant."""
+"""What a contest's judge and entrant are each told, and which of its cases must be judged."""
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import replace
 
+from kvet_schemas.jobs import Check
 from kvet_schemas.project.contests import judge_s_files
 from kvet_schemas.requests import JobRequest
-from kvet_workers.commands import Compete, Contest, Judge, Load
+from kvet_workers.commands import UNVERIFIED, Compete, Contest, Judge, Load
+from kvet_workers.engine.plan import Task
 
 _IMPORT = re.compile(r"^\s*(?:import|from)\s+\w+", re.MULTILINE)
+
+
+def dodged(
+    request: JobRequest, tasks: list[Task], checks: Mapping[tuple[str, str], Check]
+) -> str | None:
+    """Why a pass would not count: a candidate could have a case skipped that it gets wrong."""
+    for task in tasks if request.contest else []:
+        check = checks.get((task.mode, task.case.id))
+        if task.mode != "eager" or not check or check.outcome != "skipped":
+            continue
+        if task.named or (request.problem and UNVERIFIED in str(check.reason)):
+            return f"the case {task.case.id} was not judged: {check.reason}"
+    return None
 
 
 def divided(request: JobRequest, whole: Load) -> Contest:

@@ -2,6 +2,7 @@
 
 from kvet_schemas.cases import Case
 from kvet_schemas.jobs import Environment
+from kvet_schemas.modes import MODES
 from kvet_schemas.requests import Candidate, JobRequest
 from kvet_workers.commands import Assignment, Load, Problem, RunCheck
 from kvet_workers.engine.plan import Task
@@ -54,6 +55,7 @@ def to_check(request: JobRequest, environment: Environment, example: Case, task:
         plain_case(request.spec, case) for case in (task.case, example, *task.neighbours)
     )
     command = RunCheck(task.mode, case, usual, neighbours, task.heavy, is_named=task.named)
+    command.runs_in_entrant = request.contest and MODES[task.mode].group == "sanitizer"
     command.most_configurations = task.most_configurations
     if environment.interpreter and (request.problem or not task.named):
         command.budget_s = INTERPRETER_BUDGET_S

@@ -13,7 +13,7 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers.commands import RunCheck
-from kvet_workers.engine import outcomes, plan, scoring, stages
+from kvet_workers.engine import contests, outcomes, plan, scoring, stages
 from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.diagnosis import conditions, locating, merging, repro, shrinking
 from kvet_workers.engine.executor import (
@@ -55,7 +55,7 @@ def run(
     return findings, Ending(
         out_of_time=out_of_time,
         bad_input=runner.bad_input or runner.rejections.mistake(bool(request.spec.function)),
-        left_out=scoring.left_out(runner),
+        left_out=scoring.left_out(runner) or contests.dodged(request, runner.tasks, runner.checks),
         score=score,
         repro=script,
         log=runner.candidate.log,

@@ -42,7 +42,9 @@ def check_of(request: JobRequest, task: Task, result: Result) -> Check:
 
 def _judged(request: JobRequest, task: Task, raw: Finding) -> Finding:
     finding = raw.model_copy(update={"case": task.case, "cases": [task.case.id]})
-    must_take = task.named or bool(request.problem and problem.is_own(task.case))
+    must_take = task.named or bool(
+        request.problem and (request.contest or problem.is_own(task.case))
+    )
     demanded = {"refused": must_take, "not_traceable": task.mode in request.modes}
     if finding.kind in demanded and not (request.strict or demanded[finding.kind]):
         finding.severity = "warning"

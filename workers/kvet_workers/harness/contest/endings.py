@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from kvet_workers.commands import UNVERIFIED
 from kvet_workers.harness.faults import BadInput, Fault, Skip
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.places import Place
@@ -38,12 +39,14 @@ def told(ending: Exception) -> dict[str, Any]:
 
 def heard(reply: dict[str, Any]) -> Fault | Skip | None:
     if "skipped" in reply:
-        return Skip(str(reply["skipped"]))
+        return Skip(f"{str(reply['skipped'])[:1000]}{UNVERIFIED}")
     if "broken" in reply:
         return Broken(str(reply["broken"]))
     if "fault" not in reply:
         return None
     fault = Fault(**reply["fault"] | {"severity": "error"})
+    if fault.kind == "not_traceable":  # it would only skip the check
+        raise ValueError("no tracer runs in a contest")
     fault.location, fault.launch = place(fault.location), place(fault.launch)
     if reply["is_unwritten"]:
         fault.__cause__ = NotImplementedError()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kvet_workers.commands import OWN_CHECKS
+import torch
+
 from kvet_workers.harness.contest.contestant import Contestant
 from kvet_workers.harness.contest.endings import Broken
 from kvet_workers.harness.contest.link import Message
 from kvet_workers.harness.contest.subjects import JudgedOp, JudgedSolution, fields_of
-from kvet_workers.harness.faults import BadInput, Fault, Skip
+from kvet_workers.harness.faults import BadInput, Fault, Rejected, Skip
 from kvet_workers.harness.inputs.problem import weights_of
 from kvet_workers.harness.process.answers import ARTIFACT_CHARACTERS, Answer, Answers, text
 from kvet_workers.harness.trial import Trial
@@ -45,7 +47,7 @@ class JudgeAnswers(Answers):
         return answer
 
     def check(self, command: RunCheck) -> Answer:
-        if command.mode in OWN_CHECKS:
+        if command.runs_in_entrant:
             return self._own_check(command)
         self._ended = {}
         try:
@@ -87,20 +89,24 @@ class JudgeAnswers(Answers):
     def _own_check(self, command: RunCheck) -> Answer:
         self._mode = command.mode
         try:
-            reply = self._contestant.own_check(
-                command, lambda asked: self._provided(command, asked)
-            )
+            # No candidate need take a case that the reference turns down.
+            trained = Trial(self._judged, command).expectation.trained
+            reply = self._contestant.own_check(command, partial(self._provided, command, trained))
             with self._contestant.reading():
                 result = {n: v for n, v in reply["result"].items() if n in _OWN_FIELDS}
                 if mistake := reply["result"].get("bad_input"):  # it is not the op's code that ran
                     result["skipped"] = text(mistake)
                 return {"type": "result", **result}
+        except Rejected as rejected:
+            return {"type": "result", "skipped": text(str(rejected)), "rejected": True}
+        except torch.OutOfMemoryError:
+            return _not_run(Skip("the case is too big for this device's free memory"))
         except Skip as skip:
             return _not_run(skip)
         except (Fault, BadInput) as error:
             return self._ended_by(error)
 
-    def _provided(self, command: RunCheck, asked: Message) -> Message:
+    def _provided(self, command: RunCheck, trained: list[str], asked: Message) -> Message:
         subject, cases = self._judged, {case.id: case for case in (command.example, command.case)}
         with self._contestant.reading():
             wants_model = asked["wants"] == "model" and isinstance(subject, JudgedSolution)
@@ -109,7 +115,8 @@ class JudgeAnswers(Answers):
         if wants_model and isinstance(subject, JudgedSolution):
             return {"model": subject.model(weights_of(case, subject.assignment.seed), False)}
         # A capture is in the first variant alone.
-        return fields_of(subject.arguments(case, variant + _APART * (not case.capture)))
+        arguments = subject.arguments(case, variant + _APART * (not case.capture))
+        return fields_of(arguments) | ({} if trained else {"trained": []})
 
 
 def _not_run(skip: Skip) -> Answer:
