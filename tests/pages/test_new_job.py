@@ -11,14 +11,18 @@ from typer.testing import CliRunner
 from kvet import Client, LabError
 from kvet.cli.main import app
 from kvet_schemas.requests import JobRequest
-from kvet_service.pages.drafts import Draft, request_of
-from tests.pages.visiting import CANDIDATE, post, words
+from kvet_service.pages.draft_files import field
+from kvet_service.pages.drafts import Draft, build
+from tests.pages.visiting import CANDIDATE, PROJECT, SOLVED, post, words
+from tests.problems import test_flashinfer as flashinfer
+from tests.problems import test_gpumode as gpumode
 from tests.service.acting import submit
 
 SOURCE = "def helper(): ...\ndef softmax(x):\n    return x  # it's $HOME `id` \\ é\nJSON = 1\n"
 FORM = {"kernel": "paste", "source": SOURCE.replace("\n", "\r\n"), "file": "my $(kernel)"}
 FORM |= {"shapes": "8x16, 2x3x4", "dtypes": ["bfloat16"], "modes": ["eager", "bounds"]}
 FORM |= {"suite": "quick", "device": "cuda", "card": "H100 80GB"}
+PROBLEM = {"problem": "p.py", "file-2": "p.py", "source-2": "class Model: ...", "shapes": ""}
 OWN_OP = {"inputs": "helper", "reference": "softmax", "function": "softmax", "mutates": "a, b"}
 
 
@@ -28,6 +32,31 @@ def commands(page):
 
 def request_made(http, answer):
     return JobRequest(**http.get(f"/v1{answer.url.path}").json()["request"])
+
+
+def as_fields(files):
+    fields = {}
+    for number, (name, text) in enumerate(files.items()):
+        fields |= {field("file", number): name, field("source", number): text}
+    return fields
+
+
+def sent_by(command, files, folder, monkeypatch):
+    """The requests that a `kvet` command makes beside these files."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.chdir(folder)
+    sent = []
+
+    def note(_, request, **__):
+        sent.append(request)
+        raise LabError("not sent")
+
+    monkeypatch.setattr(Client, "submit", note)
+    url, _, *arguments = shlex.split(command.replace("\\\n", ""))
+    CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
+    return sent
 
 
 @pytest.mark.parametrize(
@@ -46,22 +75,82 @@ def test_the_form_and_its_two_commands_make_the_same_request(
 
     script = f"curl() {{ cat; }}\n{curl}"
     body = subprocess.check_output(["sh", "-c", script], env={"PATH": os.environ["PATH"]})
-    (tmp_path / "my $(kernel).py").write_text(SOURCE)
-    monkeypatch.chdir(tmp_path)
-    sent = []
-
-    def note(_, request, **__):
-        sent.append(request)
-        raise LabError("not sent")
-
-    monkeypatch.setattr(Client, "submit", note)
-    url, _, *arguments = shlex.split(kvet.replace("\\\n", ""))
-    CliRunner().invoke(app, arguments, env=dict([url.split("=")]))
+    sent = sent_by(kvet, {"my $(kernel).py": SOURCE}, tmp_path, monkeypatch)
 
     assert (request.spec.name, request.candidate.entry) == (op, "my $(kernel).py:softmax")
     assert request.spec.mutates == (["a", "b"] if "mutates" in more else [])
     assert (request.shapes, request.sizes) == ([[8, 16], [2, 3, 4]], sizes)
     assert [JobRequest(**json.loads(body))] == sent == [request]
+
+
+LOOSE = {name: text for name, text in PROJECT.items() if name != "kvet.toml"}
+PACKAGE = {"p/k.py": "from . import b\ndef softmax(x): 'k.cu'", "p/__init__.py": "", "p/b.py": ""}
+PACKAGE |= {"p/k.cu": '  #include "../k.h"\n', "k.h": "int x;"}
+TASK = {"add/task.yml": gpumode.TASK, "add/task.py": "", "add/reference.py": gpumode.REFERENCE}
+TASK |= {"utils.py": gpumode.UTILS, "mine.py": gpumode.SOLUTION}
+
+
+@pytest.mark.parametrize(
+    ("files", "typed", "sent"),
+    [
+        (PROJECT, {}, LOOSE),
+        (PROJECT, {"function": "double", "shapes": "3x5"}, LOOSE),
+        (PROJECT, {"function": "helpers.py:twice"}, ["helpers.py", "ops.py"]),
+        (LOOSE, {"function": "double", "inputs": "inputs", "reference": "ops:reference"}, LOOSE),
+        (LOOSE, {"function": "double", "inputs": "inputs", "reference": "None"}, LOOSE),
+        (LOOSE, {"function": "twice", "op": "softmax", "reference": "torch:relu"}, ["helpers.py"]),
+        (SOLVED, {"problem": "1_relu.py", "dtypes": ["bfloat16"]}, ["solution.py"]),
+        (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "solution.py"}, ["solution.py"]),
+        (SOLVED | LOOSE, {"problem": "1_relu.py", "function": "twice"}, ["helpers.py"]),
+        (TASK, {"problem": "add/task.yml"}, ["mine.py"]),
+        (PACKAGE | {"spare.txt": "x"}, {}, PACKAGE),
+    ],
+)
+def test_several_files_make_the_request_that_the_command_does(
+    http, admin, tmp_path, monkeypatch, files, typed, sent
+):
+    kvet, _ = commands(post(admin, "/new/preview", **as_fields(files), **typed))
+    request = request_made(http, post(admin, "/new", **as_fields(files), **typed))
+
+    assert request.candidate.files == {name: files[name] for name in sent}
+    assert sent_by(kvet, files, tmp_path, monkeypatch) == [request]
+
+
+def test_a_task_s_files_may_be_opened_without_their_folders(http, admin):
+    flat = as_fields({name.removeprefix("add/"): text for name, text in TASK.items()})
+
+    request = request_made(http, post(admin, "/new", **flat, problem="task.yml"))
+
+    assert request.problem.files["utils.py"] == gpumode.UTILS
+
+
+def test_a_definition_takes_its_workloads_and_a_solution_s_json(http, admin):
+    spec = {"language": "triton", "entry_point": "main.py::go"}
+    solution = {"name": "mine", "definition": "normed", "spec": spec}
+    solution |= {"sources": [{"path": "main.py", "content": "def go(x, weight, y): ..."}]}
+    files = {"d.json": flashinfer.SOL, "s.json": solution}
+    files["w.jsonl"] = {"uuid": "a", "axes": {"n": 4}, "inputs": {}}
+    form = as_fields({name: json.dumps(data) for name, data in files.items()})
+
+    preview = post(admin, "/new/preview", **form, problem="d.json")
+    request = request_made(http, post(admin, "/new", **form, problem="d.json"))
+
+    assert "check SOLUTION.json --problem d.json" in preview.text
+    assert "Not sent" not in preview.text
+    assert (request.origin.kernel, [*request.problem.files]) == ("mine", ["d.json", "w.jsonl"])
+
+
+def test_a_picked_solution_keeps_its_problem_s_tensors(http, admin):
+    inputs = {"order": {"type": "safetensors", "path": "t.safetensors", "tensor_key": "key"}}
+    inputs["scale"] = {"type": "scalar", "value": 0.5}
+    workload = {"uuid": "w", "axes": {"rows": 3}, "inputs": inputs}
+    files = {"d.json": json.dumps(flashinfer.DEFINITION), "w.jsonl": json.dumps(workload)}
+    body = {"problem": {"files": files, "file": "d.json"}, "captures": {"t.safetensors": "AAAA"}}
+    earlier = http.post("/v1/jobs", json=body | {"candidate": CANDIDATE}).json()["id"]
+
+    again = post(admin, "/new/request.json", kernel="earlier", job=earlier).json()
+
+    assert again["captures"] == body["captures"]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +164,7 @@ def test_the_form_and_its_two_commands_make_the_same_request(
     ],
 )
 def test_shapes_are_read_as_people_type_them(typed):
-    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == [[8, 16], [2, 3, 4]]
+    assert build(Draft(kernel="own", shapes=typed), None).request.shapes == [[8, 16], [2, 3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -89,20 +178,20 @@ def test_shapes_are_read_as_people_type_them(typed):
     ],
 )
 def test_a_comma_parts_thousands_or_shapes(typed, shapes):
-    assert request_of(Draft(kernel="own", shapes=typed), None).shapes == shapes
+    assert build(Draft(kernel="own", shapes=typed), None).request.shapes == shapes
 
 
 @pytest.mark.parametrize("function", ["", " softmax() ", "kernel.py:softmax", "kernel::softmax"])
 def test_the_function_is_read_as_people_type_it(function):
     indented = "".join(f"    {line}\n" for line in SOURCE.splitlines())
 
-    candidate = request_of(Draft(source=indented, function=function), None).candidate
+    candidate = build(Draft(source=indented, function=function), None).request.candidate
 
     assert (candidate.entry, candidate.files) == ("kernel.py:softmax", {"kernel.py": SOURCE})
 
 
 @pytest.mark.parametrize(
-    ("typed", "field", "cause"),
+    ("typed", "at", "cause"),
     [
         ({"source": " "}, "source", "Paste the kernel"),
         ({"source": "\ndef f(:"}, "source", "Line 2"),
@@ -119,18 +208,32 @@ def test_the_function_is_read_as_people_type_it(function):
         ({"op": "sofmax", "function": "softmax"}, "op", "did you mean 'softmax'"),
         ({"sizes": "64"}, "sizes", "NAME=VALUE"),
         ({"sizes": "M=4"}, "sizes", "Unknown size 'M'"),
+        ({"source-2": "x = 1"}, "file-2", "Give this file its name"),
+        ({"file-3": "b.py", "source-3": "\nx ="}, "source-3", "Line 2"),
+        ({"file-2": "my $(kernel).py"}, "file-2", "Another file has the name"),
+        ({"file-2": "kvet.toml", "source-2": "["}, "source-2", "not valid TOML"),
+        ({"file-2": "kvet.toml", "source-2": "[kernels.a]\n[kernels.b]"}, "function", "of a, b"),
+        ({"file-2": "kvet.toml", "source-2": "[kernels.a]"}, "function", "kernels.a.entry"),
+        ({"file-2": "b.py", "source-2": SOURCE, "function": "softmax"}, "function", "b.py:softmax"),
+        ({"problem": "p.py"}, "shapes", "the problem fixes it"),
+        (PROBLEM | {"problem": "q.py"}, "problem", "did you mean 'p.py'"),
+        (PROBLEM | {"problem": "p.txt", "file-2": "p.txt"}, "problem", "is not a problem"),
+        (PROBLEM | {"source": ""}, "problem", "Add its solution"),
+        (PROBLEM, "function", "Unknown function 'ModelNew'"),
+        (PROBLEM | {"file-3": "b.py", "source-3": "b"}, "function", "Name the solution's file"),
+        (PROBLEM | {"dtypes": ["float16", "float32"]}, "dtypes", "take one precision"),
         ({"card": "?"}, "card", "as in H100"),
         ({"kernel": "earlier", "job": "gone"}, "job", "Choose a kernel"),
     ],
 )
-def test_a_mistake_shows_at_its_field_and_keeps_what_was_typed(http, admin, typed, field, cause):
+def test_a_mistake_shows_at_its_field_and_keeps_what_was_typed(http, admin, typed, at, cause):
     form = FORM | typed
 
     page = post(admin, "/new", **form)
-    told = dict(re.findall(r'id="(\w+)-mistake"[^>]*>([^<].*?)</p>', html.unescape(page.text)))
+    told = dict(re.findall(r'id="([\w-]+)-mistake"[^>]*>([^<].*?)</p>', html.unescape(page.text)))
 
-    assert (page.status_code, list(told)) == (422, [field])
-    assert cause in told[field]
+    assert (page.status_code, list(told)) == (422, [at])
+    assert cause in told[at]
     for text in (f">\n{form['source']}<", f">\n{form['shapes']}<", f'value="{form["card"]}"'):
         assert text in html.unescape(page.text)
     assert 'value="bounds" checked' in page.text
