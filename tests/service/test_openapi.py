@@ -38,4 +38,4 @@ def test_schemathesis_finds_no_server_error(settings, tmp_path):
     assert "generated" in done.stdout
     assert any(request.spec.function for request in requests)
     assert any(request.contest for request in requests)
-    assert any(batch.totals.jobs == 2 for batch in batches)  # the example, which shares its op
+    assert any(batch.totals.jobs == 2 for batch in batches)  # the example with a contest

@@ -19,17 +19,20 @@ log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/batches", tags=["batches"], route_class=ParsedAside)
 
 Count = Annotated[int, Query(ge=0, le=limits.BATCH_JOBS)]
-_EXAMPLE = {
-    "shared": {"doubling": EXAMPLES[1]["op"]},
-    "jobs": [EXAMPLES[2], EXAMPLES[1] | {"op": {"$shared": "doubling"}}],
-}
+_EXAMPLES = [
+    {
+        "shared": {"doubling": EXAMPLES[1]["op"]},
+        "jobs": [EXAMPLES[0], EXAMPLES[1] | {"op": {"$shared": "doubling"}}],
+    },
+    {"jobs": EXAMPLES[1:]},
+]
 
 
 @router.post("", status_code=202, response_model=Batch)
 def submit(
     lab: TheLab,
     caller: AsSubmitter,
-    request: Annotated[BatchRequest, SkipValidation, Body(examples=[_EXAMPLE])],
+    request: Annotated[BatchRequest, SkipValidation, Body(examples=_EXAMPLES)],
     key: Key = None,
 ) -> Response:
     """All of its jobs are stored before this answers, or none is."""

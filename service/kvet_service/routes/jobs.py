@@ -40,7 +40,7 @@ EXAMPLES: list[dict[str, Any]] = [
         "cases": [{"dims": {"rows": 3}, "scalars": {"width": 128}}],
         "modes": ["eager"],
     },
-    {"shapes": ["8x256"], "dtypes": ["fp32"], "contest": True, "allowed_ops": ["sum"]},
+    {"shapes": [[8, 256]], "dtypes": ["float32"], "contest": True, "allowed_ops": ["sum"]},
 ]
 
 Key = Annotated[
