@@ -74,7 +74,7 @@ class Entry(Subject):
         message = f"it uses `{name}`, of the op's own code, which a contest keeps from it"
         return Fault("cheating", message, location=fault.location)
 
-    def _to_check(self, weights: int) -> Function:
+    def _to_check(self, _weights: int) -> Function:
         """For the modes that need no reference, which must be given some result."""
-        function = self.solution(self._ask({"wants": "model", "weights": weights})["model"])
+        function = self.solution(self._ask({"wants": "model"})["model"])
         return lambda *given: given if (result := function(*given)) is None else result

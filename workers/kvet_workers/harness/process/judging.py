@@ -108,12 +108,11 @@ class JudgeAnswers(Answers):
 
     def _provided(self, command: RunCheck, trained: list[str], asked: Message) -> Message:
         subject, cases = self._judged, {case.id: case for case in (command.example, command.case)}
+        if isinstance(subject, JudgedSolution) and asked["wants"] == "model":
+            weights = weights_of(command.case, subject.assignment.seed)
+            return {"model": subject.model(weights, keeps_state=False)}
         with self._contestant.reading():
-            wants_model = asked["wants"] == "model" and isinstance(subject, JudgedSolution)
-            case = command.case if wants_model else cases[asked["case"]]
-            variant = 0 if wants_model else int(asked["variant"]) % _APART
-        if wants_model and isinstance(subject, JudgedSolution):
-            return {"model": subject.model(weights_of(case, subject.assignment.seed), False)}
+            case, variant = cases[asked["case"]], int(asked["variant"]) % _APART
         # A capture is in the first variant alone.
         arguments = subject.arguments(case, variant + _APART * (not case.capture))
         return fields_of(arguments) | ({} if trained else {"trained": []})
