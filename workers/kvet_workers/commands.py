@@ -9,6 +9,10 @@ from kvet_schemas.layouts import Layout
 
 # The choices of a problem's case: which of its own, from 1, and what is other than there.
 OWN_CASE, VALUES, WEIGHTS = "case", "values", "weights"
+ANY_OP = "*"  # among those that a contest allows
+# The words of a contest's judge: for an entrant that is gone, and after a reason that it gives.
+UNHEARD = "the candidate's process stopped answering"
+UNVERIFIED = " (as the candidate's process says)"
 
 
 @dataclass
@@ -132,6 +136,35 @@ class Load:
     files: dict[str, str]
 
 
+@dataclass
+class Connect:
+    """Once this is answered, the process is handed its end of a contest's link."""
+
+
+@dataclass
+class Judge(Load):
+    """It has the op's own files, and none of the candidate's."""
+
+    imports: str  # the first words of the entry's, which tell KernelBench how to load it
+
+
+@dataclass
+class Compete(Load):
+    """It has the candidate's files, and no reference, input function, capture or seed."""
+
+    allowed_ops: list[str]
+    withheld: list[str]  # the names of the op's own files
+    is_solution: bool  # of a problem
+
+
+@dataclass
+class Contest(Load):
+    """No process is told this whole."""
+
+    judge: Judge
+    entrant: Compete
+
+
 @dataclass(frozen=True)
 class Budget:
     """The most that a case may ask for."""
@@ -163,6 +196,8 @@ class RunCheck:
     compile_limit_s: int = 3600  # of CPU time, for one wide binary. With 0, none is compiled
     ends_process: bool = False  # so that a sanitizer has said all
     scoring: str | None = None  # "compared" or "timed": by the benchmark's rule, not by the mode
+    is_named: bool = False  # its case, by the request
+    runs_in_entrant: bool = False  # of a contest, alone, as its mode needs no reference
 
 
 @dataclass

@@ -13,7 +13,7 @@ from kvet_schemas.modes import MODES
 from kvet_schemas.requests import JobRequest
 from kvet_schemas.workers import Ending
 from kvet_workers.commands import RunCheck
-from kvet_workers.engine import outcomes, plan, scoring, stages
+from kvet_workers.engine import contests, outcomes, plan, scoring, stages
 from kvet_workers.engine.cases.sources import BadChoices
 from kvet_workers.engine.diagnosis import conditions, locating, merging, repro, shrinking
 from kvet_workers.engine.executor import (
@@ -44,18 +44,18 @@ def run(
         return [], Ending(bad_input=str(error))
     with closing(runner):
         out_of_time = not _run_checks(runner)
+        score = scoring.score(runner)
         findings = merging.merge(f for check in runner.checks.values() for f in check.findings)
         if not out_of_time and not runner.bad_input:
             findings = _diagnosed(runner, findings)
         findings = [_self_contained(runner, finding) for finding in findings]
         script = repro.script(runner.load.assignment, findings, partial(_as_it_ran, runner))
-        score = scoring.score(runner)
         if seconds := runner.candidate.build_s:
             runner.time_spent = {"build": round(seconds, 3), **runner.time_spent}
     return findings, Ending(
         out_of_time=out_of_time,
         bad_input=runner.bad_input or runner.rejections.mistake(bool(request.spec.function)),
-        left_out=scoring.left_out(runner),
+        left_out=scoring.left_out(runner) or contests.dodged(request, runner.tasks, runner.checks),
         score=score,
         repro=script,
         log=runner.candidate.log,
@@ -98,7 +98,7 @@ def _plan(runner: Runner) -> None:
         runner.add(planner.tasks())
         runner.planner, runner.example = planner, planner.example
         if isinstance(planner, plan.ProblemPlanner):  # lines are found in the interpreter
-            runner.locates = planner.suite.is_small(planner.example)
+            runner.locates &= planner.suite.is_small(planner.example)
     except BadChoices as error:
         runner.bad_input = str(error)
     except NotLoaded as failure:

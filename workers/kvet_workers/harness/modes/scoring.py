@@ -7,19 +7,30 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
 
+from kvet_workers.harness.contest.subjects import JudgedSolution
+from kvet_workers.harness.costs import least_time
 from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.inputs.arguments import Arguments
+from kvet_workers.harness.modes import refereed
 from kvet_workers.harness.problems import comparing
 from kvet_workers.harness.problems.adapter import Comparison, Function
+from kvet_workers.harness.problems.models import Stateless
 from kvet_workers.harness.problems.subject import Solution
-from kvet_workers.harness.trial import Trial
+from kvet_workers.harness.trial import Run, Trial
 
 FULL_AUTOTUNING = True
 WARM_UPS, LEAST_CALLS, MOST_CALLS = 2, 3, 100
 TIMING_S = 1.0  # after which it makes no more than the least number of calls
+_UNSEEN = 1000  # a variant of the inputs that no trial has
+
+
+class _Missed(Exception):
+    """A timed call fails the benchmark's rule, with this comparison."""
 
 
 def run(trial: Trial) -> None:
@@ -30,7 +41,7 @@ def run(trial: Trial) -> None:
     with subject.asking_problem():
         reference = subject.adapter.reference(0)
     with trial.blaming():
-        solution = subject.adapter.solution(subject.target, 0)
+        solution = subject.solution(0)
     comparisons: list[Comparison] = []
     with torch.no_grad():
         for variant in range(subject.adapter.trials):
@@ -41,9 +52,15 @@ def run(trial: Trial) -> None:
         passed = sum(each.status == "passed" for each in comparisons)
         score = dataclasses.asdict(result) | {"trials": passed}
         if result.status == "passed" and trial.check.scoring == "timed":
-            arguments = list(trial.arguments.tree.values())
-            score["times"] = _times(solution, arguments, trial.blaming)
-            score["reference_times"] = _times(reference, arguments, subject.asking_problem)
+            timed = _refereed if isinstance(subject, JudgedSolution) else _timed
+            try:
+                own, others = timed(trial, subject, solution, reference)
+                score |= {"times": _summary(own), "reference_times": _summary(others)}
+            except refereed.Unvaried as reason:
+                score |= {"reason": str(reason)}
+            except _Missed as missed:
+                score |= {"status": missed.args[0].status}
+                score |= {"reason": f"in a timed call, {missed.args[0].reason}"}
     trial.record.score = score
 
 
@@ -51,34 +68,124 @@ def _compared(
     trial: Trial, subject: Solution, solution: Function, reference: Function, variant: int
 ) -> Comparison:
     """The solution goes first, so that it finds none of the reference's results in freed memory."""
-    arguments = subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
+    arguments = _drawn(trial, subject, variant)
+    return _by_its_rule(
+        trial, subject, arguments, _called(trial, solution, arguments)[1], reference
+    )
+
+
+def _drawn(trial: Trial, subject: Solution, variant: int) -> Arguments:
+    return subject.source.arguments(trial.case, variant, filler=0)  # as fresh memory often is
+
+
+def _called(trial: Trial, solution: Function, arguments: Arguments) -> tuple[Any, Any]:
+    """The copies that it is given, and its results."""
     given = arguments.holding(list(tensors.copies_of(arguments.tensors).values()))
     with trial.blaming(), trial.pace.kept():
-        got = solution(*given.values())
+        return given, solution(*given.values())
+
+
+def _by_its_rule(
+    trial: Trial, subject: Solution, arguments: Arguments, got: Any, reference: Function
+) -> Comparison:
     with subject.asking_reference(trial.case):
         own = subject.source.own_case(trial.case)
         return subject.adapter.compare(own, list(arguments.tree.values()), got, reference)
 
 
+def _refereed(
+    trial: Trial, subject: Solution, solution: Function, reference: Function
+) -> tuple[list[float], list[float]]:
+    assert isinstance(subject, JudgedSolution)
+
+    def call(variant: int) -> least_time.Call:
+        given, got = _called(trial, solution, _drawn(trial, subject, variant))
+        _require_right(trial, subject, variant, got, reference)
+        return least_time.call_of(given, got)
+
+    times = refereed.timed(trial, subject.contestant, call)
+    with subject.asking_problem():
+        work = partial(reference, *trial.arguments.tree.values())
+        return times, refereed.of_the_reference(trial, work)
+
+
+def _timed(
+    trial: Trial, subject: Solution, solution: Function, reference: Function
+) -> tuple[list[float], list[float]]:
+    """The last timed call gets new values at the old addresses, and its results are compared."""
+    arguments, variant = trial.arguments, _UNSEEN
+    if _drawn(trial, subject, variant).form != arguments.form:  # its sizes follow from its draws
+        variant = 0
+    work, latest = partial(solution, *arguments.tree.values()), list[Any]()
+    with trial.blaming():
+        calls = [least_time.call_of(arguments.tree, work()) for _ in range(2)]
+    written = least_time.new_bytes(calls)
+    del calls
+
+    def call() -> None:
+        latest.clear()  # its memory serves the next
+        latest.append(work())
+
+    def renew() -> None:
+        tensors.overwrite(arguments.tensors, _drawn(trial, subject, variant).tensors)
+
+    times = _times(call, trial.blaming, renew)
+    if not _keeps_state(trial, subject):  # or it is now many steps past the reference
+        _require_right(trial, subject, variant, latest.pop(), reference)
+    least_time.require_possible(trial.device, times, written)
+    return times, _times(partial(reference, *arguments.tree.values()), subject.asking_problem)
+
+
+def _keeps_state(trial: Trial, subject: Solution) -> bool:
+    subject.reference_for(trial.arguments, trial.case)
+    if not isinstance(model := subject.reference.function, Stateless):
+        return False
+    subject.answer(trial.arguments, trial.case)  # a call shows it
+    return model.keeps_state
+
+
+def _require_right(
+    trial: Trial, subject: Solution, variant: int, got: Any, reference: Function
+) -> None:
+    """A miss costs the score. Only our own measure makes it a fault."""
+    comparison = _by_its_rule(trial, subject, _drawn(trial, subject, variant), got, reference)
+    if comparison.status == "passed":
+        return
+    if not _keeps_state(trial, subject):
+        inputs, expectation = _drawn(trial, subject, variant).tensors, trial.expectation
+        call = subject.reference_for(trial.arguments, trial.case)
+        outputs = expectation.accept(expectation.function(call, lambda *_: got)(*inputs.values()))
+        results = {expectation.keys[index]: output for index, output in outputs.items()}
+        trial.verify(Run(variant, inputs, inputs, outputs, results=results), refereed.WHEN)
+    raise _Missed(comparison)
+
+
 def _times(
-    function: Function, arguments: list[Any], blaming: Callable[[], AbstractContextManager[None]]
-) -> dict[str, float]:
+    work: Callable[[], Any],
+    blaming: Callable[[], AbstractContextManager[None]],
+    before_the_last: Callable[[], None] = lambda: None,
+) -> list[float]:
     # Read, not written: dirty lines would be flushed in the time of the call that follows.
     other = torch.zeros(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
     times: list[float] = []
-    end_s = time.monotonic() + TIMING_S
-    for call in range(WARM_UPS + MOST_CALLS):
-        if call >= WARM_UPS + LEAST_CALLS and time.monotonic() > end_s:
-            break
+    end_s, is_last = time.monotonic() + TIMING_S, False
+    while not is_last:
+        count = len(times) + 1 - WARM_UPS
+        if is_last := count == MOST_CALLS or (count >= LEAST_CALLS and time.monotonic() > end_s):
+            before_the_last()
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with blaming():
             other.sum()
             start.record()
-            function(*arguments)
+            work()
             end.record()
             torch.cuda.synchronize()
-        times.append(max(start.elapsed_time(end) * 1e3, 1e-3))
-    del times[:WARM_UPS]
+        times.append(start.elapsed_time(end) * 1e3)
+    return times[WARM_UPS:]
+
+
+def _summary(times: list[float]) -> dict[str, float]:
+    times = [max(us, 1e-3) for us in times]
     return {
         "calls": len(times),
         "mean_us": statistics.mean(times),
