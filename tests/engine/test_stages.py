@@ -156,3 +156,12 @@ def test_a_sanitizer_gives_the_line_of_what_native_code_gets_wrong_on_every_case
     _, findings = Host(run).check()
 
     assert [(finding.kind, finding.location.line) for finding in findings] == [("race", 3)]
+
+
+def test_a_kernel_that_takes_only_float32_is_traced_too():
+    host = finding_where(lambda command: command.case.dtype != "float32", "refused")
+
+    checks, _ = host.check()
+
+    passed = {check.mode for check in checks if check.outcome == "passed"}
+    assert passed >= {"inductor", "cudagraph", "leaks"}

@@ -12,7 +12,7 @@ COMMANDS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/recipes.md").read_text()
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split()[2])
-def test_a_recipe_s_command_passes(lab, monkeypatch, command):
+def test_a_recipe_s_command_passes(lab, device, monkeypatch, command):
     monkeypatch.chdir(ROOT / "examples/recipes")
     monkeypatch.setattr(type(lab), "__exit__", lambda *_: None)  # other tests need the lab too
     monkeypatch.setattr(running, "client_for", lambda *_, **__: (lab, None))
@@ -21,4 +21,5 @@ def test_a_recipe_s_command_passes(lab, monkeypatch, command):
 
     done = CliRunner().invoke(app, shlex.split(command.replace("\\\n", ""))[1:])
 
-    assert (done.exit_code, "warning" in done.stdout) == (0, False), done.output
+    code = 3 if "cuda_" in command and device == "cpu" else 0
+    assert (done.exit_code, "warning" in done.stdout) == (code, False), done.output

@@ -14,6 +14,8 @@ ANY_OP = "*"  # among those that a contest allows
 UNHEARD = "the candidate's process stopped answering"
 UNVERIFIED = " (as the candidate's process says)"
 
+DISK_IS_FULL = "the compile cache's disk is full"  # a check's error, and why a slot takes no job
+
 
 @dataclass
 class TensorCase:

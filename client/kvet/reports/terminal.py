@@ -166,7 +166,7 @@ def finding_lines(finding: Finding) -> Iterator[Text]:
     for words, place in places(finding):
         yield from _place(words, place)
     rows = [("why this line", finding.evidence)] if finding.evidence else []
-    if finding.access:
+    if finding.access and finding.access.scalars:
         scalars = (f"{name}={value}" for name, value in finding.access.scalars.items())
         rows.append(("arguments", " ".join(scalars)))
     if finding.case and depends_on_its_case(finding):

@@ -3,9 +3,8 @@
 import shutil
 from pathlib import Path
 
+from kvet_workers.commands import DISK_IS_FULL
 from kvet_workers.settings import LEAST_DISK_BYTES
-
-IS_FULL = "the compile cache's disk is full"  # also the error of a check that could not write
 
 
 def lack_of_room(cache: Path) -> str | None:
@@ -13,5 +12,5 @@ def lack_of_room(cache: Path) -> str | None:
     nearest = next(path for path in (cache, *cache.parents) if path.exists())
     usage = shutil.disk_usage(nearest)
     if usage.free < LEAST_DISK_BYTES < usage.total:  # some file systems give no size
-        return f"{IS_FULL}: {cache} needs {LEAST_DISK_BYTES >> 20} MiB free"
+        return f"{DISK_IS_FULL}: {cache} needs {LEAST_DISK_BYTES >> 20} MiB free"
     return None

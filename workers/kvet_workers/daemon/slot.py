@@ -12,10 +12,11 @@ from kvet_schemas.jobs import Check, Environment
 from kvet_schemas.modes import MODES
 from kvet_schemas.workers import Ending, Lease, Slot
 from kvet_workers import engine
+from kvet_workers.commands import DISK_IS_FULL
 from kvet_workers.daemon.health import Health
 from kvet_workers.daemon.lab_client import LabClient
 from kvet_workers.daemon.reporter import Reporter
-from kvet_workers.daemon.room import IS_FULL, lack_of_room
+from kvet_workers.daemon.room import lack_of_room
 from kvet_workers.daemon.tools import ToolProofs, missing_means
 from kvet_workers.isolation.cards import Card
 from kvet_workers.isolation.executor import SlotExecutor
@@ -125,7 +126,9 @@ class SlotRunner:
     def _note(self, check: Check) -> None:
         if check.outcome == "error" and not self._lack:
             # There may be room again by now.
-            self._lack = lack_of_room(self._cache) or (IS_FULL if check.reason == IS_FULL else None)
+            self._lack = lack_of_room(self._cache) or (
+                DISK_IS_FULL if check.reason == DISK_IS_FULL else None
+            )
         self.health.note(check)
 
     def _environment(

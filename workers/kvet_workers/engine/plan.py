@@ -91,7 +91,10 @@ class Planner:
         the suite again in a form that it takes. Each list must run before the next is asked for.
         `is_refused` gives None for a case that has not run."""
         usual = self._writer.plain(self._writer.full)
-        if not self._request.generated_suite or not usual or not is_refused(usual.case):
+        if not self._request.generated_suite or not usual:
+            return
+        if not is_refused(usual.case):
+            yield from self._instead_of_typical(is_refused)
             return
         dtypes = [dtype for dtype in FLOAT_DTYPES if dtype in self._writer.dtypes]
         for width, dtype in itertools.product((RAGGED, ALIGNED), dtypes):
@@ -101,6 +104,15 @@ class Planner:
                 if is_refused(plain.case) is False:
                     yield self._new_tasks(self._suite(writer))
                     return
+
+    def _instead_of_typical(
+        self, is_refused: Callable[[Case], bool | None]
+    ) -> Iterator[list[Task]]:
+        """Some modes take only that case, which is in half precision."""
+        writer, dims = self._writer, self.outline.sized(self._writer.batch, ALIGNED)
+        half, full = (writer.plan("typical", dims, dtype) for dtype in (writer.half, writer.full))
+        if half and full and is_refused(half.case):
+            yield self._new_tasks([full])
 
     def for_vector_widths(self) -> list[Task]:
         """Rows that begin on a multiple of 2 elements but not of 4, and of 4 but not of 8."""

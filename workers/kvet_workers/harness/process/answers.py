@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from triton import knobs
 
+from kvet_workers.commands import DISK_IS_FULL
 from kvet_workers.harness import checking
 from kvet_workers.harness.candidate import coverage
 from kvet_workers.harness.candidate.subject import Subject
@@ -39,7 +40,7 @@ ARTIFACT_CHARACTERS = 50_000
 MESSAGE_CHARACTERS = 2000
 _KEPT_BYTES = 2**29
 _LEAST_FREE_BYTES = 2**20
-_DISK_IS_FULL = {"type": "result", "error": "the compile cache's disk is full", "spent": True}
+_DISK_IS_FULL = {"type": "result", "error": DISK_IS_FULL, "spent": True}
 
 
 class Answers:

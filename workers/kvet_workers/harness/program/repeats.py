@@ -38,7 +38,7 @@ def _key(launch: Launch) -> Hashable:
             parts.append(repr(value))
         elif value is None or isinstance(value, int | float):
             # A learning rate changes with each step.
-            parts.append(float if isinstance(value, float) else (type(value), value))
+            parts.append("any float" if isinstance(value, float) else repr(value))
         else:
             return None
     return tuple(parts)
