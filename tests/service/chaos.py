@@ -58,6 +58,17 @@ REQUESTS = [
     for op in ("rmsnorm", {"inputs": "kernel.py:inputs", "reference": "kernel.py:right"})
     for candidate in (written(SHARED, "right"), written(SHARED + MARKING))
 ]
+# One of a few hundred extensions, so that some are built, and some are found in the cache.
+BUILDING = """
+from torch.utils.cpp_extension import load_inline
+
+source = f"int number = {os.urandom(1)[0]};"
+load_inline("tiny", source, no_implicit_headers=True, is_python_module=False)
+"""
+REQUESTS += [
+    SMALL | {"shapes": ["1x4", "2x4"], "candidate": candidate}
+    for candidate in (written(SHARED + BUILDING, "right"), written(SHARED + BUILDING + MARKING))
+]
 # As contests too, which keep the op's own code in another file.
 REQUESTS += [
     SMALL

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -62,6 +62,7 @@ class Builder:
         def nothing(*_: Any) -> None:
             pass
 
+        without_a_card = {"_get_cuda_arch_flags": _architectures} if self._device == "cpu" else {}
         with (
             patched(
                 cpp_extension,
@@ -74,9 +75,7 @@ class Builder:
                 _check_and_build_extension_h_precompiler_headers=nothing,
             ),
             added(cpp_extension, FileBaton=_Baton),  # torch 2.14 has a lock of this kind instead
-            patched(cpp_extension, _get_cuda_arch_flags=_architectures)
-            if self._device == "cpu"
-            else nullcontext(),
+            patched(cpp_extension, **without_a_card),
         ):
             yield
 
@@ -87,12 +86,7 @@ class Builder:
     def _build(self, path: str, library_target: str, sources: list[str], **asked: Any) -> None:
         name, folder = Path(library_target).stem, Path(path).parent
         build = self._planned(folder, [self._source(Path(s).absolute()) for s in sources], asked)
-        needs_libraries = any("ATen/cuda/CUDAContext" in source.text for source in build.sources)
-        if (
-            needs_libraries
-            and self._device == "cpu"
-            and not (toolkit.home() / "include/cusparse.h").exists()
-        ):
+        if self._device == "cpu" and _lacks_libraries(build.sources):
             self._give_up(f"`{name}` cannot be built here: CUDA's cusparse.h is missing")
         if not build.library.exists():
             self._announce(name)
@@ -156,6 +150,12 @@ class _Baton:
 
     def release(self) -> None:
         self._file.close()
+
+
+def _lacks_libraries(sources: list[Source]) -> bool:
+    """The compiler would say so too, but only after a minute."""
+    needs_them = any("ATen/cuda/CUDAContext" in source.text for source in sources)
+    return needs_them and not (toolkit.home() / "include/cusparse.h").exists()
 
 
 def _beside_its_caller(source: str) -> str:
