@@ -3,13 +3,10 @@
 It needs what pages.py does. Its peer is the list of jobs, in the same lab.
 """
 
-import shutil
 import sys
-import tempfile
 
-from pages import OFFLINE, VISITS, measure
-from playwright.sync_api import sync_playwright
-from service_load import REQUEST, service
+from pages import empty_lab, print_times
+from service_load import REQUEST
 from sqlalchemy import String, case, cast, text, update
 
 from kvet_schemas.limits import BATCH_JOBS
@@ -33,28 +30,19 @@ def finish(database: Database) -> None:
             session.execute(text("ANALYZE"))
 
 
-def main(url: str | None = None) -> None:
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        url = url or f"sqlite:///{folder}/kvet.db"
-        with service(url, folder) as (http, _):
-            if http.get("/v1/jobs").json()["jobs"]:
-                sys.exit("the database must be empty")
-            jobs = [REQUEST | {"origin": {"kernel": f"solution {n}"}} for n in range(BATCH_JOBS)]
-            batch = http.post("/v1/batches", json={"jobs": jobs}, timeout=600).json()["id"]
-            finish(Database(url, patience_s=60))
-            program = shutil.which("chromium")
-            browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
-            page = browser.new_page(extra_http_headers=dict(http.headers))
-            print(f"{BATCH_JOBS:,} jobs. Medians of {VISITS}, in ms; sizes in kB")
-            print("answer  drawn   size")
-            for label, path in [
-                ("jobs", "/jobs"),
-                ("the batches", "/batches"),
-                ("the batch", f"/batches/{batch}"),
-                ("its last ranks and jobs", f"/batches/{batch}?ranks=7700&jobs={BATCH_JOBS - 25}"),
-                ("its jobs that failed", f"/jobs?batch={batch}&verdict=fail"),
-            ]:
-                print(measure(http, page, path), label, flush=True)
+def main(given_url: str | None = None) -> None:
+    with empty_lab(given_url) as (url, http):
+        jobs = [REQUEST | {"origin": {"kernel": f"solution {n}"}} for n in range(BATCH_JOBS)]
+        batch = http.post("/v1/batches", json={"jobs": jobs}, timeout=600).json()["id"]
+        finish(Database(url, patience_s=60))
+        paths = [
+            ("jobs", "/jobs"),
+            ("the batches", "/batches"),
+            ("the batch", f"/batches/{batch}"),
+            ("its last ranks and jobs", f"/batches/{batch}?ranks=7700&jobs={BATCH_JOBS - 25}"),
+            ("its jobs that failed", f"/jobs?batch={batch}&verdict=fail"),
+        ]
+        print_times(http, f"{BATCH_JOBS:,} jobs", paths)
 
 
 if __name__ == "__main__":

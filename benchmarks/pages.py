@@ -10,6 +10,8 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import httpx
 from playwright.sync_api import Page, sync_playwright
@@ -80,39 +82,50 @@ def measure(http: httpx.Client, page: Page, path: str) -> str:
     return f"{statistics.median(answers):6.0f} {statistics.median(drawn):6.0f} {size / 1000:6.0f}"
 
 
-def main(url: str | None = None) -> None:
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+@contextmanager
+def empty_lab(url: str | None) -> Iterator[tuple[str, httpx.Client]]:
+    """The database's URL, and a client of its service."""
+    with tempfile.TemporaryDirectory() as folder:
         url = url or f"sqlite:///{folder}/kvet.db"
         with service(url, folder) as (http, _):
             if http.get("/v1/jobs").json()["jobs"]:
                 sys.exit("the database must be empty")
-            timed = {"mode": "bench", "case": CASE, "outcome": "passed", "timings": [TIMING]}
-            small = finished(http, [timed | {"mode": "eager", "timings": []}, timed])
-            database = Database(url)
-            for stored in range(0, JOBS, BATCH):
-                fill(database, stored + BATCH)
-                vary(database, stored)
-            large = large_job(http)
-            for _ in range(QUEUED):
-                submit(http, device="cuda")
-            browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), args=OFFLINE
-            )
-            page = browser.new_page(extra_http_headers=dict(http.headers))
-            print(f"{JOBS:,} jobs, {QUEUED} queued. Medians of {VISITS}, in ms; sizes in kB")
-            print("answer  drawn   size")
-            for label, path in [
-                ("the lab", "/"),
-                ("jobs", "/jobs"),
-                ("jobs, filtered", "/jobs?verdict=fail&repository=lab/repository1&card=h100"),
-                ("jobs, two common values that never meet", "/jobs?op=rmsnorm&card=a100"),
-                ("a job with 2 checks", f"/jobs/{small}"),
-                (f"a job with {CHECKS:,} checks", f"/jobs/{large}"),
-                ("the kernels", "/history"),
-                ("a kernel's history", "/history/kernel?name=kernel1&repository=lab/repository1"),
-                ("new job", "/new"),
-            ]:
-                print(measure(http, page, path), label, flush=True)
+            yield url, http
+
+
+def print_times(http: httpx.Client, holding: str, paths: list[tuple[str, str]]) -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(extra_http_headers=dict(http.headers))
+        print(f"{holding}. Medians of {VISITS}, in ms; sizes in kB")
+        print("answer  drawn   size")
+        for label, path in paths:
+            print(measure(http, page, path), label, flush=True)
+
+
+def main(given_url: str | None = None) -> None:
+    with empty_lab(given_url) as (url, http):
+        timed = {"mode": "bench", "case": CASE, "outcome": "passed", "timings": [TIMING]}
+        small = finished(http, [timed | {"mode": "eager", "timings": []}, timed])
+        database = Database(url)
+        for stored in range(0, JOBS, BATCH):
+            fill(database, stored + BATCH)
+            vary(database, stored)
+        large = large_job(http)
+        for _ in range(QUEUED):
+            submit(http, device="cuda")
+        paths = [
+            ("the lab", "/"),
+            ("jobs", "/jobs"),
+            ("jobs, filtered", "/jobs?verdict=fail&repository=lab/repository1&card=h100"),
+            ("jobs, two common values that never meet", "/jobs?op=rmsnorm&card=a100"),
+            ("a job with 2 checks", f"/jobs/{small}"),
+            (f"a job with {CHECKS:,} checks", f"/jobs/{large}"),
+            ("the kernels", "/history"),
+            ("a kernel's history", "/history/kernel?name=kernel1&repository=lab/repository1"),
+            ("new job", "/new"),
+        ]
+        print_times(http, f"{JOBS:,} jobs, {QUEUED} queued", paths)
 
 
 if __name__ == "__main__":

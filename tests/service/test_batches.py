@@ -10,7 +10,7 @@ from hypothesis import settings as trying
 from hypothesis import strategies as st
 from sqlalchemy import event, func, select
 
-from kvet_schemas import limits, requests
+from kvet_schemas import limits
 from kvet_schemas.problems import kernelbench
 from kvet_service.app import create_app
 from kvet_service.bodies import Punctuation
@@ -18,7 +18,7 @@ from kvet_service.store import batches
 from kvet_service.store.pruning import prune
 from kvet_service.store.tables import JobRow, SharedPartRow
 from tests.service.acting import SMALL, check, claim, only_on, report, submit, token
-from tests.service.test_hard_requests import capture
+from tests.service.test_hard_requests import capture, goes_on_while_reading
 
 PROBLEM = "# a problem that every solution needs\n" * 200
 
@@ -266,23 +266,9 @@ def test_its_owner_cancels_what_has_not_ended_and_those_who_wait_hear(http):
 
 @only_on("sqlite")
 def test_the_service_answers_and_writes_while_it_reads_a_batch(http, monkeypatch):
-    spec, reading_it, answered = requests.JobRequest.spec, threading.Event(), threading.Event()
-    waits = []
-
-    def slowly(request):
-        reading_it.set()
-        waits.append(answered.wait(0 if waits else 10))
-        return spec.fget(request)
-
-    monkeypatch.setattr(requests.JobRequest, "spec", property(slowly))
-    sending = threading.Thread(target=send, args=(http, [SMALL]))
-    sending.start()
-    reading_it.wait(10)
-    token(http, "ann", "viewer")
-    answered.set()
-    sending.join()
-
-    assert waits[0]
+    assert goes_on_while_reading(
+        monkeypatch, lambda: send(http, [SMALL]), lambda: token(http, "ann", "viewer")
+    )
 
 
 _TEXTS = st.text('\\",:[{a\u2200', max_size=6)

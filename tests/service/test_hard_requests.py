@@ -91,7 +91,8 @@ def test_a_capture_is_decoded_once_for_all_its_cases(database, monkeypatch):
     assert (len(decoded), [case.dims["N"] for case in request.cases]) == (1, [2] * 5)
 
 
-def test_the_service_answers_while_it_reads_a_request(http, monkeypatch):
+def goes_on_while_reading(monkeypatch, send, other):
+    """Whether `other` ends while the request of `send` is still being read."""
     spec, reading_it, answered = requests.JobRequest.spec, threading.Event(), threading.Event()
     waits = []
 
@@ -101,14 +102,19 @@ def test_the_service_answers_while_it_reads_a_request(http, monkeypatch):
         return spec.fget(request)
 
     monkeypatch.setattr(requests.JobRequest, "spec", property(slowly))
-    sending = threading.Thread(target=lambda: http.post("/v1/jobs", json=SMALL))
+    sending = threading.Thread(target=send)
     sending.start()
     reading_it.wait(10)
-    http.get("/healthz")
+    other()
     answered.set()
     sending.join()
+    return waits[0]
 
-    assert waits[0]
+
+def test_the_service_answers_while_it_reads_a_request(http, monkeypatch):
+    assert goes_on_while_reading(
+        monkeypatch, lambda: http.post("/v1/jobs", json=SMALL), lambda: http.get("/healthz")
+    )
 
 
 def test_a_database_with_no_room_is_unhealthy_though_it_answers(http):

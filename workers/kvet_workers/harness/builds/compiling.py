@@ -60,7 +60,9 @@ class Build:
     @cached_property
     def library(self) -> Path:
         """Where the store keeps it."""
-        about = [(source.path.name, source.text, self._headers(source)) for source in self.sources]
+        about = [
+            (source.path.name, source.text, self._headers[source.path]) for source in self.sources
+        ]
         compilers = [
             (command, version_of(command[0])) for command in (self.cxx, self.nvcc) if command
         ]
@@ -98,7 +100,7 @@ class Build:
     def _in_halves(self, source: Source) -> list[Path]:
         if sum(other.is_cuda for other in self.sources) > 1:
             raise splitting.Unsplittable("kernels of one name in two files would be mixed up")
-        halves = splitting.split(source.text, "\n".join(self._headers(source).values()))
+        halves = splitting.split(source.text, "\n".join(self._headers[source.path].values()))
         cxx = self._as_nvcc_s_host()
         nvcc = [*self.nvcc, *_exporting_templates(self.nvcc[0])]
 
@@ -149,7 +151,7 @@ class Build:
 
     def _object(self, source: Source, text: str, command: list[str], suffix: str = "") -> Path:
         name = source.path.stem + (suffix or source.path.suffix)
-        about = (name, text, command, version_of(command[0]), self._headers(source))
+        about = (name, text, command, version_of(command[0]), self._headers[source.path])
 
         def compile_to(output: Path) -> None:
             (copy := output.with_name(name)).write_text(text)
@@ -157,7 +159,11 @@ class Build:
 
         return self.store.make(self.store.place_of("unit.o", about), compile_to)
 
-    def _headers(self, source: Source) -> dict[str, str]:
+    @cached_property
+    def _headers(self) -> dict[Path, dict[str, str]]:
+        return {source.path: self._included_by(source) for source in self.sources}
+
+    def _included_by(self, source: Source) -> dict[str, str]:
         flags = " ".join(self.nvcc if source.is_cuda else self.cxx)
         folders = [self.folder / name for name in re.findall(r"(?<!\S)-I ?(\S+)", flags)]
         found = headers_of(source.text, source.path.parent, folders)

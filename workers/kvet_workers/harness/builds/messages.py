@@ -28,7 +28,7 @@ def fault_of(name: str, printed: str, sources: list[Source], files: Mapping[str,
     named = ((m[1] or m[5], int(m[2] or m[3] or m[4])) for m in _LINE.finditer(told))
     location = next(filter(None, (_place(*at, sources, files) for at in named)), None)
     message = f"`{name}` does not compile: {cause.strip()[:600]}"
-    return Fault("bad_candidate", message, location=location or places.caller(), launch=None)
+    return Fault("bad_candidate", message, location=location or places.caller())
 
 
 def _place(file: str, line: int, sources: list[Source], files: Mapping[str, str]) -> Place | None:

@@ -29,7 +29,7 @@ _STOCK_REFUSAL = re.compile(
 
 class NativeCode:
     def __init__(self, root: Path | None) -> None:
-        self._root, self._before = root, _libraries()
+        self._root, self._before = root, libraries()
         self._modules, self._is_loaded = 0, False
         self.is_built = False  # in this job, which the builder says
 
@@ -37,7 +37,7 @@ class NativeCode:
     def is_present(self) -> bool:
         """Whether it has loaded an extension, or any library that launches kernels."""
         if not self._is_loaded and self._modules != len(sys.modules):
-            self._modules, now = len(sys.modules), _libraries()
+            self._modules, now = len(sys.modules), libraries()
             new = (path for path in now - self._before if not _NOT_THE_CANDIDATE_S.search(path))
             self._is_loaded = any(map(_BUILT.search, now)) or any(map(_launches_kernels, new))
         return self.is_built or self._is_loaded
@@ -92,7 +92,8 @@ class NativeCode:
                 yield file, "".join(linecache.getlines(file))
 
 
-def _libraries() -> set[str]:
+def libraries() -> set[str]:
+    """The shared objects that this process has loaded."""
     return set(re.findall(r" (/.*\.so[\d.]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE))
 
 

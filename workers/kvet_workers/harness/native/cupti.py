@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kvet_workers.harness.native.code import libraries
+
 _DRIVER, _RUNTIME = 1, 2  # domains of callbacks
 _ENTERING = 0
 _MOST_FUNCTIONS = 1500
@@ -67,11 +69,13 @@ def subscribed(
         data = pointer.contents
         if data.site == _ENTERING and (open_calls or is_wanted()):
             given, sizes = _arguments(domain, data.parameters, _functions()[domain, number])
-            if not open_calls:
+            if open_calls:
+                call = open_calls[0]
+            else:
                 symbol, is_default = (data.symbol or b"").decode(), sizes.stream in _DEFAULT_STREAMS
                 _wait(sizes.stream)
                 begun(call := KernelCall(symbol, (*sizes.grid,), (*sizes.block,), is_default))
-            open_calls.append(call := open_calls[0] if open_calls else call)
+            open_calls.append(call)
             if domain == _DRIVER and given.values:
                 call.words = _words(given.kernel, given.values)
         elif data.site != _ENTERING and open_calls:
@@ -137,7 +141,7 @@ def _functions() -> dict[tuple[int, int], bool]:
 @cache
 def _library(name: str) -> ctypes.CDLL:
     """The copy that is loaded already: a second one could not take part."""
-    loaded = re.search(rf" (/\S*/lib{name}\.so[\d.]*)$", Path("/proc/self/maps").read_text(), re.M)
+    loaded = [path for path in libraries() if Path(path).name.startswith(f"lib{name}.so")]
     if not loaded:
         raise Unavailable(f"lib{name} is not loaded")
-    return ctypes.CDLL(loaded[1])
+    return ctypes.CDLL(min(loaded))

@@ -13,11 +13,12 @@ from kvet_schemas.cuda_source import short_name
 from kvet_workers.harness import places, watchdog
 from kvet_workers.harness.faults import Fault
 from kvet_workers.harness.hooks.observer import Observer, SeenLaunch
+from kvet_workers.harness.interpreter.execution import GRID_LIMITS
 from kvet_workers.harness.native import cupti
 from kvet_workers.harness.native.code import NativeCode
 from kvet_workers.harness.native.cupti import KernelCall
 
-MOST_THREADS, MOST_ON_LATER_AXES = 1024, 65_535
+MOST_THREADS, MOST_ON_LATER_AXES = 1024, GRID_LIMITS[1]
 
 
 @contextmanager
