@@ -72,6 +72,19 @@ def test_an_overrun_is_named(lab, body, argument, operation, offset, program):
     assert [(f.kind, f.access.offset) for f in job.findings] == [("out_of_bounds", offset)]
 
 
+def test_of_many_faults_the_lowest_program_s_first_is_named(lab):
+    body = """x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    is_bad, wide = x + 3 * y + 15 * z >= 41, tl.arange(0, 512)
+    tl.store(Y + wide, 0.0, is_bad & (wide >= 500))
+    tl.store(Y - 1 - wide, 0.0, is_bad)"""
+    source = LAUNCHER.format(body).replace("(3,)", "(3, 5, 700)")
+
+    job = lab.check(written(source, "copy"), op=OP, cases=[{"shape": [10]}], modes=["bounds"])
+
+    [finding] = job.checks[0].findings
+    assert (finding.access.offset, finding.access.program_id) == (500, [2, 3, 2]), told(job)
+
+
 def test_the_gaps_of_a_strided_view_are_outside_it(lab):
     sliced = {"inputs": {"x": {"layout": "sliced"}}}
 
@@ -86,6 +99,8 @@ def test_the_gaps_of_a_strided_view_are_outside_it(lab):
         "tl.store(Y + at, tl.load(X + at, at < n), at < n)",
         "tl.load(X + 1000 + at - 1000, at >= 0 and at < n)",
         "tl.load(X + at + (X.to(tl.int64) != tl.load(TABLE)) * 99, at < n)",
+        "for _ in range(n - 10):\n        tl.store(Y + at, tl.load(X + at))",
+        "for i in range(n):\n        if i == n:\n            tl.store(Y + at, tl.load(X + at))",
         LOOP.format(3, "tl.load(p, boundary_check=(0,)).to(p.dtype.element_ty)"),
     ],
 )

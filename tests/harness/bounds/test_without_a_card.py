@@ -1,5 +1,6 @@
 """The parts of the guard for a GPU that need none: its compilation, and programs taking turns."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -58,7 +59,21 @@ def test_a_program_that_may_wait_never_runs_alone(twins):
     waiting[(2,)](torch.zeros(1).int())
 
     assert guard_compiler.needs_other_programs(twins[0])
-    assert "ld.volatile" in twins[0].asm["ptx"]  # with which it ends after a fault
+    # The flag, and the word by which the loop ends after a fault.
+    assert {*re.findall(r"ld\.volatile\.global\.(\w+)", twins[0].asm["ptx"])} == {"b32", "b64"}
+
+
+@triton.jit
+def unused_load(X):
+    tl.load(X + tl.arange(0, 512))
+
+
+@pytest.mark.slow
+def test_each_lane_is_checked_once_even_if_its_value_is_unused(twins):
+    unused_load[(2,)](torch.zeros(1), num_warps=4)
+
+    assert twins[0].asm["ptx"].count("call.uni") == 512 // (4 * 32)
+    assert not guard_compiler.needs_other_programs(twins[0])
 
 
 class Overlapping:

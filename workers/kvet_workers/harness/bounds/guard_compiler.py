@@ -5,6 +5,7 @@ import copy
 import hashlib
 import inspect
 import re
+import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,14 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import places
-from kvet_workers.harness.bounds import block_pointers, descriptors, guard_device, model
+from kvet_workers.harness.bounds import (
+    block_pointers,
+    descriptors,
+    guard_device,
+    guard_ptx,
+    guard_table,
+    model,
+)
 from kvet_workers.harness.bounds.block_pointers import BlockPointer
 from kvet_workers.harness.bounds.descriptors import Descriptor
 from kvet_workers.harness.bounds.model import Site
@@ -75,7 +83,9 @@ def unknown_pointer_use(compiled: Any) -> str | None:
 @lru_cache(256)
 def needs_other_programs(compiled: Any) -> bool:
     """Whether a program that runs alone might hang, or go wrong."""
-    return bool(_BETWEEN_PROGRAMS.search(compiled.asm["ttir"]))
+    lines = compiled.asm["ttir"].splitlines()
+    own = (line for line in lines if guard_device.TABLE_PARAMETER not in line)
+    return any(map(_BETWEEN_PROGRAMS.search, own))
 
 
 @contextmanager
@@ -133,7 +143,7 @@ def guarding(tags: Tags) -> Iterator[None]:
 
     def with_subroutine(*args: Any) -> str:
         head, last_line, rest = make_ptx(*args).partition(".address_size 64\n")
-        return f"{head}{last_line}{guard_device.SUBROUTINE}{rest}"
+        return f"{head}{last_line}{guard_ptx.SUBROUTINE}{rest}"
 
     with (
         patched(CUDABackend, make_ptx=with_subroutine),
@@ -147,8 +157,9 @@ def guarding(tags: Tags) -> Iterator[None]:
 
 @cache
 def _version() -> str:
-    modules = (model, guard_device, block_pointers, descriptors, inspect.getmodule(_Emitter))
-    sources = "".join(inspect.getsource(module) for module in modules if module)
+    modules = [model, guard_device, guard_ptx, guard_table, block_pointers, descriptors]
+    modules.append(sys.modules[__name__])
+    sources = "".join(inspect.getsource(module) for module in modules)
     return hashlib.sha256(sources.encode()).hexdigest()
 
 
@@ -205,12 +216,11 @@ class _Emitter:
             pointer, mask = pointer.lanes(self._semantic, rest[0])
             fill = {"zero": 0, "nan": float("nan")}.get(rest[1])
             other = None if fill is None else self._semantic.to_tensor(fill)
-            rest = ((), "", *rest[2:])
         if other is None:
             unpadded = mask is not None and pointer.dtype.element_ty.is_standard_floating()
             site = self._site("load")
             other = self._call(guard_device.padding, site) if unpadded else None
-        return plain(*self._admit(pointer, mask, "load"), other, *rest)
+        return self._kept_load(*self._admit(pointer, mask, "load"), other)
 
     def store(self, plain: Any, pointer: Any, value: Any, mask: Any, *rest: Any) -> Any:
         if isinstance(pointer, BlockPointer):
@@ -262,8 +272,11 @@ class _Emitter:
 
     def _load_lanes(self, descriptor: Descriptor, lanes: tuple[Any, Any]) -> Any:
         pointer, mask = self._admit(*lanes, "load", True)
-        other = descriptor.filling(self._semantic)
-        return tl.load(pointer, mask, other, _semantic=self._semantic)
+        return self._kept_load(pointer, mask, descriptor.filling(self._semantic))
+
+    def _kept_load(self, pointer: Any, mask: Any, other: Any) -> Any:
+        """Were it dropped as unused, its check would go with it."""
+        return tl.load(pointer, mask, other, volatile=True, _semantic=self._semantic)
 
     def _store_lanes(self, value: Any, lanes: tuple[Any, Any]) -> Any:
         pointer, mask = self._admit(*lanes, "store", True)

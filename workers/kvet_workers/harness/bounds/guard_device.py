@@ -1,79 +1,32 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
-"""The part of the bounds guard that runs on the GPU, and the table of int64 that it works on."""
+"""The part of the bounds guard that runs on the GPU, as Triton functions."""
 
 import triton
 import triton.language as tl
 
-from kvet_workers.harness.bounds import model
+from kvet_workers.harness.bounds import guard_ptx, guard_table, model
 
 KERNEL_NAME = "kvet_guarded"
 # The table is the guarded kernel's first parameter. Helpers are inlined into the kernel, so they
 # can read it by name, and no address has to be compiled in.
-_READ_TABLE = tl.constexpr(f"ld.param.u64 $0, [{KERNEL_NAME}_param_0];")
+TABLE_PARAMETER = f"{KERNEL_NAME}_param_0"
+_READ_TABLE = tl.constexpr(f"ld.param.u64 $0, [{TABLE_PARAMETER}];")
 
 TAG_SHIFT = tl.constexpr(model.TAG_SHIFT)
 ADDRESS_BITS = tl.constexpr(model.ADDRESS_BITS)
 EVERY_SITE = tl.constexpr(model.EVERY_SITE)
-NOTHING = tl.constexpr(2**63 - 1)
+_CALL, _CONSTRAINTS = tl.constexpr(guard_ptx.CALL), tl.constexpr(guard_ptx.CONSTRAINTS)
 
-SCRATCH = tl.constexpr(0)
-LOWEST_PROGRAM = tl.constexpr(2)
-LOGGED = tl.constexpr(3)
-POISON = tl.constexpr(4)
-# By axis: what is added to a program's id, and what the grid's size is multiplied by. With these,
-# a launch of one program can stand for any program of a larger grid.
-FIRST_PROGRAM, GRID_SCALE = tl.constexpr(6), tl.constexpr(9)
-# By tag: start address, size in bytes, address of the map of owned elements, log2 of their size.
-EXTENTS, TAGS = tl.constexpr(12), tl.constexpr(128)
-SITE_SLOTS = tl.constexpr(509)
-UNFOLLOWED = tl.constexpr(EXTENTS.value + 4 * TAGS.value)
-UNPADDED = tl.constexpr(UNFOLLOWED.value + SITE_SLOTS.value)
-DROPPED = tl.constexpr(UNPADDED.value + SITE_SLOTS.value)  # sites that are not logged
-# Each entry: site, tagged pointer, and the program's z, y and x.
-LOG, LOG_ENTRIES = tl.constexpr(DROPPED.value + SITE_SLOTS.value), tl.constexpr(8192)
-LENGTH = LOG.value + 5 * LOG_ENTRIES.value
-
-# Whether `width` bytes at a tagged address lie in their argument. Written with `tl.load`, each
-# look-up would get a layout and pipeline stages of its own, and a kernel would run out of shared
-# memory. Written out for each element, it would make ptxas take several times as long.
-SUBROUTINE = f"""
-.func (.param .b32 result) kvet_is_inside(
-    .param .b64 tagged, .param .b64 extents, .param .b64 width
-) {{
-    .reg .b64 address, entry, bytes, start, size, owned, shift;
-    .reg .b32 bits, answer;
-    .reg .pred inside, has_gaps;
-    ld.param.b64 address, [tagged];
-    ld.param.b64 start, [extents];
-    ld.param.b64 bytes, [width];
-    bfe.u64 entry, address, {model.TAG_SHIFT}, 7;
-    mad.lo.u64 entry, entry, 32, start;
-    ld.global.nc.v2.u64 {{start, size}}, [entry];
-    ld.global.nc.v2.u64 {{owned, shift}}, [entry + 16];
-    and.b64 address, address, {model.ADDRESS_BITS};
-    sub.s64 address, address, start;
-    sub.s64 size, size, bytes;
-    setp.ge.s64 inside, address, 0;
-    setp.le.and.s64 inside, address, size, inside;
-    setp.ne.and.u64 has_gaps, owned, 0, inside;
-    cvt.u32.u64 bits, shift;
-    shr.u64 address, address, bits;
-    add.u64 owned, owned, address;
-    selp.u32 answer, 1, 0, inside;
-    @has_gaps ld.global.nc.u8 answer, [owned];
-    st.param.b32 [result], answer;
-    ret;
-}}
-"""
-_IS_INSIDE = tl.constexpr("""{
-    .param .b64 tagged, extents, width;
-    .param .b32 result;
-    st.param.b64 [tagged], $1;
-    st.param.b64 [extents], $2;
-    st.param.b64 [width], $3;
-    call.uni (result), kvet_is_inside, (tagged, extents, width);
-    ld.param.b32 $0, [result];
-}""")
+SCRATCH = tl.constexpr(guard_table.SCRATCH)
+LOWEST_PLACE = tl.constexpr(guard_table.LOWEST_PLACE)
+POISON = tl.constexpr(guard_table.POISON)
+FIRST_PROGRAM = tl.constexpr(guard_table.FIRST_PROGRAM)
+FIRST_PLACE = tl.constexpr(guard_table.FIRST_PLACE)
+GRID_SCALE = tl.constexpr(guard_table.GRID_SCALE)
+EXTENTS = tl.constexpr(guard_table.EXTENTS)
+UNFOLLOWED = tl.constexpr(guard_table.UNFOLLOWED)
+UNPADDED = tl.constexpr(guard_table.UNPADDED)
+SITE_SLOTS = tl.constexpr(guard_table.SITE_SLOTS)
 
 
 @triton.jit
@@ -111,46 +64,29 @@ def untag(pointer):
 @triton.jit
 def admit(pointer, mask, site, WIDTH: tl.constexpr):
     """The pointer without its tag, and the mask without the lanes that lie outside."""
-    table = _table()
-    tagged = pointer.to(tl.int64)
-    operands = [tagged, (table + EXTENTS).to(tl.int64), tl.full((), WIDTH, tl.int64)]
-    inside = tl.inline_asm_elementwise(_IS_INSIDE, "=r,l,l,l", operands, tl.int32, True, 1)
-    allowed = mask & (inside != 0)
-    notable = tl.where(mask & (tagged >> TAG_SHIFT == 0), NOTHING - 1, NOTHING)
-    worst = tl.where(mask & ~allowed, tagged, notable)
-    for _ in tl.static_range(len(tagged.shape)):
-        worst = tl.min(worst, axis=0)
-    if worst != NOTHING:
-        _record(table, site, worst)
-    return untag(pointer), allowed
+    tl.debug_barrier()  # so that no warp logs this fault before another's earlier one
+    # The check is pure, or Triton would keep a copy of it for each layout that it tries. An
+    # operand that is not keeps it here, inside its branch or loop.
+    table = tl.inline_asm_elementwise(_READ_TABLE, "=l", [], tl.int64, False, 1)
+    width = tl.full((), WIDTH, tl.int32)
+    operands = [pointer.to(tl.int64), tl.where(mask, site, 0), table, _place_in_launch(), width]
+    inside = tl.inline_asm_elementwise(_CALL, _CONSTRAINTS, operands, tl.int32, True, 1)
+    return untag(pointer), inside != 0
 
 
 @triton.jit
-def _place_in_grid():
-    above = program_id(1) + num_programs(1) * program_id(2).to(tl.int64)
-    return program_id(0) + num_programs(0).to(tl.int64) * above
+def _place_in_launch():
+    above = tl.program_id(1) + tl.num_programs(1) * tl.program_id(2).to(tl.int64)
+    return tl.program_id(0) + tl.num_programs(0).to(tl.int64) * above
 
 
 @triton.jit
 def may_still_be_first():
     """Whether a fault that this program makes from now on could be the one that is reported."""
-    return _place_in_grid() < tl.load(_table() + LOWEST_PROGRAM, volatile=True)
-
-
-@triton.jit
-def _record(table, site, worst):
-    if worst == NOTHING - 1:
-        tl.store(table + UNFOLLOWED + site % SITE_SLOTS, site)
-    elif tl.load(table + DROPPED + site % SITE_SLOTS) != site:
-        x, y, z, program = program_id(0), program_id(1), program_id(2), _place_in_grid()
-        # Only a program's first fault can lower this, so the lowest program's first is logged.
-        if program < tl.atomic_min(table + LOWEST_PROGRAM, program):
-            entry = table + LOG + 5 * (tl.atomic_add(table + LOGGED, 1) % LOG_ENTRIES)
-            tl.store(entry, site)
-            tl.store(entry + 1, worst)
-            tl.store(entry + 2, z)
-            tl.store(entry + 3, y)
-            tl.store(entry + 4, x)
+    tl.debug_barrier()
+    table = _table()
+    place = _place_in_launch() + tl.load(table + FIRST_PLACE)
+    return place < tl.load(table + LOWEST_PLACE, volatile=True)
 
 
 @triton.jit

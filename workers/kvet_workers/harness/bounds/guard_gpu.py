@@ -1,6 +1,5 @@
 """Launches a kernel's guarded twin on the GPU, and reads what the guard recorded."""
 
-import itertools
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ from triton.runtime.jit import JITFunction
 
 from kvet_workers.harness import watchdog
 from kvet_workers.harness.bounds import guard_compiler, turns
-from kvet_workers.harness.bounds import guard_device as layout
+from kvet_workers.harness.bounds import guard_table as layout
 from kvet_workers.harness.bounds.model import Experiment, Extent, Sightings, Site, Violation
 from kvet_workers.harness.compiler.binaries import CHEAP_PER_THREAD, TooSlow, per_thread
 from kvet_workers.harness.hooks import errors
@@ -94,10 +93,10 @@ class _Guarded:
 
     def in_turn(self, backwards: bool) -> Violation | None:
         self._fill(self._extents, set(), self._grid)
-        programs = [ids[::-1] for ids in itertools.product(*map(range, self._grid[::-1]))]
-        first = self._table[layout.FIRST_PROGRAM.value :][:3]
-        for ids in torch.tensor(programs[::-1] if backwards else programs, device="cuda"):
-            first.copy_(ids)
+        programs = [[*self._ids_at(place), place] for place in range(math.prod(self._grid))]
+        first = self._table[layout.FIRST_PROGRAM : layout.FIRST_PLACE + 1]
+        for program in torch.tensor(programs[::-1] if backwards else programs, device="cuda"):
+            first.copy_(program)
             self._start([1, 1, 1])
         return self._read()
 
@@ -106,7 +105,7 @@ class _Guarded:
         self._table.zero_()
         self._table[: len(head)] = torch.tensor(head)
         for site in self._sightings.dropped_in(self._launch.constants) | unlogged:
-            self._table[layout.DROPPED.value + site % layout.SITE_SLOTS.value] = int(site)
+            self._table[layout.DROPPED + site % layout.SITE_SLOTS] = int(site)
 
     def _start(self, grid: list[int]) -> None:
         args, options = self._launch.args, _options(self._launch)
@@ -114,17 +113,22 @@ class _Guarded:
 
     def _read(self) -> Violation | None:
         watchdog.progress(self._launch.definition)
-        words = self._table[: layout.LOG.value].tolist()
+        words = self._table[: layout.LOG].tolist()
         watchdog.progress()
-        unfollowed = _sites(words, layout.UNFOLLOWED.value)
+        unfollowed = _sites(words, layout.UNFOLLOWED)
         self.writes_elsewhere |= any(site.operation != "load" for site in unfollowed)
         self._sightings.unfollowed |= unfollowed
-        self._sightings.unpadded |= _sites(words, layout.UNPADDED.value)
-        if not (logged := words[layout.LOGGED.value]):
+        self._sightings.unpadded |= _sites(words, layout.UNPADDED)
+        if (place := words[layout.LOWEST_PLACE]) == layout.NOTHING:
             return None
-        entries = self._table[layout.LOG.value :].view(-1, 5)[:logged].tolist()
-        site, pointer, *program = min(entries, key=lambda entry: entry[2:])
-        return Violation(Site(site), pointer, program[::-1])
+        site, complement = (
+            self._table[layout.LOG :].view(-1, 2)[place % layout.LOG_ENTRIES].tolist()
+        )
+        return Violation(Site(site), ~complement, self._ids_at(place))
+
+    def _ids_at(self, place: int) -> list[int]:
+        across, down, _ = map(int, self._grid)
+        return [place % across, place // across % down, place // across // down]
 
 
 def _options(launch: Launch) -> dict[str, Any]:
@@ -139,11 +143,11 @@ def _options(launch: Launch) -> dict[str, Any]:
 
 
 def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) -> list[int]:
-    head = [0] * layout.EXTENTS.value
-    head[layout.LOWEST_PROGRAM.value] = layout.NOTHING.value
-    head[layout.POISON.value] = experiment.poison
-    head[layout.GRID_SCALE.value : layout.GRID_SCALE.value + 3] = map(int, grid_scale)
-    head += [0, layout.NOTHING.value, 0, 0]  # a pointer with no tag may go anywhere
+    head = [0] * layout.EXTENTS
+    head[layout.LOWEST_PLACE] = layout.NOTHING
+    head[layout.POISON] = experiment.poison
+    head[layout.GRID_SCALE : layout.GRID_SCALE + 3] = map(int, grid_scale)
+    head += [0, layout.NOTHING, 0, 0]  # a pointer with no tag may go anywhere
     for extent in extents:
         size = extent.tensor.element_size()
         owned = 0 if extent.owned is None else extent.owned.data_ptr()
@@ -152,4 +156,4 @@ def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) 
 
 
 def _sites(words: list[int], start: int) -> set[Site]:
-    return {Site(word) for word in words[start : start + layout.SITE_SLOTS.value] if word}
+    return {Site(word) for word in words[start : start + layout.SITE_SLOTS] if word}
