@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from kvet_schemas.cases import Case
 from kvet_schemas.findings import Access, Finding, Location
 from kvet_schemas.jobs import Environment
 from kvet_schemas.requests import JobRequest
 from kvet_workers import engine
 from kvet_workers.commands import Rehearse
-from kvet_workers.engine import gates, job
+from kvet_workers.engine import gates, job, stages
+from kvet_workers.engine.plan import Task
 from kvet_workers.protocol import Described, Loaded, Result
 from tests.contests.entries import PROBLEM
 from tests.pages.visiting import MISMATCH
@@ -279,3 +281,20 @@ def test_wrong_numbers_on_a_case_that_bounds_did_not_get_join_the_overrun_that_c
 
     assert "failed" in {check.outcome for check in checks if check.mode == "eager"}
     assert [finding.kind for finding in findings] == ["out_of_bounds"]
+
+
+@pytest.mark.parametrize(
+    ("lanes", "order"),
+    [
+        (2, [1, 2, 3, 4, 5, 6, 90, 7, 80]),
+        (4, [1, 2, 3, 90, 4, 5, 6, 7, 80]),
+        (8, [1, 2, 3, 4, 5, 6, 90, 80, 7]),
+    ],
+)
+def test_the_largest_cases_start_at_once_where_there_are_lanes_to_spare(lanes, order):
+    widths = [1, 2, 3, 4, 5, 6, 90, 7, 80]
+    cases = [[Task("eager", Case(shape=[width]), False, False)] for width in widths]
+
+    ordered = stages.with_the_largest_early(cases, lanes)
+
+    assert [task.case.shape[0] for [task] in ordered] == order

@@ -117,6 +117,15 @@ def test_a_pointer_loaded_from_memory_is_not_checked_and_not_blamed(lab):
     assert job.checks[0].notes[0].startswith("not checked: the load at kernel.py:")
 
 
+@pytest.mark.gpu
+def test_a_crash_that_the_guard_cannot_prevent_names_its_kernel(gpu_lab):
+    job = check(gpu_lab, "tl.store((tl.load(TABLE) + 2**45).to(X.dtype), 0.0)")
+
+    [finding] = job.findings
+    assert (finding.kind, finding.location.source[:11]) == ("crash", "def kernel("), told(job)
+    assert finding.launch.source.startswith("kernel[(3,)]")
+
+
 def test_masked_lanes_that_reach_the_result_are_a_warning(lab):
     job = check(lab, "x = tl.load(X + at, at < n)\n    tl.store(Y + at, x + 0 * tl.sum(x), at < n)")
 

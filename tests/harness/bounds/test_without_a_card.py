@@ -59,6 +59,7 @@ def test_a_program_that_may_wait_never_runs_alone(twins):
     waiting[(2,)](torch.zeros(1).int())
 
     assert guard_compiler.needs_other_programs(twins[0])
+    assert twins[0].metadata.num_warps == 4  # with more, fewer programs fit on the card
     # The flag, and the word by which the loop ends after a fault.
     assert {*re.findall(r"ld\.volatile\.global\.(\w+)", twins[0].asm["ptx"])} == {"b32", "b64"}
 
@@ -70,10 +71,26 @@ def unused_load(X):
 
 @pytest.mark.slow
 def test_each_lane_is_checked_once_even_if_its_value_is_unused(twins):
-    unused_load[(2,)](torch.zeros(1), num_warps=4)
+    unused_load[(2,)](torch.zeros(1), num_warps=8)
 
-    assert twins[0].asm["ptx"].count("call.uni") == 512 // (4 * 32)
+    assert twins[0].asm["ptx"].count("call.uni") == 512 // (8 * 32)
     assert not guard_compiler.needs_other_programs(twins[0])
+
+
+@triton.jit
+def squared(X):
+    tile = X + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    tl.store(tile, tl.dot(tl.load(tile), tl.load(tile)))
+
+
+@pytest.mark.slow
+def test_only_the_twin_does_without_wgmma(twins):
+    x = torch.zeros(64, 64, dtype=torch.bfloat16)
+
+    squared[(1,)](x)
+
+    assert "mma.sync" in twins[0].asm["ptx"] and "wgmma" not in twins[0].asm["ptx"]
+    assert "wgmma" in squared.warmup(x, grid=(1,)).asm["ptx"]
 
 
 class Overlapping:
@@ -133,14 +150,16 @@ def first_of_block(X, BLOCK: tl.constexpr):
 @pytest.mark.parametrize(
     ("block", "options", "warps"),
     [
-        (2**14, {}, 4),
+        (2**14, {}, 8),
+        (2**4, {"num_warps": 2}, 8),
+        (2**4, {"num_warps": 16}, 16),
         (2**15, {}, 32),
         (2**17, {"num_warps": 8}, 32),
         (2**17, {"num_warps": 1}, 1),
         (2**17, {"num_warps": 8, "maxnreg": 128}, 8),
     ],
 )
-def test_only_a_very_wide_twin_gets_more_warps(twins, block, options, warps):
+def test_a_twin_gets_more_warps_where_it_can(twins, block, options, warps):
     first_of_block[(1,)](torch.zeros(1), block, **options)
 
     assert twins[0].metadata.num_warps == warps

@@ -1,6 +1,8 @@
 """The order of a job's checks, and which of them run side by side."""
 
+import heapq
 import itertools
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -76,7 +78,17 @@ def _run_side_by_side(runner: Runner) -> None:
 
 def _run_first(runner: Runner, tasks: list[Task]) -> None:
     first = [task for task in tasks if _is_first(task) and not runner.needs_whole_device(task)]
-    in_parallel(runner, runner.run, _grouped(first, lambda task: task.case.id))
+    cases = _grouped(first, lambda task: task.case.id)
+    in_parallel(runner, runner.run, with_the_largest_early(cases, runner.lanes))
+
+
+def with_the_largest_early(cases: list[list[Task]], lanes: int) -> list[list[Task]]:
+    """Cheap cases go first, for an early finding. But the largest get a quarter of the lanes at
+    once, or the job would end with them running alone."""
+    largest = heapq.nlargest(lanes // 4, cases, key=lambda tasks: math.prod(tasks[0].case.shape))
+    others = [tasks for tasks in cases if not any(tasks is large for large in largest)]
+    beside = lanes - len(largest)
+    return [*others[:beside], *largest, *others[beside:]]
 
 
 def _replace_refused(runner: Runner) -> None:

@@ -4,11 +4,12 @@ import ast
 import copy
 import hashlib
 import inspect
+import os
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -36,6 +37,7 @@ from kvet_workers.harness.hooks.patching import added, patched
 Tags = tuple[tuple[str, str | None], ...]
 
 _TABLE = "kvet_table"
+_NO_WGMMA = "DISABLE_MMA_V3"
 _ATOMICS = [f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor")]
 # What may handle a pointer. Anything else, such as inline assembly, would trip over its tag.
 _KNOWN_OPS = re.compile(
@@ -151,7 +153,19 @@ def guarding(tags: Tags) -> Iterator[None]:
         patched(CodeGenerator, visit_compound_statement=visit, visit_While=visit_ending),
         added(CodeGenerator, visit__UntilFault=lambda _, test: emitter.until_fault(test)),
         patched(tl.range, __init__=unpipelined),
+        _without_wgmma(),
     ):
+        yield
+
+
+@contextmanager
+def _without_wgmma() -> Iterator[None]:
+    """ptxas miscompiles some uses of Hopper's matrix instruction, so that a twin might crash
+    where its kernel does not. The older instruction changes no address."""
+    with ExitStack() as stack:
+        if _NO_WGMMA not in os.environ:
+            os.environ[_NO_WGMMA] = "1"
+            stack.callback(os.environ.pop, _NO_WGMMA)
         yield
 
 

@@ -11,13 +11,15 @@ from kvet_workers.harness import watchdog
 from kvet_workers.harness.bounds import guard_compiler, turns
 from kvet_workers.harness.bounds import guard_table as layout
 from kvet_workers.harness.bounds.model import Experiment, Extent, Sightings, Site, Violation
+from kvet_workers.harness.candidate import kernel_source
 from kvet_workers.harness.compiler.binaries import CHEAP_PER_THREAD, TooSlow, per_thread
 from kvet_workers.harness.hooks import errors
 from kvet_workers.harness.hooks.launches import Launch
 
 # Past these, it would take long to run one program at a time.
 MOST_TURNS, MOST_ELEMENTS_IN_TURN = 256, 2**22
-MOST_WARPS = 32
+# With 8 warps a thread can still have all of its registers.
+USUAL_WARPS, MOST_WARPS = 8, 32
 _launch = JITFunction.run  # as it is before anything intercepts it
 
 
@@ -78,7 +80,7 @@ class _Guarded:
             compiled._init_handles()
         except TritonError as error:
             raise Unguardable(f"it does not fit with the guard: {errors.summary(error)}") from error
-        self._grid = launch.sizes
+        self._grid, self._options = launch.sizes, _options(launch)
         self.writes_elsewhere = False
         self.can_take_turns = (
             1 < math.prod(self._grid) <= MOST_TURNS
@@ -108,12 +110,17 @@ class _Guarded:
             self._table[layout.DROPPED + site % layout.SITE_SLOTS] = int(site)
 
     def _start(self, grid: list[int]) -> None:
-        args, options = self._launch.args, _options(self._launch)
-        _launch(self._twin, self._table, *args, grid=grid, warmup=False, **options)
+        args = self._launch.args
+        _launch(self._twin, self._table, *args, grid=grid, warmup=False, **self._options)
 
     def _read(self) -> Violation | None:
         watchdog.progress(self._launch.definition)
-        words = self._table[: layout.LOG].tolist()
+        try:
+            words = self._table[: layout.LOG].tolist()
+        except RuntimeError as error:
+            if errors.is_cuda_fault(error):
+                vars(error)["failed_launch"] = self._launch
+            raise
         watchdog.progress()
         unfollowed = _sites(words, layout.UNFOLLOWED)
         self.writes_elsewhere |= any(site.operation != "load" for site in unfollowed)
@@ -133,13 +140,21 @@ class _Guarded:
 
 def _options(launch: Launch) -> dict[str, Any]:
     """These change no address, and make the twin quicker to compile."""
-    quicker = {"num_stages": 1}
-    warps = launch.kwargs.get("num_warps") or 4
-    # A lone warp may do without barriers, and more warps would not fit a set number of registers.
-    may_grow = warps > 1 and not launch.kwargs.get("maxnreg")
-    if may_grow and per_thread(launch.constants, warps) > 2 * CHEAP_PER_THREAD:
-        quicker["num_warps"] = MOST_WARPS
+    quicker = {"num_stages": 1, "num_warps": _warps(launch)}
     return launch.kwargs | {n: v for n, v in quicker.items() if n not in launch.kernel.arg_names}
+
+
+def _warps(launch: Launch) -> int:
+    """The guard's code grows with the elements that a thread has."""
+    warps: int = launch.kwargs.get("num_warps") or 4
+    # A lone warp may do without barriers, and more warps would not fit a set number of registers.
+    if warps == 1 or launch.kwargs.get("maxnreg"):
+        return warps
+    if per_thread(launch.constants, warps) > 2 * CHEAP_PER_THREAD:
+        return MOST_WARPS
+    # Programs that wait for each other must fit on the card together, and assembly sees threads.
+    minds = kernel_source.may_wait(launch) or kernel_source.has_assembly(launch)
+    return warps if minds else max(warps, USUAL_WARPS)
 
 
 def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) -> list[int]:

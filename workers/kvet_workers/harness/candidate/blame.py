@@ -31,8 +31,8 @@ def blame(
     error = packages.cause_of(error)
     summary, location, launch = errors.summary(error), errors.location(error), None
     if seen := getattr(error, "failed_launch", None):
-        location, launch = (seen.definition if location == seen.site else location), seen.site
-        location = location if seen.function else seen.definition or location
+        is_inside = errors.is_cuda_fault(error) or location == seen.site or not seen.function
+        location, launch = (is_inside and seen.definition) or location, seen.site
     source = location.source if location else ""
     if errors.is_cuda_fault(error):
         message = f"`{seen.name}` hit a CUDA fault" if seen else "a kernel hit a CUDA fault"

@@ -51,12 +51,13 @@ def lacks_mask(kernel: Any, line: int) -> bool:
 
 def may_wait(launch: Launch) -> bool:
     """Whether its code has a `while` or a poll, with which one program can wait for another."""
-    bodies = [_body(function) for function in (launch.kernel.fn, *helpers_of(launch))]
-    polls = any(_name(call) == "atomic_poll" for body in bodies for call in _calls(body))
-    return polls or any(isinstance(node, ast.While) for body in bodies for node in ast.walk(body))
+    return _uses(launch, "while", "atomic_poll")
 
 
-@cache
+def has_assembly(launch: Launch) -> bool:
+    return _uses(launch, "inline_asm_elementwise")
+
+
 def statement_at(filename: str, line: int) -> range:
     """The lines of the innermost statement that holds this one."""
     statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))
@@ -111,6 +112,18 @@ def _accesses(
         and call not in dead
         and _sources(body, _address(call)) & set(pointers)
     ]
+
+
+def _uses(launch: Launch, *words: str) -> bool:
+    functions = (launch.kernel.fn, *helpers_of(launch))
+    return any(word in _words(_body(function)) for function in functions for word in words)
+
+
+@cache
+def _words(body: ast.AST) -> set[str]:
+    """The names of what it calls, and `while` if it has one."""
+    loops = {"while" for node in ast.walk(body) if isinstance(node, ast.While)}
+    return loops | set(map(_name, _calls(body)))
 
 
 @cache
