@@ -44,6 +44,11 @@ def varlen_attention_with_transposed_query(provoked):
     return _varlen(_laid_out(query, provoked), *cache), _varlen(query, *cache)
 
 
+def varlen_attention_with_sliced_query(provoked):
+    query, cache = torch.randn(16, 2, 64), _one_block()
+    return _varlen(_spaced(query, provoked), *cache), _varlen(query, *cache)
+
+
 def varlen_attention_after_earlier_tokens(provoked):
     """The causal mask starts at the first key, so a later chunk of a prompt misses its context."""
     query, cache = torch.randn(16, 2, 64), _one_block()

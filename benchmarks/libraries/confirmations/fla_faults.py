@@ -19,3 +19,19 @@ def convolution_step_with_transposed_cache(provoked):
     cache = torch.zeros(1, 4, 8).mT if provoked else torch.zeros(1, 8, 4)
     causal_conv1d_update(torch.ones(1, 1, 8), cache, weight=torch.ones(8, 4))
     return cache[..., -1], torch.ones(1, 8)
+
+
+def convolution_of_an_empty_sequence(provoked):
+    """Its state is passed on whole, but the first slot's gradient is never computed."""
+    from fla.modules.causal_conv1d.ops import causal_conv1d
+
+    state, ends = torch.ones(2, 8, 4, requires_grad=True), torch.tensor([0, 1 - provoked, 2])
+    _, last = causal_conv1d(
+        torch.ones(1, 2, 8),
+        torch.ones(8, 4),
+        initial_state=state,
+        output_final_state=True,
+        cu_seqlens=ends,
+    )
+    last.sum().backward()
+    return state.grad[0], (torch.arange(4) >= ends[1]).expand(8, 4)

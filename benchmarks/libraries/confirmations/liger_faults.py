@@ -1,6 +1,6 @@
 import torch
 import torch.nn.functional as F
-from marks import crashes, needs_gpu
+from marks import crashes, needs_gpu, raises
 
 
 def _gradient(output, leaf, grad=None):
@@ -45,6 +45,33 @@ def group_norm_in_float16(provoked):
     width = 257 if provoked else 256
     norm, x = LigerGroupNorm(1, 1).half(), torch.randn(1, 1, width).half()
     return _gradient(norm(x), norm.bias, torch.ones_like(x)), torch.full((1,), width)
+
+
+def group_norm_of_a_large_batch(provoked):
+    """Each sample adds to the parameters' gradients in their own dtype, where 2048 + 1 is 2048."""
+    from liger_kernel.transformers.group_norm import LigerGroupNorm
+
+    batch = 2304 if provoked else 64
+    norm, x = LigerGroupNorm(1, 1).half(), torch.randn(batch, 1, 2).half()
+    return _gradient(norm(x), norm.bias, torch.full_like(x, 0.5)), torch.full((1,), batch)
+
+
+def group_norm_of_close_values(provoked):
+    """The variance is the mean square less the squared mean, and those cancel."""
+    from liger_kernel.transformers.group_norm import LigerGroupNorm
+
+    x = torch.tensor([[[3.0, 3.002 if provoked else 4.0]]])
+    return LigerGroupNorm(1, 1)(x), F.group_norm(x, 1, eps=1e-6)
+
+
+@needs_gpu
+@raises(RuntimeError)
+def embedding_of_a_wide_table(provoked):
+    """Blocks of 128 columns lie along the grid's second axis, which ends at 65,535."""
+    from liger_kernel.ops.experimental.embedding import LigerEmbeddingFunction
+
+    table = torch.randn(1, 128 * (65_536 if provoked else 65_535))
+    return LigerEmbeddingFunction.apply(table, torch.zeros(1, dtype=torch.int64)), table
 
 
 @needs_gpu

@@ -42,3 +42,12 @@ def quantise_weights_of_zeros(provoked):
 
     weight = torch.full((128, 128), 0.0 if provoked else 448.0)
     return fp8_blockwise_weight_quant(weight)[0], weight
+
+
+def int8_matmul_of_great_depth(provoked):
+    """It sums in int32, which holds 2**17 - 1 products of -128 and -128."""
+    from torchao.prototype.quantized_training.int8_mm import scaled_int8_mm_cuda
+
+    depth = 2**17 if provoked else 2**17 - 1
+    a, scales = torch.full((2, depth), -128, dtype=torch.int8), torch.ones(2)
+    return scaled_int8_mm_cuda(a, a.T, scales, scales), torch.full((2, 2), depth * 2.0**14)

@@ -64,6 +64,46 @@ def test_eager_finds(cpu_lab, source, kind, words):
     assert finding.location.file == "kernel.py"
 
 
+UNSTEADY = """
+@triton.jit
+def add(X, DY):
+    at = tl.arange(0, 16)
+    tl.{}(X + at, tl.load(DY + at))
+
+class Copy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.errors = iter([0, {} * 2**-24])
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        add[(1,)](dx := torch.zeros_like(dy), dy)
+        return dx + next(ctx.errors, 0) * dy.square().mean().sqrt()
+
+def copy(x): return x.clone()
+"""
+
+
+@pytest.mark.parametrize(
+    ("write", "roundoffs", "kind"),
+    [
+        ("atomic_add", 10, "wrong_gradient"),
+        ("atomic_add", 10_000, "input_mutated"),
+        ("store", 10, "input_mutated"),
+    ],
+)
+def test_atomics_that_narrowly_miss_in_a_second_backward_overwrote_nothing(
+    cpu_lab, write, roundoffs, kind
+):
+    op = {"inputs": {"x": "N"}, "reference": "kernel.py:copy"}
+    candidate = written(UNSTEADY.format(write, roundoffs), "Copy")
+
+    job = cpu_lab.check(candidate, op=op, shapes=["16"], dtypes=["fp32"], modes=["eager"])
+
+    assert [finding.kind for finding in job.findings] == [kind], told(job)
+
+
 def test_an_output_that_is_a_view_of_an_input_is_found(cpu_lab):
     source = "def copy(x): return x.clone()\ndef view(x): return x.view_as(x)"
     op = {"inputs": {"x": "N"}, "reference": "kernel.py:copy"}

@@ -2,8 +2,11 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+import triton
 
 from kvet.testing import assert_ok
+from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.modes import cudagraph, eager
 from tests.helpers import errors, kept, told, written
 
 CASE = {"shapes": ["2x3x32"], "dtypes": ["fp32"]}
@@ -188,3 +191,38 @@ def test_an_op_on_float8_is_judged_and_not_blamed_for_its_dtype(here, writes):
             cases=[{"dtype": "float32"}],
             modes=["opcheck"] if writes else ["opcheck", "export", "aot_eager", "pipeline"],
         )
+
+
+@triton.jit
+def nothing(X):
+    pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("launches", "kind"), [(1, "not_traceable"), (0, "trace_failure")])
+def test_a_failed_recording_is_only_a_limit_beside_a_bare_launch(monkeypatch, launches, kind):
+    def doubled(x):
+        for _ in range(launches):
+            nothing[(1,)](x)
+        return x * 2
+
+    def fail(*_):
+        raise Fault("trace_failure", "it waits for the GPU")
+
+    monkeypatch.setattr(cudagraph, "Graphs", fail)
+    monkeypatch.setattr(eager, "run", cudagraph.run)  # which no job without a GPU is given
+
+    with pytest.raises(AssertionError, match=kind):
+        op = {"inputs": {"x": "N"}}
+        assert_ok(doubled, op, reference=lambda x: x + x, modes=["eager"], shapes=["8"])
+
+
+@pytest.mark.gpu
+def test_unregistered_code_that_waits_for_the_gpu_passes(gpu_lab):
+    source = BARE_LAUNCH.replace("    return right", "    x[x > 0]\n    return right")
+
+    job = gpu_lab.check(written(source), **CASE)
+
+    outcomes = {check.mode: check.outcome for check in job.checks}
+    assert job.verdict == "pass", told(job)
+    assert outcomes["cudagraph"] == "skipped"

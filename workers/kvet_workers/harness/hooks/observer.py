@@ -12,12 +12,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kvet_workers.harness import places, watchdog
 from kvet_workers.harness.candidate import kernel_source
+from kvet_workers.harness.hooks import host_waits
 from kvet_workers.harness.hooks.launches import Launch, intercepting, tensors_among
 from kvet_workers.harness.inputs.tensors import ALLOCATIONS, copy_of, storage_of
 from kvet_workers.harness.places import Place
 
 _REWORKINGS = {"sum", "_to_copy", "clone"}
-_HOST_READS = {"_local_scalar_dense", "is_nonzero", "equal", "nonzero"}
 _BUILT_IN = {"aten", "prim", "prims", "profiler", "inductor", "c10d", "_c10d_functional"}
 
 
@@ -124,8 +124,8 @@ class Observer(TorchDispatchMode):
         if not isinstance(func, torch._ops.OpOverload):
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__
-        self.reads_on_host |= name in _HOST_READS
         result = func(*args, **kwargs)
+        self.reads_on_host |= host_waits.waits(func, args, kwargs, result)
         if isinstance(result, Tensor) and not func.is_view and result.layout == torch.strided:
             derived = name in _REWORKINGS and isinstance(args[0], Tensor)
             self._origins[_storage(result)] = self._origin(args[0]) if derived else _storage(result)

@@ -20,7 +20,7 @@ from kvet_workers.harness.costs import arithmetic, launches
 from kvet_workers.harness.costs.phases import phases_of
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks.observer import Observer
-from kvet_workers.harness.modes import timed_results
+from kvet_workers.harness.modes import timed_results, traceability
 from kvet_workers.harness.modes.graphs import Graphs
 from kvet_workers.harness.trial import Run, Trial
 
@@ -70,7 +70,8 @@ def _timers(trial: Trial) -> list[_Timer]:
     elif trial.assignment.problem:  # whose solution may launch on the default stream
         timers = _called(trial, "candidate", trial.function, first, "events")
     else:
-        timers = _replayed(trial, "candidate", trial.function, first)
+        with traceability.recording(trial, first, observer):
+            timers = _replayed(trial, "candidate", trial.function, first)
     is_alone = trial.heavy or trial.assignment.is_baseline or trial.assignment.problem
     if trial.assignment.op.reference and not is_alone:
         call = trial.subject.reference_for(trial.arguments, trial.case)
@@ -82,7 +83,8 @@ def _timers(trial: Trial) -> list[_Timer]:
                 timers += _replayed(trial, "reference", reference, plain)
         with suppress(Fault, Skip):
             timers += _product(trial, arithmetic.operations_of(trial, reference), timers)
-    source = torch.randn(LIMIT_BYTES // 4, device="cuda")
+    # A reference's recording that failed leaves PyTorch's own generator unusable.
+    source = torch.randn(LIMIT_BYTES // 4, device="cuda", generator=torch.Generator("cuda"))
     target = torch.empty_like(source)
     about = {"subject": "limit", "phase": "forward", "clock": "events", "bytes": 2 * LIMIT_BYTES}
     return [*timers, _Timer(lambda: target.copy_(source), 1, about)]

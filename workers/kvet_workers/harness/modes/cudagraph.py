@@ -1,7 +1,9 @@
 """Record a CUDA graph, then replay on new values."""
 
 from kvet_workers.harness.faults import Fault
+from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.inputs import tensors
+from kvet_workers.harness.modes import traceability
 from kvet_workers.harness.modes.graphs import TRACER, Graphs
 from kvet_workers.harness.native import streams
 from kvet_workers.harness.numerics.mismatch import describe
@@ -11,8 +13,9 @@ from kvet_workers.harness.trial import Trial
 def run(trial: Trial) -> None:
     if trial.subject.native.is_present:
         streams.check(trial)
-    static = trial.prepare()
-    graphs = Graphs(trial, trial.function, [static])
+    observer, static = Observer(), trial.prepare()
+    with traceability.recording(trial, trial.run(observer=observer), observer):
+        graphs = Graphs(trial, trial.function, [static])
     fresh = trial.prepare(variant=1)
     trial.add_incoming(fresh, static.given_incoming)
     static.inputs, static.incoming = fresh.inputs, fresh.incoming

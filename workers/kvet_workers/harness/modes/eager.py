@@ -12,7 +12,7 @@ from kvet_workers.harness.inputs import tensors
 from kvet_workers.harness.modes import determinism, differences, invariance
 from kvet_workers.harness.modes.causes import explain, writer_of
 from kvet_workers.harness.numerics.mismatch import describe
-from kvet_workers.harness.numerics.oracle import Key
+from kvet_workers.harness.numerics.oracle import NARROW_MISS, Key, Miss
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
 from kvet_workers.harness.places import Place
 from kvet_workers.harness.problems import weakness
@@ -171,7 +171,7 @@ def _check_later_calls(trial: Trial, first: Run, observer: Observer, intact: boo
     stores = {key: writer_of(trial, first, key, observer) for key in first.results}
     if first.incoming and not trial.call.written:
         if intact:
-            _check_second_backward(trial, first)
+            _check_second_backward(trial, first, observer)
         else:
             trial.record.note("not checked: a second backward, as the first overwrites its inputs")
     inputs = set(map(tensors.memory_of, first.given.values()))
@@ -229,7 +229,7 @@ def _check_all_zeros(trial: Trial) -> None:
             raise explain(other, run, misses, observer, f" when `{min(blank)}` is all zeros,")
 
 
-def _check_second_backward(trial: Trial, run: Run) -> None:
+def _check_second_backward(trial: Trial, run: Run, observer: Observer) -> None:
     try:
         trial.backward(run)
     except Fault as fault:
@@ -238,7 +238,15 @@ def _check_second_backward(trial: Trial, run: Run) -> None:
         trial.record.note(f"backward cannot run twice on one graph: {fault.message}")
     else:
         if misses := trial.misses(run):
+            if _may_be_the_order_of_atomics(misses, observer):
+                raise explain(trial, run, misses, None)
             stale = describe(misses, " in a second backward")
             stale.kind, stale.location = "input_mutated", trial.author(run)
             stale.hint = "Backward, or a later forward, overwrites something that forward saved."
             raise stale
+
+
+def _may_be_the_order_of_atomics(misses: list[Miss], observer: Observer) -> bool:
+    """Then the first backward was right by luck, and nothing need have been overwritten."""
+    is_narrow = all(miss.excess.max() <= NARROW_MISS for miss in misses)
+    return is_narrow and any(k.adds_atomically and k.in_backward for k in observer.launches)

@@ -1,5 +1,8 @@
 """Whether a tracer can take the candidate at all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from kvet_workers.harness.faults import Fault, Skip
 from kvet_workers.harness.hooks import errors, registration
 from kvet_workers.harness.hooks.dry_run import without_data
@@ -27,6 +30,17 @@ def require(trial: Trial, loses_backward: bool = False) -> None:
             _look_for_branches(trial)
         raise fault
     skip_triton_ops_on_cpu(trial, observer)
+
+
+@contextmanager
+def recording(trial: Trial, run: Run, observer: Observer) -> Iterator[None]:
+    """Of a CUDA graph. Code that registers nothing has not promised that it can be recorded."""
+    try:
+        yield
+    except Fault as fault:
+        if fault.kind == "trace_failure" and not trial.assignment.problem and limit(run, observer):
+            fault.kind = "not_traceable"
+        raise
 
 
 def skip_triton_ops_on_cpu(trial: Trial, observer: Observer) -> None:

@@ -171,7 +171,8 @@ class Answers:
     def _spent(self, faults: list[Fault]) -> bool:
         kinds = {fault.kind for fault in faults if fault.severity == "error"}
         if not kinds - {"refused", "not_traceable"}:
-            return False
+            # A recording that failed leaves CUDA's state in PyTorch half changed.
+            return "not_traceable" in kinds and self._mode in ("cudagraph", "bench")
         # On a CPU, a wild store outside `bounds` may have hit anything in the process.
         guarded = self._mode == "bounds" or (self._device == "cuda" and self._mode == "eager")
         return bool(kinds & {"crash", "misaligned", "cheating"}) or not guarded
