@@ -6,6 +6,7 @@ import torch
 from kvet.testing import assert_ok
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.hooks.products import Products
+from kvet_workers.harness.numerics.moves import Moves
 from tests.harness.numerics import products
 from tests.helpers import told, written
 
@@ -84,6 +85,18 @@ def test_otherwise_tf32_is_only_noted(here, precision, noted):
     [check] = checked(precision, tf32=True).checks
 
     assert any(note.startswith("not true float32") for note in check.notes) == noted
+
+
+def test_a_result_within_tf32_s_allowance_costs_no_reruns_of_the_reference(here, monkeypatch):
+    reruns = []
+    rerun = Moves._run
+    monkeypatch.setattr(Moves, "_run", lambda moves: reruns.append(rerun(moves)))
+
+    checked("tf32", tf32=True, factor=1.0005)
+    assert not reruns
+
+    checked("ieee", tf32=True, factor=1.0005)
+    assert reruns
 
 
 def test_the_compiler_s_output_names_the_line_within_a_helper(here):

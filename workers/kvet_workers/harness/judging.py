@@ -50,7 +50,7 @@ def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
     run.oracle = run.oracle or _oracle_for(trial, run)
     if not trial.assignment.op.reference:
         return own_results.misses(trial, run.oracle, got)
-    found = run.oracle.misses(got)
+    found = [] if _passes_in_tf32(trial, run, run.oracle, got) else run.oracle.misses(got)
     if found and (settled := _settled(trial, run.oracle, got)):
         got = got | settled
         found = run.oracle.misses(got)
@@ -112,29 +112,55 @@ def _settled(trial: Trial, oracle: Oracle, got: Results) -> Results:
     return settled
 
 
+def _passes_in_tf32(trial: Trial, run: Run, oracle: Oracle, got: Results) -> bool:
+    """It would get that allowance in the end, but only after dozens of the reference's reruns."""
+    is_plain = type(oracle) is Oracle and not trial.heavy and trial.case.dtype == "float32"
+    may_multiply = trial.assignment.tf32 and trial.record.launches.name_a_product
+    if not (is_plain and may_multiply and oracle.roundoff < TF32_ROUNDOFF):
+        return False
+    if not oracle.needs_reruns(got) or not _multiplies_coarsely(trial):
+        return False
+    coarser = oracle.coarser(TF32_ROUNDOFF)
+    if coarser.misses(got):
+        return False
+    weak = (key for key, proof in coarser.proofs.items() if proof.strength != Strength.FULL)
+    if any(oracle.exact[key].any() for key in weak):  # float32's precision may prove more
+        return False
+    _judge_by(trial, run, coarser)
+    return True
+
+
 def _allowing_for_tf32(
     trial: Trial, run: Run, oracle: Oracle, got: Results, found: list[Miss]
 ) -> list[Miss]:
     """A reference need not have a product where a kernel does, as in a chunked scan."""
-    products = _products(trial)
-    # A case in float16 has its own roundoff.
-    in_half = products.in_half and trial.case.dtype == "float32" and trial.assignment.tf32
-    if not (products.in_tf32 or in_half):
+    if not _multiplies_coarsely(trial):
         return found
     coarser = oracle.coarser(TF32_ROUNDOFF)
     left = coarser.misses(got)
     if not trial.assignment.tf32:
         for miss in [] if left else found:
-            miss.location, *others = products.in_tf32
+            miss.location, *others = _products(trial).in_tf32
             also = f" So do those at {', '.join(map(str, others))}." if others else ""
             miss.hint = _TF32_HINT + also
         return left or found
     # The interpreter's products are exact, so there only the verdict can be at stake.
     if left and trial.device == "cpu":
         return found
+    _judge_by(trial, run, coarser)
+    return left
+
+
+def _multiplies_coarsely(trial: Trial) -> bool:
+    products = _products(trial)
+    # A case in float16 has its own roundoff.
+    in_half = products.in_half and trial.case.dtype == "float32" and trial.assignment.tf32
+    return bool(products.in_tf32) or in_half
+
+
+def _judge_by(trial: Trial, run: Run, coarser: Oracle) -> None:
     run.oracle = coarser
     trial.record.note("judged at the precision of tf32, in which its kernels multiply")
-    return left
 
 
 def _note_tf32(trial: Trial) -> None:

@@ -190,6 +190,11 @@ class Oracle:
         is_small = sum(tensor.numel() for tensor in self.exact.values()) <= CHUNK_ELEMENTS
         return self._compare(got, self.exact, call.answer, self._moves if is_small else {})
 
+    def needs_reruns(self, got: Results) -> bool:
+        """Whether `misses` would have to measure sigma. It does not say so of a call in chunks."""
+        is_whole = self.call.axis is None or self.call.split_elements <= CHUNK_ELEMENTS
+        return is_whole and bool(self._beyond(got, self.exact, {}, {}))
+
     def allowances(self, keys: Iterable[Key]) -> Results:
         """With sigma measured. A tensor for which the reference gives only NaN has none."""
         wrong = {key: torch.full_like(self.exact[key].double(), math.nan) for key in keys}
