@@ -50,6 +50,8 @@ def check(lab, body, **case):
         ("tl.atomic_cas(TABLE + 1, n.to(tl.int64), n.to(tl.int64))", "TABLE", "atomic", 1, 0),
         ("tl.load(tl.where(at < 5, X + at, Y + at))", "Y", "load", 10, 0),
         ("tl.load(X.to(tl.pointer_type(tl.int64)) + 5)", "X", "load", 10, 0),
+        ("tl.store(Y, tl.load(X - 1 + tl.load(TABLE + 1)))", "TABLE", "load", 1, 0),
+        ("for i in range(3):\n        tl.store(Y, tl.load(X - 1 - i))", "X", "load", -1, 0),
         (LOOP.format(1, "tl.load(p)"), "X", "load", 10, 0),
         ("i = 0\n    while tl.load(X + i) != 77:\n        i += 1", "X", "load", 10, 0),
     ],

@@ -60,8 +60,8 @@ def test_a_program_that_may_wait_never_runs_alone(twins):
 
     assert guard_compiler.needs_other_programs(twins[0])
     assert twins[0].metadata.num_warps == 4  # with more, fewer programs fit on the card
-    # The flag, and the word by which the loop ends after a fault.
-    assert {*re.findall(r"ld\.volatile\.global\.(\w+)", twins[0].asm["ptx"])} == {"b32", "b64"}
+    # The flag's guard asks whether there has been a fault, and so does the loop, to end after one.
+    assert len(re.findall(r"isVolatile = true.*<i64>", twins[0].asm["ttir"])) == 2
 
 
 @triton.jit
@@ -75,6 +75,34 @@ def test_each_lane_is_checked_once_even_if_its_value_is_unused(twins):
 
     assert twins[0].asm["ptx"].count("call.uni") == 512 // (8 * 32)
     assert not guard_compiler.needs_other_programs(twins[0])
+
+
+@triton.jit
+def one_for_each_thread(X):
+    tl.store(X + tl.arange(0, tl.extra.cuda.num_threads()), 1)
+
+
+@pytest.mark.slow
+def test_a_kernel_is_told_of_its_own_warps_and_not_its_twin_s(twins):
+    for warps in (2, 4):
+        one_for_each_thread[(1,)](torch.zeros(1), num_warps=warps)
+
+    assert [twin.metadata.num_warps for twin in twins] == [8, 8]
+    assert [re.findall(r"end = (\d+)", twin.asm["ttir"]) for twin in twins] == [["64"], ["128"]]
+
+
+@pytest.mark.slow
+def test_a_kernel_whose_text_we_cannot_see_keeps_its_warps(twins):
+    def stub():
+        pass
+
+    stub.__signature__ = waiting.signature
+    generated = triton.JITFunction(stub)
+    generated._unsafe_update_src(waiting.src)
+
+    generated[(2,)](torch.zeros(1).int())
+
+    assert twins[0].metadata.num_warps == 4
 
 
 @triton.jit

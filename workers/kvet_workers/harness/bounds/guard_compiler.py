@@ -10,6 +10,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -49,7 +50,7 @@ _BETWEEN_PROGRAMS = re.compile(r"scf\.while|pure = false|%n?ctaid|%n?clusterid|%
 
 
 @cache
-def twin_of(kernel: Any, filename: str, tags: Tags) -> Any:
+def twin_of(kernel: Any, filename: str, tags: Tags, warps: int) -> Any:
     """The kernel with the table as its first parameter.
 
     Its source ends in a comment that holds all that shapes the guard. That keeps its binaries
@@ -69,7 +70,8 @@ def twin_of(kernel: Any, filename: str, tags: Tags) -> Any:
         # It changes no address, so aligned and ragged cases can share a twin.
         twin.params[position].do_not_specialize_on_alignment = not parameter.is_constexpr
     source = kernel.src.replace("(", f"({_TABLE}, ", 1)
-    twin._unsafe_update_src(f"{source}\n# {places.short_name(filename)} {tags} {_version()}\n")
+    shaping = places.short_name(filename), tags, warps, _version()
+    twin._unsafe_update_src(f"{source}\n# {shaping}\n")
     return twin
 
 
@@ -91,8 +93,11 @@ def needs_other_programs(compiled: Any) -> bool:
 
 
 @contextmanager
-def guarding(tags: Tags) -> Iterator[None]:
-    """While this is on, Triton's front end emits the guard."""
+def guarding(tags: Tags, warps: int) -> Iterator[None]:
+    """While this is on, Triton's front end emits the guard.
+
+    A kernel that asks for its number of warps is told `warps`, however many its twin has.
+    """
     emitter = _Emitter(tags)
     methods: dict[str, Callable[..., Any]] = {
         "load": emitter.load,
@@ -129,6 +134,7 @@ def guarding(tags: Tags) -> Iterator[None]:
         emitter.generators.append(generator)
         try:
             if len(emitter.generators) == 1:
+                generator.builder.options = replace(generator.builder.options, num_warps=warps)
                 emitter.tag_arguments()
             return visit_body(generator, statements)
         finally:

@@ -17,6 +17,8 @@ ADDRESS_BITS = tl.constexpr(model.ADDRESS_BITS)
 EVERY_SITE = tl.constexpr(model.EVERY_SITE)
 _CALL, _CONSTRAINTS = tl.constexpr(guard_ptx.CALL), tl.constexpr(guard_ptx.CONSTRAINTS)
 
+_PAST_ANY_GRID = tl.constexpr(2**62)
+
 SCRATCH = tl.constexpr(guard_table.SCRATCH)
 LOWEST_PLACE = tl.constexpr(guard_table.LOWEST_PLACE)
 POISON = tl.constexpr(guard_table.POISON)
@@ -64,12 +66,14 @@ def untag(pointer):
 @triton.jit
 def admit(pointer, mask, site, WIDTH: tl.constexpr):
     """The pointer without its tag, and the mask without the lanes that lie outside."""
-    tl.debug_barrier()  # so that no warp logs this fault before another's earlier one
+    # Only a program's first bad access is logged: what it then reads may lead it anywhere.
+    place = tl.where(may_still_be_first(), _place_in_launch(), _PAST_ANY_GRID)
+    tl.debug_barrier()  # so that each warp has asked before any logs
     # The check is pure, or Triton would keep a copy of it for each layout that it tries. An
     # operand that is not keeps it here, inside its branch or loop.
     table = tl.inline_asm_elementwise(_READ_TABLE, "=l", [], tl.int64, False, 1)
     width = tl.full((), WIDTH, tl.int32)
-    operands = [pointer.to(tl.int64), tl.where(mask, site, 0), table, _place_in_launch(), width]
+    operands = [pointer.to(tl.int64), tl.where(mask, site, 0), table, place, width]
     inside = tl.inline_asm_elementwise(_CALL, _CONSTRAINTS, operands, tl.int32, True, 1)
     return untag(pointer), inside != 0
 
@@ -83,7 +87,7 @@ def _place_in_launch():
 @triton.jit
 def may_still_be_first():
     """Whether a fault that this program makes from now on could be the one that is reported."""
-    tl.debug_barrier()
+    tl.debug_barrier()  # so that each warp sees the others' faults
     table = _table()
     place = _place_in_launch() + tl.load(table + FIRST_PLACE)
     return place < tl.load(table + LOWEST_PLACE, volatile=True)

@@ -33,9 +33,10 @@ def compile_twin(launch: Launch, extents: list[Extent], table: torch.Tensor) -> 
     )
     if launch.kernel.is_gluon():
         raise Unguardable("it is written in Gluon")
-    twin = guard_compiler.twin_of(launch.kernel, launch.kernel.fn.__code__.co_filename, tags)
+    filename, warps = launch.kernel.fn.__code__.co_filename, _own_warps(launch)
+    twin = guard_compiler.twin_of(launch.kernel, filename, tags, warps)
     try:
-        with guard_compiler.guarding(tags):
+        with guard_compiler.guarding(tags, warps):
             compiled = _launch(
                 twin, table, *launch.args, grid=None, warmup=True, **_options(launch)
             )
@@ -144,9 +145,13 @@ def _options(launch: Launch) -> dict[str, Any]:
     return launch.kwargs | {n: v for n, v in quicker.items() if n not in launch.kernel.arg_names}
 
 
+def _own_warps(launch: Launch) -> int:
+    return int(launch.kwargs.get("num_warps") or 4)
+
+
 def _warps(launch: Launch) -> int:
     """The guard's code grows with the elements that a thread has."""
-    warps: int = launch.kwargs.get("num_warps") or 4
+    warps = _own_warps(launch)
     # A lone warp may do without barriers, and more warps would not fit a set number of registers.
     if warps == 1 or launch.kwargs.get("maxnreg"):
         return warps
@@ -154,7 +159,7 @@ def _warps(launch: Launch) -> int:
         return MOST_WARPS
     # Programs that wait for each other must fit on the card together, and assembly sees threads.
     minds = kernel_source.may_wait(launch) or kernel_source.has_assembly(launch)
-    return warps if minds else max(warps, USUAL_WARPS)
+    return warps if minds or kernel_source.is_hidden(launch) else max(warps, USUAL_WARPS)
 
 
 def _head(extents: list[Extent], experiment: Experiment, grid_scale: list[int]) -> list[int]:

@@ -19,7 +19,7 @@ EXTENTS = 12
 UNFOLLOWED = EXTENTS + 4 * TAGS
 UNPADDED = UNFOLLOWED + SITE_SLOTS
 DROPPED = UNPADDED + SITE_SLOTS  # sites that are not logged
-# By a program's place modulo LOG_ENTRIES: its first bad site, and the complement of the lowest
-# tagged address that was bad there.
+# By a program's place modulo LOG_ENTRIES: the site of its first bad access, and the complement of
+# the lowest tagged address that was bad in it.
 LOG = DROPPED + SITE_SLOTS
 LENGTH = LOG + 2 * LOG_ENTRIES

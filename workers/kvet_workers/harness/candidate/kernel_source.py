@@ -58,6 +58,12 @@ def has_assembly(launch: Launch) -> bool:
     return _uses(launch, "inline_asm_elementwise")
 
 
+def is_hidden(launch: Launch) -> bool:
+    """Whether its function is only a stub, in place of which Triton compiles a given text."""
+    names = launch.kernel.arg_names
+    return tuple(names) != launch.kernel.fn.__code__.co_varnames[: len(names)]
+
+
 def statement_at(filename: str, line: int) -> range:
     """The lines of the innermost statement that holds this one."""
     statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))
