@@ -1,3 +1,5 @@
+import os
+
 import torch
 import torch.nn.functional as F
 from marks import crashes, needs_gpu, raises
@@ -26,6 +28,30 @@ def linear_cross_entropy_in_a_second_backward(provoked):
     if provoked:
         _gradient(loss, x)
     return _gradient(loss, x), _gradient(2 * F.cross_entropy(x @ weight.T, target), x)
+
+
+def linear_cross_entropy_of_frozen_features(provoked):
+    """Gradients are computed only if the features need one, so the weight gets none."""
+    from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
+
+    x, target = torch.randn(4, 8, requires_grad=not provoked), torch.arange(4)
+    weight = torch.randn(5, 8, requires_grad=True)
+    right = _gradient(F.cross_entropy(x @ weight.T, target), weight)
+    weight.grad = torch.zeros_like(weight)
+    LigerFusedLinearCrossEntropyLoss()(weight, x, target).backward()
+    return weight.grad, right
+
+
+def experts_with_large_activations(provoked):
+    """They are stored in float16 between the two products, as plain PyTorch's would be."""
+    os.environ["LIGER_FUSED_MOE_AUTOTUNE"] = "0"
+    from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
+
+    size = 300.0 if provoked else 200.0
+    x, up, down = torch.tensor([[size]]), torch.ones(1, 2, 1), torch.full((1, 1, 1), 0.25)
+    chosen, weights = torch.zeros(1, 1, dtype=torch.int32), torch.ones(1, 1).half()
+    got = LigerFusedMoEFunction.apply(x.half(), up.half(), down.half(), chosen, weights)
+    return got, x * x / 4
 
 
 def embedding_of_a_frequent_word(provoked):
