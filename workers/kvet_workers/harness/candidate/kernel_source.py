@@ -61,7 +61,7 @@ def has_assembly(launch: Launch) -> bool:
 def is_hidden(launch: Launch) -> bool:
     """Whether its function is only a stub, in place of which Triton compiles a given text."""
     names = launch.kernel.arg_names
-    return tuple(names) != launch.kernel.fn.__code__.co_varnames[: len(names)]
+    return bool(tuple(names) != launch.kernel.fn.__code__.co_varnames[: len(names)])
 
 
 def statement_at(filename: str, line: int) -> range:
