@@ -69,8 +69,7 @@ def measure(trial: Trial, run: Run) -> None:
     given = filter(None, [*trial.case.inputs.values(), trial.case.grad])
     if trial.heavy or trial.expectation.is_random or any(t.values != "normal" for t in given):
         return
-    may_multiply = trial.assignment.tf32 and trial.record.launches.name_a_product
-    if may_multiply and trial.case.dtype == "float32":
+    if _may_use_tf32(trial):
         _note_tf32(trial)
     with suppress(Skip):  # not every op of PyTorch's takes every dtype
         accuracy = trial.record.accuracy
@@ -114,9 +113,8 @@ def _settled(trial: Trial, oracle: Oracle, got: Results) -> Results:
 
 def _passes_in_tf32(trial: Trial, run: Run, oracle: Oracle, got: Results) -> bool:
     """It would get that allowance in the end, but only after dozens of the reference's reruns."""
-    is_plain = type(oracle) is Oracle and not trial.heavy and trial.case.dtype == "float32"
-    may_multiply = trial.assignment.tf32 and trial.record.launches.name_a_product
-    if not (is_plain and may_multiply and oracle.roundoff < TF32_ROUNDOFF):
+    is_plain = type(oracle) is Oracle and not trial.heavy
+    if not (is_plain and _may_use_tf32(trial) and oracle.roundoff < TF32_ROUNDOFF):
         return False
     if not oracle.needs_reruns(got) or not _multiplies_coarsely(trial):
         return False
@@ -149,6 +147,12 @@ def _allowing_for_tf32(
         return found
     _judge_by(trial, run, coarser)
     return left
+
+
+def _may_use_tf32(trial: Trial) -> bool:
+    """As far as can be told without another call."""
+    is_allowed = trial.assignment.tf32 and trial.case.dtype == "float32"
+    return is_allowed and trial.record.launches.name_a_product
 
 
 def _multiplies_coarsely(trial: Trial) -> bool:

@@ -4,12 +4,11 @@ import ast
 import copy
 import hashlib
 import inspect
-import os
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -32,13 +31,15 @@ from kvet_workers.harness.bounds import (
 from kvet_workers.harness.bounds.block_pointers import BlockPointer
 from kvet_workers.harness.bounds.descriptors import Descriptor
 from kvet_workers.harness.bounds.model import Site
-from kvet_workers.harness.hooks.patching import added, patched
+from kvet_workers.harness.hooks.patching import added, default_variables, patched
 
 # Each tagged argument's name, and its padding if it is a descriptor.
 Tags = tuple[tuple[str, str | None], ...]
 
 _TABLE = "kvet_table"
-_NO_WGMMA = "DISABLE_MMA_V3"
+# ptxas miscompiles some uses of Hopper's matrix instruction, so that a twin might crash where its
+# kernel does not. The older instruction changes no address.
+_NO_WGMMA = {"DISABLE_MMA_V3": "1"}
 _ATOMICS = [f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor")]
 # What may handle a pointer. Anything else, such as inline assembly, would trip over its tag.
 _KNOWN_OPS = re.compile(
@@ -159,19 +160,8 @@ def guarding(tags: Tags, warps: int) -> Iterator[None]:
         patched(CodeGenerator, visit_compound_statement=visit, visit_While=visit_ending),
         added(CodeGenerator, visit__UntilFault=lambda _, test: emitter.until_fault(test)),
         patched(tl.range, __init__=unpipelined),
-        _without_wgmma(),
+        default_variables(_NO_WGMMA),
     ):
-        yield
-
-
-@contextmanager
-def _without_wgmma() -> Iterator[None]:
-    """ptxas miscompiles some uses of Hopper's matrix instruction, so that a twin might crash
-    where its kernel does not. The older instruction changes no address."""
-    with ExitStack() as stack:
-        if _NO_WGMMA not in os.environ:
-            os.environ[_NO_WGMMA] = "1"
-            stack.callback(os.environ.pop, _NO_WGMMA)
         yield
 
 

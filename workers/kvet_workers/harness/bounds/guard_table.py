@@ -1,6 +1,6 @@
 """The table of int64 through which a guarded kernel and the host tell each other things.
 
-Each name in capitals is the place of a word, or of the first of several.
+Each name from SCRATCH to LOG is the place of a word, or of the first of several.
 """
 
 NOTHING = 2**63 - 1

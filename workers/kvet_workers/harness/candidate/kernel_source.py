@@ -64,6 +64,7 @@ def is_hidden(launch: Launch) -> bool:
     return bool(tuple(names) != launch.kernel.fn.__code__.co_varnames[: len(names)])
 
 
+@cache
 def statement_at(filename: str, line: int) -> range:
     """The lines of the innermost statement that holds this one."""
     statements = (node for node in ast.walk(_parsed(filename)) if isinstance(node, ast.stmt))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -55,3 +56,14 @@ def _set(owner: Any, name: str, value: Any) -> None:
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:
         setattr(owner, name, value)
+
+
+@contextmanager
+def default_variables(variables: dict[str, str]) -> Iterator[None]:
+    """Sets those of the environment that the user has not."""
+    with ExitStack() as stack:
+        for name, value in variables.items():
+            if name not in os.environ:
+                os.environ[name] = value
+                stack.callback(os.environ.pop, name, None)
+        yield

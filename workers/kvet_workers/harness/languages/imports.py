@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from kvet_workers.harness import places
-from kvet_workers.harness.hooks.patching import MissingTarget, added
+from kvet_workers.harness.hooks.patching import MissingTarget, added, default_variables
 from kvet_workers.harness.languages import cupy, cute, gluon, helion, nvrtc, tilelang
 from kvet_workers.harness.languages.adapter import Language, Usage
 
@@ -68,10 +68,7 @@ class _Finder:
                 places.add_library(Path(folder))
         environment = language.environment | _cache_of(language)
         environment |= language.without_a_gpu if self.kvet_usage.device == "cpu" else {}
-        for variable, value in environment.items():
-            if variable not in os.environ:
-                os.environ[variable] = value
-                self._stack.callback(os.environ.pop, variable, None)
+        self._stack.enter_context(default_variables(environment))
 
     def adapt(self, language: Language, module: ModuleType) -> None:
         """These languages move fast, and most checks hold without an adapter."""

@@ -153,6 +153,10 @@ class ReferenceCall:
     def split_elements(self) -> int:
         return max([self.peak, *(self.inputs[name].numel() for name in self.split)])
 
+    @property
+    def is_in_chunks(self) -> bool:
+        return self.axis is not None and self.split_elements > CHUNK_ELEMENTS
+
     def parts(self) -> Iterator[slice]:
         length = self.inputs[self.split[0]].shape[self.axis or 0]
         step = max(CHUNK_ELEMENTS * length // self.split_elements, 1)
@@ -185,15 +189,14 @@ class Oracle:
 
     def misses(self, got: Results) -> list[Miss]:
         call, self.proofs = self.call, {}
-        if call.axis is not None and call.split_elements > CHUNK_ELEMENTS:
-            return self._misses_in_chunks(got, call.axis)
+        if call.is_in_chunks:
+            return self._misses_in_chunks(got, call.axis or 0)
         is_small = sum(tensor.numel() for tensor in self.exact.values()) <= CHUNK_ELEMENTS
         return self._compare(got, self.exact, call.answer, self._moves if is_small else {})
 
     def needs_reruns(self, got: Results) -> bool:
         """Whether `misses` would have to measure sigma. It does not say so of a call in chunks."""
-        is_whole = self.call.axis is None or self.call.split_elements <= CHUNK_ELEMENTS
-        return is_whole and bool(self._beyond(got, self.exact, {}, {}))
+        return not self.call.is_in_chunks and bool(self._beyond(got, self.exact, {}, {}))
 
     def allowances(self, keys: Iterable[Key]) -> Results:
         """With sigma measured. A tensor for which the reference gives only NaN has none."""
