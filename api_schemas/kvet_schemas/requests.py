@@ -1,6 +1,5 @@
-"""What a job asks for."""
+"""What a job asks for. The models of its parts can be imported from here too."""
 
-import re
 from functools import cache, partial
 from typing import Annotated, Any, Self
 
@@ -15,18 +14,18 @@ from pydantic import (
 from kvet_schemas import limits
 from kvet_schemas.base import Input, added, unknown
 from kvet_schemas.builtin_ops import builtin_op
+from kvet_schemas.candidates import Candidate as Candidate
+from kvet_schemas.candidates import Env as Env
 from kvet_schemas.captured_cases import decoded, described
 from kvet_schemas.cases import Case, Dims, complete
-from kvet_schemas.findings import KindName
+from kvet_schemas.intents import DTypes
+from kvet_schemas.intents import Intent as Intent
+from kvet_schemas.intents import Waiver as Waiver
 from kvet_schemas.modes import MODES, ModeOrGroup, expand
 from kvet_schemas.names import (
-    FLOAT_DTYPES,
-    Argument,
     Device,
     Distinct,
     FloatDType,
-    Identifier,
-    LayoutName,
     Listed,
     Priority,
     Scalar,
@@ -36,9 +35,8 @@ from kvet_schemas.names import (
 )
 from kvet_schemas.ops import GRAD, LEADING, OpSpec
 from kvet_schemas.problems import Problem
-from kvet_schemas.sources import Entry, Files, Reference, entry_file
+from kvet_schemas.sources import Reference
 
-DTypes = Annotated[list[FloatDType], Listed, Distinct]
 Modes = Annotated[list[ModeOrGroup], Listed, Distinct]
 Shapes = Annotated[
     list[Shape],
@@ -64,94 +62,6 @@ Sizes = Annotated[
     dict[Annotated[str, Field(max_length=80)], Annotated[Scalar, BeforeValidator(_one_value)]],
     Field(max_length=256),
 ]
-# These decide where and how a job runs, which is the worker's business.
-_OUR_VARIABLES = ("TRITON_INTERPRET", "CUDA_VISIBLE_DEVICES")
-
-
-def _read_env(env: object) -> object:
-    """TOML's `1` and `true` mean "1"."""
-    if not isinstance(env, dict):
-        return env
-    for name, value in env.items():
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", str(name)):
-            raise ValueError(f"{str(name)[:100]!r} is not the name of an environment variable")
-        if name in _OUR_VARIABLES:
-            raise ValueError(f"{name} is set by kernelvet; choose with `device` or `card`")
-        if "\0" in str(value):
-            raise ValueError(f"the value of {name} holds a null character")
-    numbers = {n: int(v) if isinstance(v, bool) else v for n, v in env.items()}
-    return {n: str(v) if isinstance(v, int | float) else v for n, v in numbers.items()}
-
-
-Env = Annotated[
-    dict[str, Annotated[str, Field(max_length=4096)]],
-    Field(max_length=limits.INPUTS),
-    BeforeValidator(_read_env),
-]
-
-
-class Waiver(Input):
-    """Findings that match every given field no longer fail the job. Reports still show them."""
-
-    kind: KindName
-    reason: str = Field(max_length=1000)
-    argument: str | None = None
-    mode: ModeOrGroup | None = None
-    file: str | None = None
-    line: int | None = None
-
-    @field_validator("reason")
-    @classmethod
-    def _not_blank(cls, reason: str) -> str:
-        if not reason.strip():
-            raise ValueError("a waiver needs its reason")
-        return reason
-
-
-class Intent(Input):
-    """What a candidate claims. Generated cases keep to it; named cases need not."""
-
-    dtypes: DTypes = Field(list(FLOAT_DTYPES), min_length=1)
-    mixed_dtypes: bool = True
-    layouts: dict[str, Annotated[list[LayoutName], Listed]] = Field(
-        {},
-        description="Layouts beside contiguous, for an input, for `grad`, or for `*`, all others. "
-        "A plain list stands for `*`.",
-    )
-    overwrites_grad: bool = Field(False, description="Backward may write the incoming gradient.")
-    backward: bool | None = Field(None, description="Null: checked if the candidate has one.")
-    waivers: list[Waiver] = Field([], max_length=100)
-    batch_invariant: bool = added(False, description="A row has the same bits in any batch.")
-    deterministic: bool = added(False, description="Repeated calls give the same bits.")
-    tf32: bool = added(True, description="False: float32 products must be true float32.")
-
-    @field_validator("layouts", mode="before")
-    @classmethod
-    def _for_all(cls, layouts: Any) -> Any:
-        return {"*": layouts} if isinstance(layouts, list | str) else layouts
-
-    def takes(self, tensor: str, layout: str) -> bool:
-        allowed = self.layouts.get(tensor, self.layouts.get("*"))
-        return allowed is None or layout == "contiguous" or layout in allowed
-
-
-class Candidate(Input):
-    files: Files = {}
-    entry: Entry = Field(description="FILE.py:NAME in `files`, or an installed module:NAME.")
-    args: dict[Identifier, Argument] = Field({}, max_length=limits.INPUTS)
-    env: Env = added({}, description="Environment variables, set before it is imported.")
-    destination_passing: bool | None = added(
-        None, description="A definition's outputs follow its inputs. Null: as its parameters say."
-    )
-
-    @model_validator(mode="after")
-    def _check_entry(self) -> Self:
-        self.require(self.entry)
-        return self
-
-    def require(self, entry: str) -> None:
-        if (file := entry_file(entry)) and file not in self.files:
-            raise unknown("file", file, list(self.files)[:20])
 
 
 class Origin(Input):

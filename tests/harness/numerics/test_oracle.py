@@ -9,9 +9,9 @@ from kvet_kernels import references
 from kvet_workers.harness.numerics import oracle
 from kvet_workers.harness.numerics.oracle import Key, Oracle, ReferenceCall
 from kvet_workers.harness.numerics.proof import Strength
+from tests.harness.numerics.calls import OUTPUT, built_in, called, judged, norm, values
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-OUTPUT = Key("output", "output")
 SHAPES = [(1, 1), (3, 2), (5, 17), (2, 3, 257), (33, 64)]
 
 
@@ -24,32 +24,6 @@ def sums_in_order_and_divides(x, weight):
     wide = x.float()
     total = sum(wide.square().flip(-1).unbind(-1)).unsqueeze(-1)
     return (wide * weight / (total / x.shape[-1] + 1e-6).sqrt()).to(x.dtype)
-
-
-def built_in(x, weight):
-    return F.rms_norm(x, weight.shape, weight, 1e-6)
-
-
-def called(function, reference, shapes, dtype, seed, scale=1.0, mean=0.0):
-    """The oracle for one call, and that call's results."""
-    generator = torch.Generator().manual_seed(seed)
-    inputs = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
-    next(iter(inputs.values())).mul_(scale).add_(mean)
-    inputs = {name: tensor.to(dtype).requires_grad_() for name, tensor in inputs.items()}
-    y = function(*inputs.values())
-    dy = torch.randn(y.shape, generator=generator).to(dtype)
-    gradients = torch.autograd.grad(y, list(inputs.values()), dy)
-    results = {OUTPUT: y} | {Key("gradient", n): g for n, g in zip(inputs, gradients, strict=True)}
-    question = ReferenceCall(
-        lambda *tensors: (reference(*tensors),), inputs, {0: OUTPUT}, {0: dy}, [*inputs], dtype,
-        axis=0, split=["x"],
-    )  # fmt: skip
-    return Oracle(question), results
-
-
-def norm(function, shape, dtype, seed, scale=1.0):
-    shapes = {"x": shape, "weight": shape[-1:]}
-    return called(function, references.rms_norm, shapes, dtype, seed, scale)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -165,16 +139,6 @@ def test_it_says_where_zeros_would_pass():
 
     assert not judge.misses(results)
     assert [proof.strength for proof in judge.proofs.values()] == [Strength.FULL, Strength.ZERO]
-
-
-def judged(function, reference, x):
-    """The misses of a function that has no backward."""
-    question = ReferenceCall(lambda x: (reference(x),), {"x": x}, {0: OUTPUT}, {}, [], x.dtype)
-    return Oracle(question).misses({OUTPUT: function(x.float())})
-
-
-def values(shape, dtype):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
 
 
 def step(x, levels=127):
@@ -336,59 +300,6 @@ def test_a_gradient_that_cancels_keeps_the_rounding_of_its_terms():
 
     assert not judge.misses(results)
     assert judge.misses({Key("gradient", "bias"): judge.call.incoming[0] / 100})
-
-
-def test_the_same_results_get_the_same_answer():
-    judge, results = norm(built_in, (4, 64), torch.float16, 0)
-    near = {OUTPUT: results[OUTPUT] * 1.01}
-
-    [first], [second] = judge.misses(near), judge.misses(near)
-
-    assert torch.equal(first.allowance, second.allowance)
-
-
-def counted(judge):
-    runs, reference = [], judge.call.reference
-    judge.call.reference = lambda *tensors: runs.append(None) or reference(*tensors)
-    return runs
-
-
-def test_known_noise_is_not_measured_again_and_gives_a_fresh_oracle_s_allowance():
-    (used, results), (fresh, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
-    runs, far = counted(used), {OUTPUT: results[OUTPUT] * 2}
-    [narrow] = used.misses({OUTPUT: results[OUTPUT] * 1.008})
-    assert len(runs) == 1 + oracle.CONFIRMING_RUNS
-
-    [again], [first] = used.misses(far), fresh.misses(far)
-
-    assert len(runs) == 1 + oracle.CONFIRMING_RUNS
-    assert torch.equal(again.allowance, first.allowance)
-    assert not torch.equal(again.allowance, narrow.allowance)
-
-
-@pytest.mark.parametrize("factor", [1.002, 1.003, 1.008, 2])
-def test_a_result_may_pass_early_and_gets_the_same_verdict(factor, monkeypatch):
-    (early, results), (full, _) = (norm(built_in, (4, 64), torch.float16, 0) for _ in range(2))
-    off = {OUTPUT: results[OUTPUT].double() * factor}
-    early_runs, full_runs = counted(early), counted(full)
-
-    found = early.misses(off)
-    monkeypatch.setattr(oracle, "EARLY_RUNS", ())
-    expected = full.misses(off)
-
-    assert [m.allowance.tolist() for m in found] == [m.allowance.tolist() for m in expected]
-    assert early.proofs == full.proofs
-    assert len(early_runs) <= len(full_runs)
-    assert factor > 1.002 or len(early_runs) < len(full_runs)
-
-
-def test_an_early_pass_does_not_hide_that_zeros_would_pass():
-    x = torch.ones(64, dtype=torch.float16)
-    call = ReferenceCall(lambda x: ((x + 500.5) - 500.5,), {"x": x}, {0: OUTPUT}, {}, [], x.dtype)
-    judge = Oracle(call)
-
-    assert not judge.misses({OUTPUT: x * 0.9})
-    assert judge.proofs[OUTPUT].strength == Strength.HIDDEN
 
 
 def test_like_terms_may_all_underflow_in_float16():

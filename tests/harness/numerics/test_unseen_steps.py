@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from kvet_kernels import references
 from kvet_workers.harness.numerics.oracle import Key
-from tests.harness.numerics.test_oracle import OUTPUT, called, judged, values
+from tests.harness.numerics.calls import OUTPUT, called, judged, values
 
 
 def resized(mode):
