@@ -2,7 +2,10 @@
 
 import pytest
 import torch
+import triton.testing
 
+from kvet_workers.harness import places
+from kvet_workers.harness.hooks import host_waits
 from kvet_workers.harness.hooks.observer import Observer
 
 X, MASK, AT = torch.arange(4.0), torch.arange(4) > 1, torch.tensor([2, 3])
@@ -52,3 +55,15 @@ def test_what_waits(statement):
 )
 def test_what_does_not_wait(statement):
     assert not is_seen_to_wait(statement)
+
+
+@pytest.mark.parametrize(("file", "notes"), [("/kernel.py", 1), (triton.testing.__file__, 0)])
+@pytest.mark.parametrize("owner", ["cuda", "accelerator", "cuda.Stream", "cuda.Event"])
+def test_only_the_candidate_s_own_synchronize_is_noted(monkeypatch, owner, file, notes):
+    noted, waited = [], []
+    monkeypatch.setattr(f"torch.{owner}.synchronize", waited.append)
+
+    with places.in_authors_process(), host_waits.noting_synchronize(lambda: noted.append(True)):
+        exec(compile(f"torch.{owner}.synchronize(0)", file, "exec"), {"torch": torch})
+
+    assert (len(noted), waited) == (notes, [0])

@@ -218,11 +218,12 @@ def test_a_failed_recording_is_only_a_limit_beside_a_bare_launch(monkeypatch, la
 
 
 @pytest.mark.gpu
-def test_unregistered_code_that_waits_for_the_gpu_passes(gpu_lab):
-    source = BARE_LAUNCH.replace("    return right", "    x[x > 0]\n    return right")
+@pytest.mark.parametrize("wait", ["x[x > 0]", "torch.cuda.synchronize()"])
+def test_unregistered_code_that_waits_for_the_gpu_passes_and_is_timed(gpu_lab, wait):
+    source = BARE_LAUNCH.replace("    return right", f"    {wait}\n    return right")
 
     job = gpu_lab.check(written(source), **CASE)
 
     outcomes = {check.mode: check.outcome for check in job.checks}
     assert job.verdict == "pass", told(job)
-    assert outcomes["cudagraph"] == "skipped"
+    assert (outcomes["cudagraph"], outcomes["bench"]) == ("skipped", "passed")

@@ -1,9 +1,15 @@
-"""Which of PyTorch's ops make the host wait for the GPU. A CUDA graph cannot record those."""
+"""Which of PyTorch's calls make the host wait for the GPU. A CUDA graph cannot record those."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from kvet_workers.harness import places
+from kvet_workers.harness.hooks.patching import patched
 
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -25,6 +31,25 @@ def waits(func: Any, args: Any, kwargs: Any, result: Any) -> bool:
         case "is_nonzero":
             return True
     return not _NEEDS_VALUES.isdisjoint(func.tags)
+
+
+@contextmanager
+def noting_synchronize(note: Callable[[], None]) -> Iterator[None]:
+    """It is no op, so no dispatch mode sees it. An autotuner's calls and ours do not count."""
+
+    def noting(original: Callable[..., Any]) -> Callable[..., Any]:
+        def synchronize(*args: Any, **kwargs: Any) -> Any:
+            if places.short_name(sys._getframe(1).f_code.co_filename):
+                note()
+            return original(*args, **kwargs)
+
+        return synchronize
+
+    owners: list[Any] = [torch.cuda, torch.accelerator, torch.cuda.Stream, torch.cuda.Event]
+    with ExitStack() as stack:
+        for owner in owners:
+            stack.enter_context(patched(owner, synchronize=noting(owner.synchronize)))
+        yield
 
 
 def _has_mask(indices: list[Tensor | None]) -> bool:

@@ -19,6 +19,7 @@ from kvet_workers.harness.candidate.call import OpFunction
 from kvet_workers.harness.costs import arithmetic, launches
 from kvet_workers.harness.costs.phases import phases_of
 from kvet_workers.harness.faults import Fault, Skip
+from kvet_workers.harness.hooks import host_waits
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.modes import timed_results, traceability
 from kvet_workers.harness.modes.graphs import Graphs
@@ -58,8 +59,7 @@ def run(trial: Trial) -> None:
 
 
 def _timers(trial: Trial) -> list[_Timer]:
-    observer = Observer()
-    first = trial.run(observer=observer)
+    first, observer = _observed(trial, trial.function)
     trial.verify(first)  # the time of a wrong kernel means nothing
     if trial.device == "cpu":
         clock = "interpreter" if observer.launches else "cpu"
@@ -76,9 +76,8 @@ def _timers(trial: Trial) -> list[_Timer]:
     if trial.assignment.op.reference and not is_alone:
         call = trial.subject.reference_for(trial.arguments, trial.case)
         reference = trial.expectation.function(call)
-        watcher = Observer()
         with suppress(Fault, Skip):  # a reference need not run in the case's own dtypes
-            plain = trial.run(reference, observer=watcher)
+            plain, watcher = _observed(trial, reference)
             if not watcher.reads_on_host:
                 timers += _replayed(trial, "reference", reference, plain)
         with suppress(Fault, Skip):
@@ -88,6 +87,12 @@ def _timers(trial: Trial) -> list[_Timer]:
     target = torch.empty_like(source)
     about = {"subject": "limit", "phase": "forward", "clock": "events", "bytes": 2 * LIMIT_BYTES}
     return [*timers, _Timer(lambda: target.copy_(source), 1, about)]
+
+
+def _observed(trial: Trial, function: OpFunction) -> tuple[Run, Observer]:
+    observer = Observer()
+    with host_waits.noting_synchronize(partial(setattr, observer, "reads_on_host", True)):
+        return trial.run(function, observer=observer), observer
 
 
 def _product(trial: Trial, operations: dict[str, int], timers: list[_Timer]) -> list[_Timer]:
