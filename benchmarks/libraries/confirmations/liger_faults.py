@@ -1,4 +1,3 @@
-import os
 
 import torch
 import torch.nn.functional as F
@@ -40,18 +39,6 @@ def linear_cross_entropy_of_frozen_features(provoked):
     weight.grad = torch.zeros_like(weight)
     LigerFusedLinearCrossEntropyLoss()(weight, x, target).backward()
     return weight.grad, right
-
-
-def experts_with_large_activations(provoked):
-    """They are stored in float16 between the two products, as plain PyTorch's would be."""
-    os.environ["LIGER_FUSED_MOE_AUTOTUNE"] = "0"
-    from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
-
-    size = 300.0 if provoked else 200.0
-    x, up, down = torch.tensor([[size]]), torch.ones(1, 2, 1), torch.full((1, 1, 1), 0.25)
-    chosen, weights = torch.zeros(1, 1, dtype=torch.int32), torch.ones(1, 1).half()
-    got = LigerFusedMoEFunction.apply(x.half(), up.half(), down.half(), chosen, weights)
-    return got, x * x / 4
 
 
 def embedding_of_a_frequent_word(provoked):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kvet_workers.harness.faults import Fault, Rejected, Skip
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.inputs.function import at
-from kvet_workers.harness.numerics import own_results
+from kvet_workers.harness.numerics import overflow, own_results
 from kvet_workers.harness.numerics.oracle import Key, Miss, Oracle, Results
 from kvet_workers.harness.numerics.proof import Proof, Strength
 from kvet_workers.harness.numerics.random_oracle import RandomOracle
@@ -56,6 +56,9 @@ def misses(trial: Trial, run: Run, got: Results) -> list[Miss]:
         found = run.oracle.misses(got)
     if found and run.oracle.roundoff < TF32_ROUNDOFF:
         found = _allowing_for_tf32(trial, run, run.oracle, got, found)
+    is_plain = type(run.oracle) is Oracle
+    if found and is_plain and overflow.explains(run.oracle, found, trial.autocast()):
+        raise Skip(overflow.REASON)
     if not found:
         _record(trial, run.oracle.proofs, got)
         if run.oracle.caveat:

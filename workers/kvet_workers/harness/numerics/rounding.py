@@ -44,8 +44,8 @@ _STEPS = {"round", "floor", "ceil", "trunc"}
 _QUOTIENTS = {"floor_divide", "remainder", "fmod"}  # they take a step too
 _SUMS = {"sum", "mean", "cumsum"}
 _SCATTERS = {"index_add", "scatter_add", "index_put", "_index_put_impl", "embedding_dense_backward"}
-_PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
-_ADDING_UP = _SUMS | _SCATTERS | _PRODUCTS
+PRODUCTS = {"mm", "bmm", "mv", "dot", "convolution", "convolution_backward"}
+_ADDING_UP = _SUMS | _SCATTERS | PRODUCTS
 # Fast versions of these scale their argument first, which rounds it.
 _SCALED = ("exp sigmoid tanh sin cos erf").split()
 # One step each. Any other op that is not taken apart may be as far off as PyTorch's float32 kernel.
@@ -109,7 +109,7 @@ class Rounding(Float64):
             args = (args[0] + error.nan_to_num(0, 0, 0), *args[1:])  # a mask's -inf stays -inf
         if name.startswith("grid_sampler"):
             args = self._displaced(args, 2 if name.endswith("backward") else 1, roundoff)
-        if name in _PRODUCTS and roundoff == _FLOAT16_ROUNDOFF:
+        if name in PRODUCTS and roundoff == _FLOAT16_ROUNDOFF:
             args = tuple(map(_underflowed, args))
         results = func(*args, **kwargs)
         # A sum's terms may cancel, so its error goes by their size.
@@ -125,7 +125,7 @@ class Rounding(Float64):
             error = self._own_error(result, name, func, args, roundoff)
             if isinstance(deviation, Tensor):
                 error = error + deviation
-            steps = [self._product_roundoff] if name in _PRODUCTS else []
+            steps = [self._product_roundoff] if name in PRODUCTS else []
             if name in ("mm", "bmm", "sum"):
                 self._sums.appendleft(square.detach())
             if (terms := _terms(name, args, result)) > 1:
@@ -245,7 +245,7 @@ def _terms(name: str, args: Any, result: Tensor) -> int:
         return int(args[1].numel() // result.shape[1])
     if name == "convolution_backward":  # every product of the forward pass goes into each gradient
         return int(first.numel() * args[2][0].numel() // result.numel())
-    return first.shape[-1] if name in _PRODUCTS else first.numel() // result.numel()
+    return first.shape[-1] if name in PRODUCTS else first.numel() // result.numel()
 
 
 def _by_address(values: list[Any]) -> dict[int, Tensor]:
