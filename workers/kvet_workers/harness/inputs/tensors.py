@@ -36,7 +36,8 @@ _SPREADS = {
     "masked": (-30_000.0, 3000.0),  # they lie under a padding of -1e4
 }
 # One ordinary element that a loop leaves out of so long a sum would be lost in its rounding.
-_LONG_ROW, _END_OF_A_LONG_ROW = 2**15, 8.0
+# The last is the greater, or a running maximum would never change after a row's first block.
+_LONG_ROW, _ENDS_OF_A_LONG_ROW = 2**15, (8.0, 9.0)
 
 
 def generator_for(device: torch.device | str, seed: int, name: str) -> torch.Generator:
@@ -64,7 +65,7 @@ def floats(
         elif kind == "identical" and values.dim() > 1:
             rows[1:] = rows[0].clone()
         elif kind == "normal" and values.dim() > 1 and values.shape[-1] > _LONG_ROW:
-            rows[:, 0] = rows[:, -1] = _END_OF_A_LONG_ROW
+            rows[:, 0], rows[:, -1] = _ENDS_OF_A_LONG_ROW
     if wide != dtype:
         values.clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
     return values.to(dtype)
