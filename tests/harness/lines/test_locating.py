@@ -118,6 +118,37 @@ def test_a_slip_around_the_launch_is_named_there(locate, right, slip, cure):
     assert_names_the_fault(locate(source), "sure", cure)
 
 
+@pytest.mark.parametrize(
+    ("loop", "start"), [("range(0, N, BLOCK)", "at"), ("range(tl.cdiv(N, BLOCK))", "at * BLOCK")]
+)
+@pytest.mark.parametrize("launch", ["BLOCK", "BLOCK=min(triton.next_power_of_2(N), 4)"])
+def test_a_block_that_would_spare_a_faulty_loop_is_no_cause(locate, loop, start, launch):
+    source = f"""
+    def reference(x):
+        return x.logsumexp(-1)
+
+    @triton.jit
+    def kernel(X, Y, N, BLOCK: tl.constexpr):
+        peak, total = float("-inf"), 0.0
+        for at in {loop}:
+            cols = {start} + tl.arange(0, BLOCK)
+            x = tl.load(X + tl.program_id(0) * N + cols, cols < N, other=float("-inf"))
+            peak = tl.maximum(peak, tl.max(x))
+            total += tl.sum(tl.exp(x - peak))
+        tl.store(Y + tl.program_id(0), tl.log(total) + peak)
+
+    def candidate(x):
+        (M, N), y = x.shape, x.new_empty(len(x))
+        BLOCK = min(triton.next_power_of_2(N), 4)
+        kernel[(M,)](x, y, N, {launch})
+        return y
+    """
+
+    lead = locate(source, budget_s=3, shape=[8, 11])
+
+    assert lead is None or "next_power_of_2" not in lead.evidence, lead
+
+
 def test_a_cure_that_another_line_shares_is_not_sure(locate):
     lines = [LOAD, "a = x + 1", "b = a + 1", "y = b + 1", STORE]
 

@@ -14,6 +14,8 @@ from typing import Any, Literal
 
 from triton.runtime.interpreter import FunctionRewriter
 
+from kvet_workers.harness.lines.syntax import called
+
 Kind = Literal["mask", "integer", "float", "pointer", "block pointer", "tensor", "strided tensor"]
 
 
@@ -78,6 +80,14 @@ class Function:
         """The names that are compared with anything."""
         comparisons = (node for node in ast.walk(self.tree) if isinstance(node, ast.Compare))
         return {name.id for comparison in comparisons for name in _names(comparison)}
+
+    @cached_property
+    def loop_steps(self) -> set[str]:
+        """As `BLOCK` is in `range(0, N, BLOCK)` and in `range(tl.cdiv(N, BLOCK))`."""
+        loops = (node.iter for node in ast.walk(self.tree) if isinstance(node, ast.For))
+        calls = (node for loop in loops for node in ast.walk(loop) if isinstance(node, ast.Call))
+        steps = (step for call in calls for step in call.args[1 if called(call) == "cdiv" else 2 :])
+        return {name.id for step in steps for name in _names(step)}
 
     @cached_property
     def turned(self) -> dict[str, str]:

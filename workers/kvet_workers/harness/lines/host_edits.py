@@ -25,6 +25,14 @@ def of(function: Function) -> Iterator[Edit]:
             yield Edit(function, statement, parts[0], like("False"), 1)
 
 
+def lifts_the_cap_of(edit: Edit, names: set[str]) -> bool:
+    """As of `BLOCK` in `BLOCK = min(N, 4096)`, which may be a keyword argument."""
+    parent = edit.function.parents[edit.old]
+    if isinstance(parent, ast.Assign):
+        return called(edit.old) == "min" and ast.unparse(parent.targets[0]) in names
+    return called(edit.old) == "min" and isinstance(parent, ast.keyword) and parent.arg in names
+
+
 def _changes(function: Function, node: ast.AST) -> Iterator[Change]:
     if isinstance(node, ast.BinOp):
         if isinstance(node.op, ast.FloorDiv) and not ast.unparse(node.left).endswith("- 1"):

@@ -24,10 +24,13 @@ def ranked(reruns: Reruns, focus: Line | None, is_stray: bool) -> list[Edit]:
     is_stray = is_stray and bool(reruns.strays)
     ignored = _ignored_scalars(reruns, kernels)
     phrases = {name: _phrases(name) for name in {function.filename for function in kernels}}
+    steps = {name for kernel in kernels for name in kernel.loop_steps}
     chances = {}
     for function in reruns.functions:
         chance = _chance(reruns, function, inner if is_stray else None)
         for edit in _edits(function, ignored) if chance else ():
+            if function.is_host and host_edits.lifts_the_cap_of(edit, steps):
+                continue  # with one turn left, any fault between a loop's turns would seem cured
             is_aside = function is inner and edit.statement not in feeding
             if not (is_aside and is_stray):
                 chances[edit] = chance * edit.weight * (ASIDE if is_aside else 1)
