@@ -1,6 +1,7 @@
 """Shrinking and merging, with a plain function in the place of a process."""
 
 import math
+import time
 
 import pytest
 
@@ -123,3 +124,13 @@ def test_symptoms_with_the_same_words_are_told_apart_by_their_lines():
     [merged] = merge([finding(case, "uninitialized", "bounds", location=at) for at in places])
 
     assert [symptom.split()[-1] for symptom in merged.symptoms] == ["(k.py:4)", "(k.py:5)"]
+
+
+@pytest.mark.parametrize(("suite", "most"), [("quick", 4), ("standard", 10)])
+def test_quick_gives_a_slow_kernel_fewer_tries(monkeypatch, suite, most):
+    tries = []
+    monkeypatch.setattr(time, "monotonic", lambda: 3.0 * len(tries))
+
+    shrunk(lambda case: tries.append(case) or True, JobRequest(suite=suite))
+
+    assert most / 2 <= len(tries) <= most

@@ -14,12 +14,16 @@ Probe = Callable[[str, Case], Check]  # runs a mode on a case
 
 
 class Search:
-    def __init__(self, finding: Finding, drawn: Drawn, source: Source, probe: Probe) -> None:
+    def __init__(
+        self, finding: Finding, drawn: Drawn, source: Source, probe: Probe, budget_s: float
+    ) -> None:
+        """After `budget_s`, whatever has not been tried neither passes nor fails."""
         self.finding, self.drawn, self._source, self._probe = finding, drawn, source, probe
         self._way = _way_of(finding)
         self._draws: dict[str, Drawn | None] = {}
         self._checks: dict[str, Check] = {}
-        self._deadline = 0.0
+        self._budget_s = budget_s
+        self.restart_clock()
         # Where nothing says which cases are valid: a case like it, which must pass.
         self.control: Callable[[Case], Case] | None = None
 
@@ -27,9 +31,8 @@ class Search:
     def case(self) -> Case:
         return self.drawn.case
 
-    def allow(self, seconds: float) -> None:
-        """After that time, whatever has not been tried neither passes nor fails."""
-        self._deadline = time.monotonic() + seconds
+    def restart_clock(self) -> None:
+        self._deadline = time.monotonic() + self._budget_s
 
     def draw(self, wish: Case) -> Drawn | None:
         """None too if a tensor turns empty, for then little is computed, and all else changes."""

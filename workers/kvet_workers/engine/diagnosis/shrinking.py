@@ -13,7 +13,7 @@ from kvet_workers.engine.cases.sources import Drawn
 from kvet_workers.engine.diagnosis.conditions import conditions, flatter, rows_of
 from kvet_workers.engine.diagnosis.search import Probe, Search
 
-SHRINKING_S, CONDITIONS_S = 15.0, 15.0
+BUDGETS_S = {"quick": 5.0, "standard": 15.0, "deep": 15.0}  # to shrink, and again for conditions
 COSTLY_ELEMENTS = 2**14
 _LEFT_ALONE = {*BREACHES, "timeout", "regression", "refused", "not_traceable", "bad_candidate"}
 _VALUES = {
@@ -41,8 +41,7 @@ def shrink(request: JobRequest, finding: Finding, outline: Outline, probe: Probe
     drawn = outline.source.draw(choices.wish(finding.case))
     if not choices.has_named_layouts(finding.case) or not isinstance(drawn, Drawn):
         return finding
-    search = Search(finding, drawn, outline.source, probe)
-    search.allow(SHRINKING_S)
+    search = Search(finding, drawn, outline.source, probe, BUDGETS_S[request.suite or "standard"])
     if request.spec.calls:
         return _shrink_recorded(search, request, outline)
     if finding.case.capture and not search.adopt(generated := choices.wish(drawn.case)):
@@ -78,7 +77,7 @@ def _shrink_recorded(search: Search, request: JobRequest, outline: Outline) -> F
 
 
 def _concluded(finding: Finding, search: Search, outline: Outline, needed: list[str]) -> Finding:
-    search.allow(CONDITIONS_S)
+    search.restart_clock()
     needed = [*needed, *conditions(search, outline)]
     kept = {"cases": finding.cases, "symptoms": finding.symptoms, "conditions": needed}
     return search.finding.model_copy(update=kept)
