@@ -143,4 +143,4 @@ def clipped(text: str, most_bytes: int) -> str:
 
 def is_gap(note: str) -> bool:
     """Whether a check's note tells of something that it left out, or that spoilt it."""
-    return note.startswith(("not ", "forward only", "the card", "other proc"))
+    return note.startswith(("not ", "forward only", "judged at", "the card", "other proc"))

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kvet.testing import assert_ok
+from kvet_schemas.reports.results import is_gap
 from kvet_workers.harness import checking, places
 from kvet_workers.harness.hooks.products import Products
 from kvet_workers.harness.numerics.moves import Moves
@@ -85,6 +86,12 @@ def test_otherwise_tf32_is_only_noted(here, precision, noted):
     [check] = checked(precision, tf32=True).checks
 
     assert any(note.startswith("not true float32") for note in check.notes) == noted
+
+
+def test_reports_show_that_the_allowance_was_widened(here):
+    [check] = checked("tf32", tf32=True, factor=1.0005).checks
+
+    assert any("precision of tf32" in note for note in filter(is_gap, check.notes))
 
 
 def test_a_result_within_tf32_s_allowance_costs_no_reruns_of_the_reference(here, monkeypatch):
