@@ -144,3 +144,25 @@ def test_of_a_package_past_the_limits_only_what_must_load_is_sent(write, tmp_pat
     monkeypatch.setattr(limits, "FILES", 3)
     with pytest.raises(SourceError, match="limit of 3 files"):
         collect(["big/ops/norm.py:norm"])
+
+
+@pytest.mark.parametrize(
+    ("source", "library", "is_the_library_s"),
+    [
+        ("import probing", "raise RuntimeError('no device was found')", True),
+        ("import probing", "import absent_server", False),
+        ("import probing\nprobing.half(None)", "def half(x): return x / 2", False),
+        ("import probing\n1 / 0", "", False),
+    ],
+)
+def test_only_an_installed_module_s_own_failure_may_be_for_want_of_a_gpu(
+    write, tmp_path, monkeypatch, source, library, is_the_library_s
+):
+    write({"sent/kernel.py": source, "site/probing.py": library})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(places, "job_s_root", lambda: tmp_path / "sent")
+
+    with pytest.raises(Fault) as raised:
+        loading.load(tmp_path / "sent", "kernel.py:norm")
+
+    assert loading.stopped_in_an_installed_module(raised.value) == is_the_library_s

@@ -63,6 +63,7 @@ def test_the_card_answers(no_gpu):
     assert [n for n, b in triton.backends.backends.items() if b.driver.is_active()] == ["nvidia"]
     assert x.device == driver.get_active_torch_device()
     assert torch.utils._triton.has_triton()
+    assert torch._C._cuda_getCurrentRawStream(cuda.device(0).idx) == 0
     assert not torch.ones(2, device="meta").is_cuda
 
 

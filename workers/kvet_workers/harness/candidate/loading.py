@@ -154,6 +154,16 @@ def _does_not_load(where: str, error: BaseException) -> Fault:
     return Fault("bad_candidate", f"{where} does not load: {cause}", location=location, hint=hint)
 
 
+def stopped_in_an_installed_module(fault: Fault) -> bool:
+    """While that was itself being imported, and not for want of another."""
+    error = fault.__cause__
+    if not (error and places.job_s_root()) or isinstance(error, ImportError | OSError):
+        return False
+    steps = traceback.extract_tb(error.__traceback__)
+    files = [Path(step.filename) for step in steps if step.name == "<module>"]
+    return bool(files) and files[-1].is_absolute() and not places.is_sent(files[-1])
+
+
 def how_to_provide(missing: ModuleNotFoundError) -> str:
     return f"Send `{missing.name}` with the candidate, or install it where the worker runs."
 

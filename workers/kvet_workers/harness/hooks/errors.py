@@ -40,6 +40,7 @@ _NEEDS_CUDA = (
     "with arguments from the 'cpu' backend",
     "does not have a kernel registered for cpu",
     "dummy base class",
+    "'torch._c' has no attribute '_cuda",
     "expected a cuda device",
 )
 # Helpers whose one job is to raise on their caller's behalf.

@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver
 from triton.runtime import driver
 
-from kvet_workers.harness.hooks.patching import patched
+from kvet_workers.harness.hooks.patching import added, patched
 from kvet_workers.harness.hooks.users_view import class_viewed, fixed, module_viewed
 
 # Few, so that the small cases of a CPU suite reach every path of a persistent kernel.
@@ -61,6 +61,8 @@ def _answer(value: Any = None) -> Any:
 
 class _Selection(nullcontext):  # type: ignore[type-arg]
     """Of a device or a stream. There is one of each."""
+
+    idx = 0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(self)
@@ -146,6 +148,7 @@ _DRIVER = SimpleNamespace(
 def stand_in_card() -> Iterator[None]:
     with (
         patched(driver, _active=_DRIVER),
+        added(torch._C, _cuda_getCurrentRawStream=_DRIVER.get_current_stream),
         class_viewed(CudaDriver, is_active=fixed(_DRIVER.is_active)),
         module_viewed(torch.cuda, **{name: fixed(value) for name, value in _CUDA.items()}),
         module_viewed(torch.accelerator, **{n: fixed(value) for n, value in _ACCELERATOR.items()}),

@@ -15,7 +15,7 @@ from triton import knobs
 
 from kvet_workers.commands import DISK_IS_FULL
 from kvet_workers.harness import checking
-from kvet_workers.harness.candidate import coverage
+from kvet_workers.harness.candidate import coverage, loading
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.compiler import rehearsal
 from kvet_workers.harness.compiler.binaries import Announce
@@ -158,9 +158,8 @@ class Answers:
     def _not_loaded(self, error: Fault | BadInput) -> Answer:
         if isinstance(error, Fault) and _may_be_the_disk_s(error):
             return dict(_DISK_IS_FULL)
-        if self._device == "cpu" and isinstance(error, Fault) and errors.needs_cuda(error):
-            reason = text(f"the candidate needs a GPU: {error.message}")
-            return {"type": "result", "skipped": reason, "spent": True}
+        if self._device == "cpu" and isinstance(error, Fault) and (why := _wants_a_gpu(error)):
+            return {"type": "result", "skipped": text(why), "spent": True}
         return self._ended_by(error)
 
     def _ended_by(self, error: Fault | BadInput) -> Answer:
@@ -180,6 +179,15 @@ class Answers:
     def _finding(self, fault: Fault, kernel: Place | None = None) -> dict[str, object]:
         more = {"message": text(fault.message), "mode": self._mode}
         return dataclasses.asdict(fault) | more | {"native_kernel": kernel and vars(kernel)}
+
+
+def _wants_a_gpu(fault: Fault) -> str | None:
+    if errors.needs_cuda(fault):
+        return f"the candidate needs a GPU: {fault.message}"
+    # A library may probe for a card, or take its kernels apart, in ways that nothing stands in for.
+    if loading.stopped_in_an_installed_module(fault):
+        return f"a library that it imports may need a GPU: {fault.message}{at(fault.location)}"
+    return None
 
 
 def _may_be_the_disk_s(fault: Fault) -> bool:
