@@ -1,4 +1,3 @@
-
 import torch
 import torch.nn.functional as F
 from marks import crashes, needs_gpu, raises
