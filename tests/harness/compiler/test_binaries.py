@@ -17,6 +17,7 @@ from kvet_workers.harness import checking, places
 from kvet_workers.harness.candidate.subject import Subject
 from kvet_workers.harness.compiler import rehearsal
 from kvet_workers.harness.compiler.binaries import TooSlow
+from kvet_workers.harness.hooks import autotuning
 from kvet_workers.harness.hooks.observer import Observer
 from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.modes import eager
@@ -175,6 +176,21 @@ def test_a_lone_configuration_is_launched_no_more_often_once_it_is_compiled(tria
     checking.check(trial_of(101, tuning), "eager")
 
     assert len(launched) == 2 * cold > 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "most", "timed"), [("eager", 2, 2), ("eager", 1, 0), ("racecheck", 2, 0)]
+)
+def test_only_eager_times_configurations_and_only_if_it_has_a_choice(
+    trial_of, launched, monkeypatch, mode, most, timed
+):
+    timings, brief = [], autotuning.Tuning.brief
+    monkeypatch.setattr(autotuning.Tuning, "brief", lambda own, _, **k: brief(own, "cuda", **k))
+    monkeypatch.setattr(autotuning, "_time_on_gpu", lambda call, **_: timings.append(call()) or [1])
+
+    checking.check(trial_of(100, TUNED, mode=mode, most=most), "eager")
+
+    assert (len(timings), len(set(launched))) == (timed, most)
 
 
 def test_a_rehearsal_launches_nothing_and_leaves_nothing_to_wait_for(trial_of, launched):

@@ -51,6 +51,8 @@ def briefly_tuned(
         compiler=None if interpreter_in_charge() else trial.record.compiler,
         takes_costly=every,
     )
+    # Timing takes four more launches, and each may take seconds under the guard or a tool.
+    timed &= trial.mode == "eager" and rule.most != 1
     return trial.record.tuning.brief(trial.device, rule=rule, timed=timed)
 
 
