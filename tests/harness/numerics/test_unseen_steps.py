@@ -1,5 +1,7 @@
 """Ops that round in steps of their own, which the reference does not show."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -72,3 +74,42 @@ def test_a_short_row_s_gradient_may_be_still_by_chance():
 
     assert not judge.misses(results)
     assert judge.misses({key: results[key] * 1.01})
+
+
+def test_a_term_may_underflow_float16_before_it_is_multiplied():
+    x, w = values((64, 64), torch.float16), values((64, 64), torch.float16).flip(0)
+    scales = torch.logspace(0, -7, 64)[:, None]
+
+    def reference(x, stored=lambda terms: terms):
+        return (stored(x * scales)[..., None] * (4 * w)).sum(1)
+
+    def kernel(x):
+        return reference(x, lambda terms: terms.half().float()).half()
+
+    def with_a_small_row_off(x):
+        return kernel(x) * torch.where(torch.arange(64) == 27, 1.05, 1)[:, None]
+
+    assert not judged(kernel, reference, x)
+    assert [
+        m.wrong.any(1).nonzero().item() for m in judged(with_a_small_row_off, reference, x)
+    ] == [27]
+
+
+def cut_towards_zero(terms):
+    """Sums as a tensor core does: eight terms at a time, and never rounding away from zero."""
+    total = 0.0
+    for part in terms.double().view(-1, 8).sum(1).tolist():
+        fraction, exponent = math.frexp(total + part)
+        total = math.ldexp(math.trunc(fraction * 2**24), exponent - 24)
+    return torch.tensor([[total]])
+
+
+def test_a_product_of_millions_of_terms_may_lose_what_tensor_cores_cut():
+    x = values((1, 2**23), torch.float32) + 0.1
+
+    def reference(x):
+        return x @ torch.ones_like(x).T
+
+    assert cut_towards_zero(x) < 0.985 * x.double().sum()
+    assert not judged(cut_towards_zero, reference, x)
+    assert judged(lambda x: 0.75 * reference(x), reference, x)

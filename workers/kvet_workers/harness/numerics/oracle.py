@@ -2,11 +2,11 @@
 
 An element may be off by
 
-    max(10 sigma, 4 u rms) + 2 u |reference| + 8 subnormals
+    max(10 sigma, 4 u rms) + 2 u |reference| + (8 + 32 RMS) subnormals
 
-where u is the unit roundoff of the case's coarsest dtype, rms is that of the element's row, and
-sigma is how far it moves when the reference is rerun with rounding noise: at least as far as its
-row does. Sigma costs several runs, so it is measured only for tensors that need it to pass.
+where u is the unit roundoff of the case's coarsest dtype, rms is that of the element's row and RMS
+the tensor's, and sigma is how far it moves when the reference is rerun with rounding noise: at least
+as far as its row does. Sigma costs several runs, so it is measured only for tensors that need it.
 
 An integer or a float8 must be the reference's, unless it moves in those runs.
 """
@@ -350,9 +350,12 @@ class Oracle:
             least = _row_mean(variance).maximum(is_blank * variance.mean())
             spread = spread.maximum(10 * variance.maximum(least).sqrt())
         info = torch.finfo(self.call.dtype)
+        subnormal = info.smallest_normal * info.eps
         # GPUs may flush float32's subnormals to zero.
-        floor = max(8 * info.smallest_normal * info.eps, torch.finfo(torch.float32).smallest_normal)
-        return spread + 2 * self.roundoff * finite.abs() + floor
+        floor = max(8 * subnormal, torch.finfo(torch.float32).smallest_normal)
+        # A term that underflows on its way is then multiplied by others of the tensor's size.
+        magnified = 32 * subnormal * squares.mean().sqrt()
+        return spread + 2 * self.roundoff * finite.abs() + floor + magnified
 
 
 def _may_be_chance(miss: Miss) -> bool:

@@ -19,6 +19,8 @@ _FLOAT16_ROUNDOFF, _FLOAT16_STEP = 2.0**-11, 2.0**-24
 
 # A true float32 product may be made of three in tf32, which leave out the least term.
 _THREE_TF32_ROUNDOFF = 2.0**-22
+# Tensor cores cut their sum towards zero after every few terms, so those errors do not cancel.
+_CUT_PER_TERM = FLOAT32_ROUNDOFF / 32
 
 # These move or choose values, and round nothing.
 _EXACT = set(
@@ -70,8 +72,8 @@ class Rounding(Float64):
         super().__init__()
         self._roundoff, self._generator, self._lean = roundoff, generator, lean
         self._device = generator.device
-        is_coarse = tf32 or roundoff > FLOAT32_ROUNDOFF
-        self._product_roundoff = TF32_ROUNDOFF if is_coarse else _THREE_TF32_ROUNDOFF
+        self._is_coarse = tf32 or roundoff > FLOAT32_ROUNDOFF
+        self._product_roundoff = TF32_ROUNDOFF if self._is_coarse else _THREE_TF32_ROUNDOFF
         # By address, whether a tensor made here is a table: no input of floats has a part in it.
         self._is_table: dict[int, bool] = {}
         self._sums: deque[Tensor] = deque(maxlen=4)  # the latest ones' terms, squared and summed
@@ -130,6 +132,8 @@ class Rounding(Float64):
                 self._sums.appendleft(square.detach())
             if (terms := _terms(name, args, result)) > 1:
                 steps.append(FLOAT32_ROUNDOFF * math.sqrt(terms))
+            if name in PRODUCTS and self._is_coarse and terms * _CUT_PER_TERM > TF32_ROUNDOFF:
+                steps.append(terms * _CUT_PER_TERM)
             size = result.abs().maximum(square.abs().sqrt_()) if sums and steps else result
             for step in steps:
                 error += size * self._noise(result, step)
