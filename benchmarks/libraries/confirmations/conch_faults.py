@@ -1,5 +1,5 @@
 import torch
-from marks import needs_gpu
+from marks import needs_gpu, raises
 
 
 def _laid_out(x, transposed):
@@ -62,6 +62,28 @@ def copy_blocks_with_transposed_mapping(provoked):
     keys, values = torch.randn(2, 4, 8)
     right = keys[[0, 0, 2, 2]]
     copy_blocks([keys], [values], _laid_out(torch.tensor([[0, 1], [2, 3]]), provoked))
+    return keys, right
+
+
+def copy_blocks_with_sliced_mapping(provoked):
+    from conch.ops.vllm.copy_blocks import copy_blocks
+
+    keys, values = torch.randn(2, 4, 8)
+    right, mapping = keys[[0, 0, 2, 3]], torch.tensor([[0, 3, 1, 3]])[:, ::2]
+    copy_blocks([keys], [values], mapping if provoked else mapping.contiguous())
+    return keys, right
+
+
+@needs_gpu
+@raises(RuntimeError)
+def copy_blocks_of_many_pairs(provoked):
+    """Pairs lie along the grid's second axis, which ends at 65,535."""
+    from conch.ops.vllm.copy_blocks import copy_blocks
+
+    pairs = 65_536 if provoked else 65_535
+    keys, values = torch.randn(2, 2 * pairs, 8)
+    right = keys[::2].repeat_interleave(2, 0)
+    copy_blocks([keys], [values], torch.arange(2 * pairs).view(pairs, 2))
     return keys, right
 
 
