@@ -5,8 +5,8 @@ An element may be off by
     max(10 sigma, 4 u rms) + 2 u |reference| + (8 + 32 RMS) subnormals
 
 where u is the unit roundoff of the case's coarsest dtype, rms is that of the element's row and RMS
-the tensor's, and sigma is how far it moves when the reference is rerun with rounding noise: at least
-as far as its row does. Sigma costs several runs, so it is measured only for tensors that need it.
+the tensor's, and sigma is how far it moves when the reference is rerun with rounding noise: at
+least as far as its row does. That costs several runs, so only tensors that need it get a sigma.
 
 An integer or a float8 must be the reference's, unless it moves in those runs.
 """
