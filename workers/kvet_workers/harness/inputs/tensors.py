@@ -36,7 +36,7 @@ _SPREADS = {
     "masked": (-30_000.0, 3000.0),  # they lie under a padding of -1e4
 }
 # One ordinary element that a loop leaves out of so long a sum would be lost in its rounding.
-# The last is the greater, or a running maximum would never change after a row's first block.
+# Each is the greater in turn: a running maximum must change, and kernels may treat a maximum apart.
 _LONG_ROW, _ENDS_OF_A_LONG_ROW = 2**15, (8.0, 9.0)
 
 
@@ -65,7 +65,8 @@ def floats(
         elif kind == "identical" and values.dim() > 1:
             rows[1:] = rows[0].clone()
         elif kind == "normal" and values.dim() > 1 and values.shape[-1] > _LONG_ROW:
-            rows[:, 0], rows[:, -1] = _ENDS_OF_A_LONG_ROW
+            rows[::2, 0], rows[::2, -1] = _ENDS_OF_A_LONG_ROW
+            rows[1::2, -1], rows[1::2, 0] = _ENDS_OF_A_LONG_ROW
     if wide != dtype:
         values.clamp_(torch.finfo(dtype).min, torch.finfo(dtype).max)
     return values.to(dtype)
