@@ -43,6 +43,17 @@ def candidate(x):
     kernel[(1,)](x, y, x.numel(), triton.next_power_of_2(x.numel()))
     return y
 
+@triton.jit
+def unrolling_kernel(X, Y, N: tl.constexpr):
+    for start in tl.static_range(0, N, 32):
+        cols = start + tl.arange(0, 32)
+        tl.store(Y + cols, tl.load(X + cols, cols < N), cols < N)
+
+def unrolling(x):
+    y = torch.empty_like(x)
+    unrolling_kernel[(1,)](x, y, x.numel())
+    return y
+
 def falls_back(x):
     try:
         return candidate(x)
@@ -134,6 +145,14 @@ def test_a_binary_past_the_limit_is_a_skip_a_warning_and_a_gap_in_coverage(
     assert (fault.kind, fault.severity) == ("slow_compilation", "warning")
     assert f"{label} takes more than 1 s" in fault.message
     assert kernel["unjudged"] == [label]
+
+
+def test_a_kernel_that_unrolls_a_great_size_gets_a_wide_one_s_limit(trial_of):
+    small, great = (trial_of(width, limit_s=1, entry="unrolling") for width in (257, 65537))
+
+    assert checking.check(small, "eager") is None
+    assert "N=65537 num_warps=4 takes more than 1 s" in str(checking.check(great, "eager"))
+    assert "`static_range`" in great.record.faults[0].hint
 
 
 def test_with_no_time_to_compile_only_what_is_compiled_runs(trial_of, launched):

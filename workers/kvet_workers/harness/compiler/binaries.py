@@ -25,7 +25,9 @@ from kvet_workers.harness.hooks.patching import patched
 
 # Of a block's elements. Compile time grows faster than this number.
 CHEAP_PER_THREAD = 64
-# For a binary that is not wide. What makes that one slow is likely to hold on every case.
+# A greater constant in a kernel with a `static_range` may be a size that it unrolls.
+_GREATEST_UNROLLED = 4096
+# For any other binary. What makes that one slow is likely to hold on every case.
 _PATIENCE = 6
 
 _run = JITFunction.run  # as it is before anything intercepts it
@@ -38,6 +40,7 @@ class Binary:
     function: Callable[..., Any]
     label: str
     per_thread: float
+    may_unroll_a_size: bool
 
     @property
     def is_wide(self) -> bool:
@@ -70,12 +73,15 @@ class TooSlow(Missing):
         self.binary, self.limit_s = binary, limit_s
 
     def warning(self) -> Fault:
+        cure = "Limit the block and loop over it, or give it more warps"
+        if self.binary.may_unroll_a_size and not self.binary.is_wide:
+            cure = "`static_range` copies its body for each turn, so loop over a size with `range`"
         return Fault(
             "slow_compilation",
             f"{self}, so it was not checked",
             severity="warning",
             location=places.definition(self.binary.function),
-            hint="Its users wait too. Limit the block and loop over it, or give it more warps. "
+            hint=f"Its users wait too. {cure}. "
             "To check it all the same, name the case or run the `deep` suite.",
         )
 
@@ -155,7 +161,8 @@ def _planned(
 
     file = Path(knobs.cache.dir, "kernelvet", hashlib.sha256(key.encode()).hexdigest())
     binary = _binary(kernel, constants, options)
-    return binary, Work(file, build, limit_s if binary.is_wide else _PATIENCE * limit_s)
+    is_slow_by_its_case = binary.is_wide or binary.may_unroll_a_size
+    return binary, Work(file, build, limit_s if is_slow_by_its_case else _PATIENCE * limit_s)
 
 
 def _binary(kernel: Any, constants: dict[tuple[int, ...], Any], options: Any) -> Binary:
@@ -166,7 +173,8 @@ def _binary(kernel: Any, constants: dict[tuple[int, ...], Any], options: Any) ->
     }
     numbers = {name: value for name, value in declared.items() if type(value) is int}
     label = " ".join(f"{n}={v}" for n, v in (numbers | {"num_warps": options.num_warps}).items())
-    return Binary(kernel.fn, label, per_thread(declared, options.num_warps))
+    unrolls = "static_range" in kernel.src and any(n > _GREATEST_UNROLLED for n in numbers.values())
+    return Binary(kernel.fn, label, per_thread(declared, options.num_warps), unrolls)
 
 
 def per_thread(constants: dict[str, Any], warps: int) -> float:
