@@ -118,6 +118,22 @@ def test_a_race_in_shared_memory_that_triton_laid_out_is_only_a_warning():
 
 
 @pytest.mark.parametrize(
+    ("memory", "is_its_own", "points_to_the_compiler"),
+    [("__shared__", False, True), ("__shared__", True, False), ("__global__", False, False)],
+)
+def test_an_access_past_shared_memory_points_to_whoever_laid_it_out(
+    memory, is_its_own, points_to_the_compiler
+):
+    text, name = report("memcheck_triton").replace("__global__", memory), "backward_kernel"
+    launch = Launching(name=name, definition=None, site=None, manages_shared_memory=is_its_own)
+
+    [finding] = sanitizer_report.findings(text, "memcheck", {}, {name: launch})
+
+    assert (finding.kind, finding.severity) == ("out_of_bounds", "error")
+    assert ("Triton's compiler" in (finding.hint or "")) == points_to_the_compiler
+
+
+@pytest.mark.parametrize(
     ("tool", "start"), [("memcheck", 0x7F8366804800), ("initcheck", 0x7FCA9A800800)]
 )
 def test_a_finding_names_its_tensor_and_its_launch(tool, start):

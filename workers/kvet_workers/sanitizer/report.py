@@ -92,13 +92,23 @@ def findings(
                 f"{finding.message}. That is {tensor.name}",
                 tensor.argument,
             )
-        if finding.kind == "race" and launch and not launch.manages_shared_memory:
-            finding.severity = "warning"
-            finding.hint = "Triton's compiler, not this kernel, decides how shared memory is used."
+        if launch and not launch.manages_shared_memory:
+            _point_to_the_compiler(finding)
         found.setdefault(
             (finding.kind, finding.severity, kernel, location and location.line), finding
         )
     return list(found.values())
+
+
+def _point_to_the_compiler(finding: Finding) -> None:
+    cause = "Triton's compiler, not this kernel, decides how shared memory is used."
+    if finding.kind == "race":
+        finding.severity, finding.hint = "warning", cause
+    elif "__shared__" in finding.message:
+        finding.hint = (
+            f"{cause} Unless `tl.gather` gets a bad index here, try another version of Triton, "
+            "or another `num_stages` or `num_warps`."
+        )
 
 
 def _is_a_library_s(
