@@ -113,3 +113,13 @@ def test_a_product_of_millions_of_terms_may_lose_what_tensor_cores_cut():
     assert cut_towards_zero(x) < 0.985 * x.double().sum()
     assert not judged(cut_towards_zero, reference, x)
     assert judged(lambda x: 0.75 * reference(x), reference, x)
+
+
+@pytest.mark.parametrize("terms", [2**19, 2**20])
+def test_the_most_that_an_h200_was_seen_to_cut_passes_on_each_side_of_the_threshold(terms):
+    x = values((1, terms), torch.float32) + 3
+
+    def reference(x):
+        return x @ torch.ones_like(x).T
+
+    assert not judged(lambda x: reference(x) * (1 - 3.9 * terms * 2**-29), reference, x)
