@@ -28,6 +28,23 @@ def leaves_behind(outputs: Sequence[Tensor]) -> set[int]:
     return {*map(id, outputs), *(id(n.variable) for n in nodes(outputs) if hasattr(n, "variable"))}
 
 
+def exponents_behind(outputs: Sequence[Tensor]) -> set[int]:
+    """The ids of those that are used only as exponents, with no product on the way there."""
+    reached = set()
+    ahead: list[tuple[Any, bool]] = [(output.grad_fn, False) for output in outputs]
+    while ahead:
+        node, is_exponent = step = ahead.pop()
+        if node is None or step in reached:
+            continue
+        reached.add(step)
+        op = node.name().partition("Backward")[0]
+        keeps = len(node.next_functions) == 1 or op in ("Add", "Sub", "Cat", "Stack", "Where")
+        is_exponent = op in ("Exp", "Exp2") or (is_exponent and keeps)
+        ahead += [(parent, is_exponent) for parent, _ in node.next_functions]
+    leaves = {node for node, _ in reached if hasattr(node, "variable")}
+    return {id(node.variable) for node in leaves if (node, False) not in reached}
+
+
 def plain_functions(outputs: Sequence[Tensor]) -> list[Any]:
     """The `autograd.Function` classes behind `outputs` that no op's registration made."""
     classes = (getattr(node, "_forward_cls", None) for node in nodes(outputs))

@@ -24,7 +24,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kvet_workers.harness.inputs.tensors import same_values
-from kvet_workers.harness.numerics import ambiguity
+from kvet_workers.harness.numerics import ambiguity, exponents
 from kvet_workers.harness.numerics.float64 import Float64, is_discrete
 from kvet_workers.harness.numerics.moves import CONFIRMING_RUNS, NOISY_RUNS, Moves
 from kvet_workers.harness.numerics.proof import Proof, Strength, measured, proved
@@ -192,7 +192,9 @@ class Oracle:
         if call.is_in_chunks:
             return self._misses_in_chunks(got, call.axis or 0)
         is_small = sum(tensor.numel() for tensor in self.exact.values()) <= CHUNK_ELEMENTS
-        return self._compare(got, self.exact, call.answer, self._moves if is_small else {})
+        misses = self._compare(got, self.exact, call.answer, self._moves if is_small else {})
+        widened = [self._with_cancelled_terms(miss) for miss in misses]
+        return [miss for miss in widened if miss]
 
     def needs_reruns(self, got: Results) -> bool:
         """Whether `misses` would have to measure sigma. It does not say so of a call in chunks."""
@@ -211,6 +213,16 @@ class Oracle:
             for key in keys
             if bool(plain[key].double().isfinite().all())
         }
+
+    def _with_cancelled_terms(self, miss: Miss) -> Miss | None:
+        if not (sigma := exponents.sigma(self.call, self.exact, miss.key, self.roundoff)):
+            return miss
+        miss.allowance = miss.allowance.clamp(min=10 * sigma)
+        miss.wrong &= ~((miss.got - miss.exact).abs() <= miss.allowance)
+        if bool(miss.wrong.any()):
+            return miss
+        self.proofs[miss.key] = proved(miss.got, miss.exact, miss.allowance)
+        return None
 
     def _misses_in_chunks(self, got: Results, axis: int) -> list[Miss]:
         call = self.call

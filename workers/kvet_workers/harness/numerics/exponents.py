@@ -1,0 +1,48 @@
+"""The gradient of an exponent, such as a scan's log decay, may be a sum of terms that cancel.
+
+exp(g) scales other inputs, so its gradient is a signed sum of their x * dx. Gated scans compute it
+that way, and keep the rounding of those terms however little is left of them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from kvet_workers.harness.hooks import registration
+from kvet_workers.harness.numerics.rounding import FLOAT32_ROUNDOFF
+
+if TYPE_CHECKING:
+    from kvet_workers.harness.numerics.oracle import Key, ReferenceCall, Results
+
+
+def sigma(call: ReferenceCall, exact: Results, key: Key, roundoff: float) -> float:
+    """How far that rounding moves the result `key`. It is 0 for any but an exponent's gradient."""
+    if key.role != "gradient":
+        return 0
+    shape = exact[key].shape
+    terms = (
+        (gradient * call.inputs[other.name].detach().to(gradient)).nan_to_num(0, 0, 0)
+        for other, gradient in exact.items()
+        if other.role == "gradient" and other != key and gradient.shape[: len(shape)] == shape
+    )
+    size = max((float(term.norm()) for term in terms), default=0) / math.sqrt(shape.numel())
+    if not size or not _is_exponent(call, key.name):
+        return 0
+    return size * (roundoff + FLOAT32_ROUNDOFF * math.sqrt(max(shape, default=1)))
+
+
+def _is_exponent(call: ReferenceCall, name: str) -> bool:
+    found = []
+
+    def watched(*tensors: Tensor) -> tuple[Any, ...]:
+        outputs = call.reference(*tensors)
+        exponents = registration.exponents_behind([outputs[index] for index in call.incoming])
+        found.append(id(tensors[[*call.inputs].index(name)]) in exponents)
+        return outputs
+
+    dataclasses.replace(call, reference=watched).exact()
+    return all(found)
