@@ -10,7 +10,7 @@ DECAY = Key("gradient", "g")
 
 
 def scan(g, q, k):
-    state, outputs = 0, []
+    state, outputs = 0.01, []
     for decay, query, key in zip(g, q, k, strict=True):
         state = decay.exp() * state + key
         outputs.append(query * state)
@@ -24,7 +24,7 @@ def with_running_sum(dtype, seed, shift=0.0, scale=1.0, width=16):
     inputs, dy = {name: tensor.to(dtype) for name, tensor in inputs.items()}, dy.to(dtype)
     g, q, k = (tensor.detach().float().requires_grad_() for tensor in inputs.values())
     dq, dk = torch.autograd.grad(scan(g, q, k), [q, k], dy.float())
-    terms = q * dq.to(dtype) - k * dk.to(dtype)
+    terms = q * dq - k * dk
     dg = terms.flip(0).cumsum(0).flip(0).sum_to_size(12, width).squeeze(1)
     call = ReferenceCall(lambda *t: (scan(*t),), inputs, {0: OUTPUT}, {0: dy}, [*inputs], dtype)
     return Oracle(call), dg.detach().to(dtype)
@@ -39,6 +39,22 @@ def test_a_decay_s_gradient_may_be_a_running_sum_that_cancels(dtype, width, shif
     assert not judge.misses({DECAY: dg})
     assert DECAY in judge.proofs
     assert judge.misses({DECAY: dg + scale})
+
+
+@pytest.mark.parametrize("width", [16, 1], ids=["a decay for each feature", "one for all"])
+def test_a_strong_decay_hides_no_error_in_bfloat16(width):
+    judge, dg = with_running_sum(torch.bfloat16, 0, shift=-6, width=width)
+
+    assert not judge.misses({DECAY: dg})
+    assert judge.misses({DECAY: dg * 1.5})
+
+
+def test_a_small_row_may_keep_the_rounding_of_the_large_ones():
+    judge, dg = with_running_sum(torch.float16, 0, scale=300)
+    left_over = dg.float().square().mean().sqrt() * 2**-11
+
+    assert not judge.misses({DECAY: dg + left_over})
+    assert judge.misses({DECAY: dg + 100 * left_over})
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+from torch import Size, Tensor
 
 from kvet_workers.harness.hooks import registration
 from kvet_workers.harness.numerics.rounding import FLOAT32_ROUNDOFF
@@ -25,14 +25,23 @@ def sigma(call: ReferenceCall, exact: Results, key: Key, roundoff: float) -> flo
         return 0
     shape = exact[key].shape
     terms = (
-        (gradient * call.inputs[other.name].detach().to(gradient)).nan_to_num(0, 0, 0)
+        gradient * call.inputs[other.name].detach().to(gradient)
         for other, gradient in exact.items()
         if other.role == "gradient" and other != key and gradient.shape[: len(shape)] == shape
     )
-    size = max((float(term.norm()) for term in terms), default=0) / math.sqrt(shape.numel())
+    size = max((_size(term, shape) for term in terms), default=0)
     if not size or not _is_exponent(call, key.name):
         return 0
-    return size * (roundoff + FLOAT32_ROUNDOFF * math.sqrt(max(shape, default=1)))
+    summed = size * FLOAT32_ROUNDOFF * math.sqrt(max(shape, default=1))
+    # A token's own term, which outlasts any decay, is an exact product of halves, but not in tf32.
+    if call.dtype.itemsize < 4:
+        size = min(size, _size(exact[key], shape))
+    return summed + size * roundoff
+
+
+def _size(terms: Tensor, shape: Size) -> float:
+    """Of their sums, if they are added up to that shape."""
+    return float(terms.nan_to_num(0, 0, 0).norm()) / math.sqrt(shape.numel())
 
 
 def _is_exponent(call: ReferenceCall, name: str) -> bool:
