@@ -81,6 +81,41 @@ def test_true_float32_passes_and_a_little_less_fails(here, precision):
     assert "input_precision=" not in str(raised.value).partition("hint:")[2]
 
 
+@pytest.mark.parametrize("precision", ["bf16x3", "bf16x6"])
+def test_products_of_bfloat16_parts_pass_and_a_wrong_one_fails(here, precision):
+    checked(precision, tf32=True)
+
+    with pytest.raises(AssertionError, match="wrong_output"):
+        checked(precision, tf32=True, factor=1.05)
+
+
+@pytest.mark.parametrize(("precision", "is_coarse"), [("bf16x3", True), ("bf16x6", False)])
+def test_three_parts_are_less_than_float32(here, precision, is_coarse):
+    a, compiled = torch.ones(32, 32, device=here), Products()
+    [check] = checked(precision, tf32=True, factor=1.0005).checks
+
+    with places.in_authors_process(), checking.prepared(here), compiled.compiled():
+        products.product(a, a, precision)
+
+    assert compiled.in_half == is_coarse
+    assert any("precision of tf32" in note for note in check.notes) == is_coarse
+
+
+def test_a_wrong_output_does_not_drag_in_one_that_is_within_tf32(here):
+    def both(a, b):
+        return products.product(a, b, "tf32", 1.0005), a * 1.05
+
+    with pytest.raises(AssertionError, match=r"`output\[1\]` is wrong") as raised:
+        assert_ok(
+            both,
+            inputs=lambda draw: {name: draw.tensor(name, (32, 32), grad=False) for name in "ab"},
+            reference=lambda a, b: ((a[:, :, None] * b).sum(1), a * 1),
+            cases=[{"dtype": "float32"}],
+            modes=["eager"],
+        )
+    assert "output[0]" not in str(raised.value)
+
+
 @pytest.mark.parametrize(("precision", "noted"), [("tf32", True), ("ieee", False)])
 def test_otherwise_tf32_is_only_noted(here, precision, noted):
     [check] = checked(precision, tf32=True).checks

@@ -145,9 +145,9 @@ def _allowing_for_tf32(
             also = f" So do those at {', '.join(map(str, others))}." if others else ""
             miss.hint = _TF32_HINT + also
         return left or found
-    # The interpreter's products are exact, so there only the verdict can be at stake.
+    # The interpreter's products are exact, so there only which tensors are wrong can be at stake.
     if left and trial.device == "cpu":
-        return found
+        return [miss for miss in found if miss.key in {other.key for other in left}] or left
     _judge_by(trial, run, coarser)
     return left
 

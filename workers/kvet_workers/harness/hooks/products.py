@@ -1,4 +1,4 @@
-"""Finds the `tl.dot`s that keep only ten bits of a float32 factor."""
+"""Finds the `tl.dot`s that keep only some bits of a float32 factor."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,14 +17,14 @@ from kvet_workers.harness.hooks.patching import patched
 from kvet_workers.harness.places import Place
 
 _TF32_PRODUCT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32>.*")
-_HALF_PRODUCT = re.compile(r"tt\.dot [^:]*: tensor<[\dx]*xf16>")
+_HALF_PRODUCT = re.compile(r"tt\.dot [^:]*(: tensor<[\dx]*xf16>|inputPrecision = bf16x3\b)")
 _TF32_BITS = np.uint32(0xFFFF_E000)
 
 
 class Products:
     def __init__(self) -> None:
         self.in_tf32: dict[Place | None, None] = {}  # in the order of their first use
-        self.in_half = False  # float16 keeps as many bits as tf32 does
+        self.in_half = False  # float16 keeps as many bits as tf32 does, and bf16x3 only 16
         self.were_compiled = False
 
     @contextmanager
@@ -34,7 +34,7 @@ class Products:
         create_dot: Callable[..., Any] = builder.create_dot
 
         def watched(a: Any, b: Any, total: Any, precision: Any, *rest: Any) -> Any:
-            self.in_half |= a.dtype.scalar == tl.float16
+            self.in_half |= a.dtype.scalar == tl.float16 or precision.name == "BF16x3"
             if a.dtype.scalar == tl.float32 and precision.name == "TF32":
                 self.in_tf32[places.caller()] = None
                 a, b = (_cut(factor) if cut else factor for factor in (a, b))

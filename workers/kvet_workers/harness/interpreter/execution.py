@@ -1,12 +1,14 @@
 """Runs kernels in Triton's interpreter as a GPU would run them.
 
 As it comes, the interpreter leaves float arguments and loop counters as Python numbers, ignores
-type annotations and grid limits, reads `a and b` on blocks as `b`, and prepares the language again
-on every call of a helper. None of that may become a finding against a kernel.
+type annotations and grid limits, reads `a and b` on blocks as `b`, refuses some precisions of a
+`dot`, and prepares the language again on every call of a helper. None of that may become a finding
+against a kernel.
 """
 
 import ast
 import builtins
+import dataclasses
 import inspect
 import itertools
 import types
@@ -19,6 +21,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton import knobs
+from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime import interpreter, jit
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 from triton.runtime.interpreter import interpreter_builder as builder
@@ -50,8 +53,11 @@ def interpreting() -> Iterator[None]:
     # A candidate's own `torch.compile` must not trace us.
     run = torch.compiler.disable(lambda *args, **kwargs: ours.run(*args, **kwargs))
     launching = {"run": run, "__call__": lambda *args, **kwargs: ours.call(*args, **kwargs)}
+    precisions = CUDAOptions.allowed_dot_input_precisions
+    options = dataclasses.replace(builder.options, allowed_dot_input_precisions=precisions)
     with (
         added(jit.KernelInterface, kvet_interpreter=ours),
+        patched(builder, options=options),
         patched(rewriter, ast_transformer=_BlockLogic(rewriter.ast_transformer)),
         patched(InterpretedFunction, **launching),
         # These are for a process in which TRITON_INTERPRET was not set when Triton was imported.
