@@ -1,5 +1,7 @@
+import math
+
 import torch
-from marks import raises
+from marks import crashes, needs_gpu, raises
 
 
 @raises(ZeroDivisionError)
@@ -35,3 +37,21 @@ def convolution_of_an_empty_sequence(provoked):
     )
     last.sum().backward()
     return state.grad[0], (torch.arange(4) >= ends[1]).expand(8, 4)
+
+
+@needs_gpu
+@crashes
+def delta_rule_with_misaligned_query(provoked):
+    """Triton 3.6's binary of backward reads past its shared memory, if `q` is not on 16 bytes."""
+    from fla.ops.delta_rule.chunk import chunk_delta_rule
+
+    shape, start = (3, 19, 2, 64), int(provoked)
+    q = torch.ones(math.prod(shape) + 1, dtype=torch.bfloat16)[start:][: math.prod(shape)]
+    k = torch.full(shape, 1 / 8, dtype=torch.bfloat16)
+    v, state = torch.zeros_like(k), torch.zeros(3, 2, 64, 64, requires_grad=True)
+    beta = torch.zeros_like(k[..., 0])  # so each token only reads the first state
+    out, last = chunk_delta_rule(
+        q.view(shape), k, v, beta, scale=1.0, initial_state=state, output_final_state=True
+    )
+    (out.sum() + last.sum()).backward()
+    return state.grad, torch.full_like(state, 19 + 1)
