@@ -11,6 +11,7 @@ import importlib
 import inspect
 import os
 import sys
+import tempfile
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -45,6 +46,12 @@ def prepare(site: Path) -> None:
         use_interpreter()
 
 
+def prepare_untuned(site: Path, cache: str) -> None:
+    """With the control's tuning on disk, only the configuration that won there would run."""
+    os.environ["TRITON_CACHE_DIR"] = cache
+    prepare(site)
+
+
 def confirmations():
     for file in sorted(HERE.glob("*_faults.py")):
         module = importlib.import_module(file.stem)
@@ -60,13 +67,17 @@ def relative_error(function, provoked: bool) -> float:
 
 
 def provoke_crash(function, site: Path) -> tuple[bool, str]:
-    with ProcessPoolExecutor(1, get_context("spawn"), prepare, [site]) as process:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, get_context("spawn"), prepare_untuned, [site, cache]) as process,
+    ):
         error = (call := process.submit(relative_error, function, True)).exception()
     if error is None:  # the access has landed in another tensor
         return not call.result() < 0.02, f"no crash, but a relative error of {call.result():.2g}"
     if isinstance(error, BrokenProcessPool):
         return True, "the process dies"
-    return "CUDA error" in str(error), str(error).partition("\n")[0]
+    message = str(error).partition("\n")[0]
+    return "CUDA error" in message or "Triton Error [CUDA]" in message, message
 
 
 def provoke(function, control: float) -> tuple[bool, str]:

@@ -42,7 +42,7 @@ def convolution_of_an_empty_sequence(provoked):
 @needs_gpu
 @crashes
 def delta_rule_with_misaligned_query(provoked):
-    """Triton 3.6's binary of backward reads past its shared memory, if `q` is not on 16 bytes."""
+    """With `q` not on 16 bytes, a binary of Triton 3.6 that backward tunes over crashes."""
     from fla.ops.delta_rule.chunk import chunk_delta_rule
 
     shape, start = (3, 19, 2, 64), int(provoked)
