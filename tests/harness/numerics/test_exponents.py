@@ -73,6 +73,14 @@ def test_a_wrong_running_sum_fails(spoil):
     assert judge.misses({DECAY: spoil(dg)})
 
 
+def test_judging_a_wrong_gradient_again_runs_no_reference():
+    judge, dg = with_running_sum(torch.float16, 1)
+    judge.misses({DECAY: dg * 2})
+    judge.call.reference = lambda *_: pytest.fail("the reference ran again")
+
+    assert judge.misses({DECAY: dg * 2})
+
+
 def test_a_factor_s_gradient_gets_nothing_from_its_neighbour_s_terms():
     x, y, dy = torch.randn(3, 4, 16, generator=torch.Generator().manual_seed(0)).half()
     inputs = {"x": x * 300, "y": y}

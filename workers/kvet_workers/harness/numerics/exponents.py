@@ -19,8 +19,22 @@ if TYPE_CHECKING:
     from kvet_workers.harness.numerics.oracle import Key, ReferenceCall, Results
 
 
+def names(call: ReferenceCall) -> set[str]:
+    """Of the inputs that the reference uses only as exponents."""
+    found: set[str] = set()
+
+    def watched(*tensors: Tensor) -> tuple[Any, ...]:
+        outputs = call.reference(*tensors)
+        ids = registration.exponents_behind([outputs[index] for index in call.incoming])
+        found.update(name for name, t in zip(call.inputs, tensors, strict=True) if id(t) in ids)
+        return outputs
+
+    dataclasses.replace(call, reference=watched).exact()
+    return found
+
+
 def sigma(call: ReferenceCall, exact: Results, key: Key, roundoff: float) -> float:
-    """How far that rounding moves the result `key`. It is 0 for any but an exponent's gradient."""
+    """How far that rounding moves the result `key`, if it is an exponent's gradient."""
     if key.role != "gradient":
         return 0
     shape = exact[key].shape
@@ -30,8 +44,6 @@ def sigma(call: ReferenceCall, exact: Results, key: Key, roundoff: float) -> flo
         if other.role == "gradient" and other != key and gradient.shape[: len(shape)] == shape
     )
     size = max((_size(term, shape) for term in terms), default=0)
-    if not size or not _is_exponent(call, key.name):
-        return 0
     summed = size * FLOAT32_ROUNDOFF * math.sqrt(max(shape, default=1))
     # A token's own term, which outlasts any decay, is an exact product of halves, but not in tf32.
     if call.dtype.itemsize < 4:
@@ -42,16 +54,3 @@ def sigma(call: ReferenceCall, exact: Results, key: Key, roundoff: float) -> flo
 def _size(terms: Tensor, shape: Size) -> float:
     """Of their sums, if they are added up to that shape."""
     return float(terms.nan_to_num(0, 0, 0).norm()) / math.sqrt(shape.numel())
-
-
-def _is_exponent(call: ReferenceCall, name: str) -> bool:
-    found = []
-
-    def watched(*tensors: Tensor) -> tuple[Any, ...]:
-        outputs = call.reference(*tensors)
-        exponents = registration.exponents_behind([outputs[index] for index in call.incoming])
-        found.append(id(tensors[[*call.inputs].index(name)]) in exponents)
-        return outputs
-
-    dataclasses.replace(call, reference=watched).exact()
-    return all(found)

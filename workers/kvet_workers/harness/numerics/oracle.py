@@ -182,6 +182,10 @@ class Oracle:
     def open_elements(self) -> Results:
         return ambiguity.open_elements(self.call, self.exact)
 
+    @cached_property
+    def _exponents(self) -> set[str]:
+        return exponents.names(self.call)
+
     def coarser(self, roundoff: float) -> "Oracle":
         other = copy.copy(self)
         other.roundoff = max(self.roundoff, roundoff)
@@ -215,7 +219,8 @@ class Oracle:
         }
 
     def _with_cancelled_terms(self, miss: Miss) -> Miss | None:
-        if not (sigma := exponents.sigma(self.call, self.exact, miss.key, self.roundoff)):
+        sigma = exponents.sigma(self.call, self.exact, miss.key, self.roundoff)
+        if not sigma or miss.key.name not in self._exponents:
             return miss
         miss.allowance = miss.allowance.clamp(min=10 * sigma)
         miss.wrong &= ~((miss.got - miss.exact).abs() <= miss.allowance)
